@@ -1,0 +1,61 @@
+"""Does this training idea beat a properly tuned baseline, and for the reason claimed?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raybench.errors import InputError, RaybenchError, Unfit
+from raybench.version import __version__
+
+if TYPE_CHECKING:
+    from raybench.plugins.data import Batch, Data, Split
+    from raybench.plugins.intervention import Backward, Intervention
+    from raybench.plugins.predictions import Bound, Contrast, Invariant, Match, Monotone, Trend
+    from raybench.plugins.run import Run
+    from raybench.plugins.space import Grid, IntRange, LogRange, Range
+    from raybench.plugins.track import Track
+
+# Loaded on first use, so that the driver never imports torch and workers never import polars.
+_LAZY = {
+    "raybench.plugins.data": ("Batch", "Data", "Split"),
+    "raybench.plugins.intervention": ("Backward", "Intervention"),
+    "raybench.plugins.predictions": ("Bound", "Contrast", "Invariant", "Match", "Monotone", "Trend"),
+    "raybench.plugins.run": ("Run",),
+    "raybench.plugins.space": ("Grid", "IntRange", "LogRange", "Range"),
+    "raybench.plugins.track": ("Track",),
+}
+
+__all__ = [
+    "Backward",
+    "Batch",
+    "Bound",
+    "Contrast",
+    "Data",
+    "Grid",
+    "InputError",
+    "IntRange",
+    "Intervention",
+    "Invariant",
+    "LogRange",
+    "Match",
+    "Monotone",
+    "Range",
+    "RaybenchError",
+    "Run",
+    "Split",
+    "Track",
+    "Trend",
+    "Unfit",
+    "__version__",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            globals()[name] = getattr(import_module(module), name)
+            return globals()[name]
+    raise AttributeError(f"module 'raybench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from raybench.cli.main import main
+
+main(prog_name="raybench")

@@ -1,0 +1,1 @@
+"""From the lake's rows to comparisons, signatures, findings and verdicts."""

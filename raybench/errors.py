@@ -1,0 +1,37 @@
+"""The errors that reach users as a message and an exit code, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RaybenchError(Exception):
+    """The work could not be finished. `cause` says what happened and `fix` what to do about it."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.fix}"
+
+
+class InputError(RaybenchError):
+    """A mistake in what the user gave."""
+
+    exit_code = 2
+
+
+class Unfit(Exception):
+    """Raised by an idea's hook to say that the idea cannot run on this track, and why."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A fix for an unknown name: the nearest valid names, or all of them when none is near."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {' or '.join(nearest)}?"
+    return f"Choose from: {', '.join(names)}."

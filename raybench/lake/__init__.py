@@ -1,0 +1,1 @@
+"""Append-only Parquet tables: the results, the cache and the checkpoint."""

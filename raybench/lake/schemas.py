@@ -1,0 +1,268 @@
+"""The lake's tables. A column's description is the one the manual shows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+FORMAT_KEY = b"raybench.format"
+
+TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+TIME = pa.timestamp("us", "UTC")
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    doc: str
+    key: tuple[str, ...]
+    """Rows that agree on these columns are one fact written twice; readers keep the earliest."""
+    own_columns: dict[str, tuple[pa.DataType, str]]
+
+    @property
+    def columns(self) -> dict[str, tuple[pa.DataType, str]]:
+        return {
+            **self.own_columns,
+            "sweep_id": (TEXT, "The sweep or import that wrote the row."),
+            "written_at": (TIME, "When it was written."),
+        }
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        fields = [(name, kind) for name, (kind, _) in self.columns.items()]
+        return pa.schema(fields, metadata={FORMAT_KEY: str(FORMAT_VERSION).encode()})
+
+
+_TRACK = {
+    "track": (TEXT, "The track's name."),
+    "track_id": (TEXT, "A hash of the track's code and data files."),
+}
+_ARM = {
+    "arm": (TEXT, "`baseline`, or the idea's name."),
+    "arm_id": (TEXT, "A hash of the arm's code and data files: one version of an idea."),
+}
+
+RUNS = Table(
+    "runs",
+    "One finished training of an arm with one config on one seed.",
+    ("run_id",),
+    {
+        "run_id": (TEXT, "A hash of all that decides the result."),
+        **_TRACK,
+        **_ARM,
+        "phase": (TEXT, "`tune` or `confirm`."),
+        "seed": (INT, "Decides the data, the initial weights and the batch order."),
+        "config": (TEXT, "The knobs' values, as canonical JSON."),
+        "status": (TEXT, "`ok` or `diverged`."),
+        "val_metric": (FLOAT, "The metric on the validation split; null if diverged."),
+        "test_metric": (FLOAT, "The metric on the test split; null while tuning, except under protocol v1."),
+        "test_blocks": (pa.list_(FLOAT), "The test metric in 20 contiguous blocks, for a fixed test set."),
+        "lower_is_better": (BOOL, "The metric's direction."),
+        "engine": (TEXT, "`lanes` or `reference`; `imported` for a run made elsewhere."),
+        "kernel": (TEXT, "Which form of lanes, or `reference`."),
+        "seconds": (FLOAT, "Wall time; for lanes, the run's share of its pack's."),
+        "steps": (INT, "Optimizer steps."),
+        "examples": (INT, "Training examples read by those steps."),
+        "backward_passes": (INT, "Calls of `backward()`."),
+        "parameters": (INT, "Parameters of the model that was trained."),
+        "model": (TEXT, "That model's class."),
+        "model_shape": (TEXT, "A hash of its parameters' shapes."),
+        "update_norm": (FLOAT, "The mean length of a step's change to the parameters."),
+        "read_validation": (BOOL, "Whether a hook used `run.val`."),
+        "node": (TEXT, "Ray's id of the node."),
+        "device": (TEXT, "`cpu` or `cuda`."),
+        "gpus": (TEXT, "The GPUs that the run could see, as in `CUDA_VISIBLE_DEVICES`."),
+        "worker": (TEXT, "`tune:<trial id>` or `pool:<actor id>`."),
+    },
+)
+
+CURVES = Table(
+    "curves",
+    "One series of one run.",
+    ("run_id", "name"),
+    {
+        "run_id": (TEXT, "The run."),
+        "name": (TEXT, "`train_loss`, `val_metric`, or a name given to `run.log`."),
+        "step": (pa.list_(INT), "The steps at which it was recorded."),
+        "value": (pa.list_(FLOAT), "Its values."),
+    },
+)
+
+FAILURES = Table(
+    "failures",
+    "An attempt that gave no result. It is tried again by the next sweep.",
+    ("failure_id",),
+    {
+        "failure_id": (TEXT, "Unique to the attempt."),
+        **_TRACK,
+        **_ARM,
+        "stage": (TEXT, "`load`, `check`, `tune`, `confirm`, `measure` or `yardsticks`."),
+        "run_ids": (pa.list_(TEXT), "The runs in the pack."),
+        "kind": (TEXT, "`error`, `timeout`, `crash` or `out_of_memory`."),
+        "message": (TEXT, "What went wrong, in a line."),
+        "traceback": (TEXT, "The traceback, where there is one."),
+    },
+)
+
+CHECKS = Table(
+    "checks",
+    "What was found before training an arm on a track: its self-check, its fit and its kernels.",
+    ("check_id", "revision"),
+    {
+        "check_id": (TEXT, "A hash of the track, the arm, its self-check and the platform."),
+        "revision": (INT, "0, or 1 if lanes were withdrawn during training. The highest counts."),
+        **_TRACK,
+        **_ARM,
+        "status": (TEXT, "`ok`, `self_check_failed` or `unfit`."),
+        "message": (TEXT, "Why it failed, or why it takes the reference loop."),
+        "kernels": (pa.list_(TEXT), "The kernels it may use, best first."),
+        "lanes": (INT, "How many runs a pack of lanes holds."),
+        "seconds": (FLOAT, "A rough time for one run in the reference loop."),
+        "fixed_test_set": (BOOL, "Whether two seeds gave the same test split."),
+    },
+)
+
+MEASUREMENTS = Table(
+    "measurements",
+    "One prediction's probe on one run.",
+    ("measurement_id",),
+    {
+        "measurement_id": (TEXT, "A hash of the run's id and the probe's source."),
+        "run_id": (TEXT, "The run."),
+        **_TRACK,
+        **_ARM,
+        "seed": (INT, "The run's seed."),
+        "idea": (TEXT, "The idea that declares the prediction."),
+        "prediction": (TEXT, "The prediction's name."),
+        "kind": (TEXT, "`bound`, `monotone`, `invariant`, `match`, `trend` or `contrast`."),
+        "status": (TEXT, "`ok`, `not_applicable`, `not_finite` or `error`."),
+        "value": (FLOAT, "The one number kept of the run; null unless `ok`."),
+        "message": (TEXT, "The probe's traceback, or why there is no value."),
+    },
+)
+
+YARDSTICKS = Table(
+    "yardsticks",
+    "What trivial models score on one seed's test split.",
+    ("track_id", "seed"),
+    {
+        **_TRACK,
+        "seed": (INT, "The seed."),
+        "constant": (FLOAT, "The best constant predictor's metric."),
+        "linear": (FLOAT, "A linear model's metric; null where the track has none."),
+    },
+)
+
+VERDICTS = Table(
+    "verdicts",
+    "One sweep's judgement of one idea on one track.",
+    ("sweep_id", "track", "idea"),
+    {
+        "comparison_id": (TEXT, "A hash of the code of the track and both arms."),
+        **_TRACK,
+        "idea": (TEXT, "The idea's name."),
+        "idea_id": (TEXT, "Its `arm_id`."),
+        "baseline_id": (TEXT, "The baseline's `arm_id`."),
+        "protocol": (TEXT, "`default` or `v1`."),
+        "imported": (BOOL, "Whether it came from a report made elsewhere."),
+        "verdict": (TEXT, "`helps`, `harms`, `no effect`, `no worse`, `inconclusive` or `not judged`."),
+        "replicated": (BOOL, "Whether it is a win on seeds reserved by `--replicate`."),
+        "comparisons": (INT, "How many comparisons shared its sweep's error budget."),
+        "lower_is_better": (BOOL, "The metric's direction."),
+        "n_seeds": (INT, "The pairs shown."),
+        "baseline_config": (TEXT, "The baseline's frozen config, as canonical JSON."),
+        "idea_config": (TEXT, "The idea's."),
+        "baseline_run_ids": (pa.list_(TEXT), "The baseline's run of each pair shown."),
+        "idea_run_ids": (pa.list_(TEXT), "The idea's, in the same order."),
+        "baseline_mean": (FLOAT, "The baseline's mean test metric."),
+        "idea_mean": (FLOAT, "The idea's."),
+        "delta_mean": (FLOAT, "The mean of idea minus baseline."),
+        "ci_low": (FLOAT, "The lower end of its plain 95% interval."),
+        "ci_high": (FLOAT, "The upper end."),
+        "p_value": (FLOAT, "The plain p-value of the pairs shown."),
+        "p_adjusted": (FLOAT, "The p-value that the verdict rests on."),
+        "mde80": (FLOAT, "The effect that these seeds find 80% of the time."),
+        "time_ratio": (FLOAT, "The idea's seconds a run over the baseline's."),
+        "signature": (TEXT, "`confirmed`, `refuted`, `inconclusive` or `undeclared`."),
+        "findings": (pa.list_(TEXT), "The codes of its findings."),
+        "blocked": (BOOL, "Whether a finding is blocking."),
+        "document": (TEXT, "The whole report, as `sweep --json` prints it."),
+    },
+)
+
+SWEEPS = Table(
+    "sweeps",
+    "One command, and where it ran.",
+    ("sweep_id",),
+    {
+        "command": (TEXT, "A command line that repeats it."),
+        "options": (TEXT, "Its design, as JSON."),
+        "ideas": (pa.list_(TEXT), "The ideas' names."),
+        "tracks": (pa.list_(TEXT), "The tracks' names."),
+        "git_commit": (TEXT, "The commit checked out in its folder, with `-dirty` if files had changed."),
+        "versions": (TEXT, "Of Python and the main packages, as JSON."),
+        "hardware": (TEXT, "The driver's machine and the device type, as JSON."),
+    },
+)
+
+PROGRESS = Table(
+    "progress",
+    "A sweep's state, written when it changes and every 10 seconds while it trains.",
+    ("sweep_id", "written_at"),
+    {
+        "state": (TEXT, "`running`, `finished`, `interrupted` or `failed`."),
+        "trained": (INT, "Runs trained by this sweep so far."),
+        "cached": (INT, "Runs it found in the lake."),
+        "remaining": (INT, "An estimate of the runs still to train."),
+        "decided": (INT, "Comparisons that have stopped."),
+        "comparisons": (INT, "Comparisons in all."),
+        "seconds_left": (FLOAT, "An estimate, once there is one."),
+    },
+)
+
+SOURCES = Table(
+    "sources",
+    "One source file of one version of a track or an arm.",
+    ("owner_id", "part", "module"),
+    {
+        "owner_id": (TEXT, "A `track_id` or an `arm_id`."),
+        "part": (INT, "The position in a stack of ideas; 0 for a track."),
+        "name": (TEXT, "The track's or idea's name."),
+        "class_name": (TEXT, "Its class."),
+        "module": (TEXT, "The import name of a local module; empty for the plug-in's own file."),
+        "path": (TEXT, "Where the file lay."),
+        "text": (TEXT, "Its text."),
+        "files": (TEXT, "The hashes of the plug-in's data files, as JSON."),
+    },
+)
+
+REPLICATIONS = Table(
+    "replications",
+    "A reservation of unused seeds, and of a share of the lake's error budget.",
+    ("replication_id", "number", "granted"),
+    {
+        "replication_id": (TEXT, "A hash of the comparison, its frozen configs and the design."),
+        "number": (INT, "j: it is tested at 0.05 / (j(j+1))."),
+        "granted": (BOOL, "False for the claim, true once no other driver was seen to claim the same j."),
+        "track": (TEXT, "The track's name."),
+        "idea": (TEXT, "The idea's name."),
+    },
+)
+
+TABLES = {
+    table.name: table
+    for table in (
+        RUNS,
+        CURVES,
+        FAILURES,
+        CHECKS,
+        MEASUREMENTS,
+        YARDSTICKS,
+        VERDICTS,
+        SWEEPS,
+        PROGRESS,
+        SOURCES,
+        REPLICATIONS,
+    )
+}

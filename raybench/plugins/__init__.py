@@ -1,0 +1,1 @@
+"""The contracts that tracks and ideas are written against, and how their files are found and loaded."""

@@ -1,0 +1,131 @@
+"""Plain descriptions of tracks and ideas: all that the driver knows of them, since it never imports one."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from raybench.plugins.space import Axis
+
+BASELINE = "baseline"
+
+Sampling = Literal["fresh", "resplit", "fixed"]
+PredictionKind = Literal["bound", "monotone", "invariant", "match", "trend", "contrast"]
+
+
+def digest(*parts: Any) -> str:
+    """A 96-bit hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One Python file as it stood when the sweep began."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    """A snapshot from which any process can rebuild a plug-in's class."""
+
+    main: Source
+    class_name: str
+    modules: dict[str, Source]
+    """The local modules it imports, by import name."""
+    folder: str
+    """Where `files` lie and what `__file__` points into. A worker on another machine swaps in its copy."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The hash of each data file that it declares, by path relative to `folder`."""
+
+
+@dataclass(frozen=True)
+class PredictionDescription:
+    """What a prediction says about the one number that its probe gives for each run.
+
+    bound, monotone, invariant: it holds on a run when `low <= value <= high`, None being no limit.
+    match: the value is the error of the observation, and `low` and `high` are the tolerance.
+    trend: the value is a slope with the predicted `sign`.
+    contrast: idea minus baseline has the predicted `sign`.
+    """
+
+    name: str
+    kind: PredictionKind
+    low: float | None = None
+    high: float | None = None
+    sign: Literal[-1, 0, 1] = 0
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    doc: str
+    code: Code
+    training_hash: str
+    """Of the source that can affect training."""
+    checks_hash: str
+    """Of that, the probes and the self-check."""
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.training_hash, self.code.files)
+
+
+@dataclass(frozen=True)
+class TrackDescription(Plugin):
+    model_name: str
+    metric_name: str
+    lower_is_better: bool
+    sampling: Sampling
+    epochs: int
+    batch_size: int
+    grid: dict[str, Axis]
+
+
+@dataclass(frozen=True)
+class IdeaDescription(Plugin):
+    track: str
+    space: dict[str, Axis]
+    hooks: tuple[str, ...]
+    """The hooks it overrides."""
+    chained: tuple[str, ...]
+    """Those of them that call `super()`."""
+    predictions: tuple[PredictionDescription, ...]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """What one side of a comparison trains: a stack of ideas, outermost first. None is the plain baseline."""
+
+    name: str
+    parts: tuple[IdeaDescription, ...] = ()
+
+    @cached_property
+    def id(self) -> str:
+        return digest([part.id for part in self.parts])
+
+    @cached_property
+    def checks_id(self) -> str:
+        return digest(self.id, [part.checks_hash for part in self.parts])
+
+    @property
+    def doc(self) -> str:
+        return " ".join(part.doc for part in self.parts if part.doc)
+
+    @property
+    def space(self) -> dict[str, Axis]:
+        return {knob: axis for part in reversed(self.parts) for knob, axis in part.space.items()}
+
+    @property
+    def hooks(self) -> frozenset[str]:
+        return frozenset(hook for part in self.parts for hook in part.hooks)
+
+    @property
+    def predictions(self) -> tuple[PredictionDescription, ...]:
+        return tuple(prediction for part in self.parts for prediction in part.predictions)
+
+    @property
+    def reads_files(self) -> bool:
+        return any(part.code.files for part in self.parts)

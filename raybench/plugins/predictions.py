@@ -1,0 +1,134 @@
+"""Predictions: what an idea says will show in training, each with the probe that measures it.
+
+A probe is a function of `run`, called on the trained model of either arm. It returns None where the
+question has no meaning, as it may on the baseline. With `each_step=True` it is called after every step
+instead, and its values form a series; written as a generator, it runs up to its `yield` before the step
+and returns its value after it.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from raybench.plugins.description import PredictionDescription
+
+Direction = Literal["up", "down"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    name: str
+    probe: Callable[[Any], Any]
+    _: KW_ONLY
+    each_step: bool = False
+    reduce: Callable[[np.ndarray], Any] | None = None
+    """Applied to the probe's values first, as an array."""
+
+    def describe(self) -> PredictionDescription:
+        raise NotImplementedError
+
+    def one_number(self, values: np.ndarray) -> float:
+        """What is kept of a run's finite values."""
+        return float(values.mean())
+
+
+def _sign(direction: str, down: str, up: str) -> Literal[-1, 1]:
+    if direction not in (down, up):
+        raise ValueError(f"the direction must be {down!r} or {up!r}, not {direction!r}")
+    return -1 if direction == down else 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound(Prediction):
+    """The value stays within a limit. Of a series, every value must."""
+
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def describe(self) -> PredictionDescription:
+        if self.at_most is None and self.at_least is None:
+            raise ValueError("a Bound needs at_most or at_least")
+        return PredictionDescription(self.name, "bound", self.at_least, self.at_most)
+
+    def one_number(self, values: np.ndarray) -> float:
+        too_low = self.at_least is not None and values.min() < self.at_least
+        return float(values.min() if too_low or self.at_most is None else values.max())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monotone(Prediction):
+    """A series never moves against `direction` by more than `tolerance`."""
+
+    direction: Direction
+    tolerance: float = 0.0
+
+    def describe(self) -> PredictionDescription:
+        _sign(self.direction, "down", "up")
+        return PredictionDescription(self.name, "monotone", high=self.tolerance)
+
+    def one_number(self, values: np.ndarray) -> float:
+        against = -_sign(self.direction, "down", "up") * np.diff(values.ravel())
+        return float(against.max()) if against.size else np.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invariant(Prediction):
+    """Every value is `equals`, to within `tolerance`, on every run."""
+
+    tolerance: float
+    equals: float = 0.0
+
+    def describe(self) -> PredictionDescription:
+        return PredictionDescription(self.name, "invariant", high=self.tolerance)
+
+    def one_number(self, values: np.ndarray) -> float:
+        return float(np.abs(values - self.equals).max())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match(Prediction):
+    """The probe gives `(observed, predicted)`, and their means agree to within `tolerance`."""
+
+    tolerance: float
+    relative: bool = True
+
+    def describe(self) -> PredictionDescription:
+        return PredictionDescription(self.name, "match", -self.tolerance, self.tolerance)
+
+    def one_number(self, values: np.ndarray) -> float:
+        if values.shape[-1:] != (2,):
+            raise ValueError(f"the probe of {self.name!r} must return (observed, predicted)")
+        observed, predicted = values.reshape(-1, 2).mean(axis=0)
+        if not self.relative:
+            return float(observed - predicted)
+        return float((observed - predicted) / abs(predicted)) if predicted else np.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trend(Prediction):
+    """A series drifts in `direction`: its least-squares slope has that sign across seeds."""
+
+    direction: Direction
+
+    def describe(self) -> PredictionDescription:
+        return PredictionDescription(self.name, "trend", sign=_sign(self.direction, "down", "up"))
+
+    def one_number(self, values: np.ndarray) -> float:
+        series = values.ravel()
+        if series.size < 2:
+            return np.nan
+        position = np.arange(series.size) - (series.size - 1) / 2
+        # Shifting by the first value gives a constant series a slope of exactly zero, not rounding noise.
+        return float(position @ (series - series[0]) / (position @ position))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast(Prediction):
+    """The value (of a series, its mean) is `"lower"` or `"higher"` than on the baseline."""
+
+    direction: Literal["lower", "higher"]
+
+    def describe(self) -> PredictionDescription:
+        return PredictionDescription(self.name, "contrast", sign=_sign(self.direction, "lower", "higher"))

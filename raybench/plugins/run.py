@@ -1,0 +1,96 @@
+"""What a hook sees of the run in progress."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from raybench.plugins.data import Batch, Split
+
+if TYPE_CHECKING:
+    from raybench.plugins.intervention import Intervention
+    from raybench.plugins.track import Track
+
+
+def stream_seed(seed: int, stream: str) -> int:
+    """The seed of one named random stream, so that drawing from one never shifts another."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{stream}".encode()).digest()[:4], "little")
+
+
+class Knobs:
+    """A run's config, read as attributes or by key."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        vars(self).update(values)
+
+    def __getitem__(self, knob: str) -> Any:
+        return getattr(self, knob)
+
+    def __getattr__(self, knob: str) -> Any:
+        raise AttributeError(
+            f"run.hp has no knob {knob!r}: add it to `space`. It has {', '.join(vars(self))}."
+        )
+
+    def __repr__(self) -> str:
+        return f"Knobs({vars(self)})"
+
+
+class Run:
+    """One arm trained with one config on one seed. The test split cannot be reached from it."""
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    """The idea's optimizer. A list of them acts as one, with all their `param_groups`."""
+    batch: Batch
+    idea: Intervention
+    """This run's instance, for probes that read its state."""
+
+    def __init__(self, track: Track, config: Mapping[str, Any], seed: int, train: Split, val: Split) -> None:
+        self.track = track
+        defaults = {"weight_decay": 0.0, "epochs": track.epochs, "batch_size": track.batch_size}
+        self.hp = Knobs({**defaults, **config})
+        self.seed = seed
+        self.device = train.device
+        self.train = train
+        self.step = 0
+        self.steps: int = self.hp.epochs * math.ceil(len(train) / self.hp.batch_size)
+        self.epoch = 0
+        self.generator = torch.Generator(self.device).manual_seed(stream_seed(seed, "idea"))
+        """The idea's own random stream, on `device`."""
+        self.logs: dict[str, list[tuple[int, Any]]] = {}
+        self.stopped = False
+        self.read_validation = False
+        self._val = val
+
+    @property
+    def val(self) -> Split:
+        """The validation split. Using it outside a probe is reported, since the baseline does not."""
+        self.read_validation = True
+        return self._val
+
+    def order(self) -> Tensor:
+        """This epoch's order of the training examples, the same on both arms."""
+        generator = torch.Generator().manual_seed(stream_seed(self.seed, f"order/{self.epoch}"))
+        return torch.randperm(len(self.train), generator=generator).to(self.device)
+
+    def criterion(self, output: Any, y: Any) -> Tensor:
+        """The track's loss for each example."""
+        return self.track.criterion(output, y)
+
+    def log(self, name: str, value: float | Tensor) -> None:
+        """Record a number at this step. It lands in the lake's curves, and probes can read it."""
+        kept = value.detach().clone() if isinstance(value, Tensor) else value
+        self.logs.setdefault(name, []).append((self.step, kept))
+
+    def logged(self, name: str) -> list[float] | None:
+        """The values logged under `name`, or None if this arm logs no such thing."""
+        return [float(value) for _, value in self.logs[name]] if name in self.logs else None
+
+    def stop(self) -> None:
+        """End training after this step."""
+        self.stopped = True

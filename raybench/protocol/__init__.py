@@ -1,0 +1,1 @@
+"""What to run next: grids, selection and looks. No torch, no Ray, no I/O."""

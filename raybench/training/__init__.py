@@ -1,0 +1,1 @@
+"""The reference loop, lanes and devices. Runs where Ray is not installed."""

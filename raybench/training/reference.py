@@ -1,0 +1,76 @@
+"""The reference loop, which defines what a run means. Both arms go through it."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from raybench.plugins.data import Batch
+from raybench.plugins.intervention import overrides
+from raybench.plugins.run import Run
+from raybench.training.jobs import RunResult, RunSpec
+from raybench.training.meter import Meter
+from raybench.training.scoring import Scores, evaluate, validation_epochs
+from raybench.training.setup import Bench, Task, returned_module
+
+AroundStep = Callable[[Run], AbstractContextManager[None]]
+
+
+def train_run(bench: Bench, spec: RunSpec, *, score_test: bool, curve: bool = False) -> RunResult:
+    """Train and score one run. `curve` also scores the validation split along the way."""
+    task = bench.task(spec.seed)
+    started = time.perf_counter()
+    run = bench.start(spec.config, spec.seed)
+    meter = train(run, task, curve=curve)
+    scores = Scores(math.nan) if meter.diverged() else evaluate(run, task, score_test=score_test)
+    return meter.result(spec.run_id, scores, time.perf_counter() - started)
+
+
+def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep = nullcontext) -> Meter:  # type: ignore[assignment]
+    meter = Meter(run)
+    if overrides(type(run.idea), "fit"):
+        run.model = returned_module(run.idea.fit(run), "fit")
+        return meter
+    try:
+        _descend(run, task, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
+    except Exception:
+        # The loss is read once an epoch, to spare the GPU a sync. A solver that chokes on NaN before
+        # then has only found the divergence first.
+        if not meter.diverged():
+            raise
+    return meter
+
+
+def _descend(run: Run, task: Task, meter: Meter, validate_after: set[int], around_step: AroundStep) -> None:
+    idea = run.idea
+    initial_rates = [group["lr"] for group in run.optimizer.param_groups]
+
+    def backward(batch: Batch | None = None, *, accumulate: bool = False) -> Tensor:
+        if not accumulate:
+            run.optimizer.zero_grad()
+            run.model.zero_grad()
+        with torch.enable_grad():
+            loss = idea.loss(run, run.batch if batch is None else batch)
+            meter.count_backward(loss)
+            loss.backward()
+        idea.gradients(run)
+        return loss.detach()
+
+    for run.epoch in range(run.hp.epochs):
+        for run.batch in idea.batches(run):
+            scale = idea.lr_scale(run, min(run.step / run.steps, 1.0))
+            for group, rate in zip(run.optimizer.param_groups, initial_rates, strict=False):
+                group["lr"] = rate * scale
+            with around_step(run), meter.step():
+                idea.step(run, backward)
+            run.step += 1
+            if run.stopped:
+                break
+        meter.end_epoch()
+        if run.stopped or meter.diverged():
+            return
+        if run.epoch in validate_after:
+            meter.add_point("val_metric", evaluate(run, task, score_test=False).val)

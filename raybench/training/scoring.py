@@ -1,0 +1,105 @@
+"""Evaluating a run without disturbing it."""
+
+import inspect
+import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raybench.plugins.data import Split, tensors_in
+from raybench.plugins.run import Run
+from raybench.plugins.track import Track
+from raybench.training.jobs import TEST_BLOCKS
+from raybench.training.setup import Task, returned_module
+
+VALIDATION_POINTS = 5
+EVALUATION_BATCHES = 16
+"""Evaluation keeps no graph, so it takes this many training batches at a time."""
+
+
+class Scores(NamedTuple):
+    val: float
+    test: float | None = None
+    test_blocks: list[float] | None = None
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.val) and (self.test is None or math.isfinite(self.test))
+
+
+def validation_epochs(epochs: int) -> set[int]:
+    """The epochs, short of the last, after which a confirmation run adds to its validation curve."""
+    return {math.ceil(epochs * k / VALIDATION_POINTS) - 1 for k in range(1, VALIDATION_POINTS)} - {epochs - 1}
+
+
+@contextmanager
+def undisturbed(run: Run) -> Iterator[None]:
+    """Restore the model's modes and every random stream afterwards."""
+    modes = [(module, module.training) for module in run.model.modules()]
+    python, numpy, own = random.getstate(), np.random.get_state(), run.generator.get_state()
+    try:
+        with torch.random.fork_rng([run.device] if run.device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        run.generator.set_state(own)
+        for module, training in modes:
+            module.training = training
+
+
+@contextmanager
+def predicting(run: Run) -> Iterator[nn.Module]:
+    """The idea's predictor, in evaluation mode."""
+    with undisturbed(run):
+        made: Any = run.idea.predictor(run)
+        undo = made if inspect.isgenerator(made) else None
+        module = returned_module(next(undo, None) if undo else made, "predictor")
+        modes = [(part, part.training) for part in module.modules()]
+        yield module.eval()
+        for part, training in modes:
+            part.training = training
+        if undo:
+            next(undo, None)
+
+
+@torch.no_grad()
+def example_scores(track: Track, model: nn.Module, split: Split) -> Tensor | None:
+    """The metric of each example, or None if an output is NaN, which an error rate would hide."""
+    size = track.batch_size * EVALUATION_BATCHES
+    scores = []
+    for start in range(0, len(split), size):
+        batch = split[start : start + size]
+        output = track.forward(model, batch.x)
+        if any(tensor.isnan().any() for tensor in tensors_in(output)):
+            return None
+        score = track.metric(output, batch.y)
+        if score.shape[:1] != batch.index.shape:
+            raise ValueError(
+                f"the track's metric must give one value for each of {len(batch.index)} examples, "
+                f"but its shape is {tuple(score.shape)}: pass reduction='none'"
+            )
+        scores.append(score)
+    return torch.cat(scores)
+
+
+def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test: bool) -> Scores:
+    """A run's scores from those of its examples. NaN marks a run that diverged."""
+    if val is None or (score_test and test is None):
+        return Scores(math.nan)
+    if test is None:
+        return Scores(float(track.summarise(val)))
+    blocks = [float(track.summarise(block)) for block in test.tensor_split(min(TEST_BLOCKS, len(test)))]
+    return Scores(float(track.summarise(val)), float(track.summarise(test)), blocks)
+
+
+def evaluate(run: Run, task: Task, *, score_test: bool) -> Scores:
+    with predicting(run) as model:
+        val = example_scores(task.track, model, task.val)
+        test = example_scores(task.track, model, task.test) if score_test else None
+    return summarise(task.track, val, test, score_test)
