@@ -93,6 +93,8 @@ class IdeaDescription(Plugin):
     chained: tuple[str, ...]
     """Those of them that call `super()`."""
     predictions: tuple[PredictionDescription, ...]
+    members: dict[str, str] = field(default_factory=dict)
+    """The class that puts each other name on `self`, since stacked ideas share one instance."""
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import json
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
+from raybench import limits
 from raybench.errors import InputError
 
 Config = dict[str, Any]
@@ -81,7 +83,11 @@ def _read_axis(knob: str, axis: Any, where: str) -> Axis:
     if not isinstance(axis, Axis):
         if isinstance(axis, set | frozenset):
             axis = sorted(axis, key=repr)
-        axis = Grid([axis] if isinstance(axis, str) or not isinstance(axis, Iterable) else axis)
+        listed = [axis] if isinstance(axis, str) or not isinstance(axis, Iterable) else axis
+        if isinstance(listed, Sized):
+            limits.AXIS_VALUES.check(len(listed), where)
+        axis = Grid(islice(listed, limits.AXIS_VALUES.most + 1))
+    limits.AXIS_VALUES.check(len(axis.values), where)
     if axis.scale != "grid":
         return _read_range(knob, axis, where)
     if not axis.values:

@@ -29,6 +29,8 @@ class Describe:
     """Import a file and describe the tracks and ideas that it defines."""
 
     path: str
+    cwd: str = ""
+    """Where else to look for the modules that it imports."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,24 @@
+"""How much raybench takes on. Each limit is far above real use, and is there to catch a slip at once."""
+
+from dataclasses import dataclass
+
+from raybench.errors import InputError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    fix: str
+
+    def check(self, amount: int, what: str) -> None:
+        if amount > self.most:
+            raise InputError(f"{what} has {amount:,} {self.unit}, and the limit is {self.most:,}.", self.fix)
+
+
+COMPARISONS = Limit(10_000, "comparisons", "Split the ideas over several sweeps.")
+AXIS_VALUES = Limit(10_000, "values", "Use rb.Range, rb.LogRange or rb.IntRange, which are sampled.")
+CONFIGS = Limit(10_000, "configs", "Shrink the grid, or sample it with --budget N.")
+SEEDS = Limit(10_000, "seeds", "Ask for fewer.")
+TUNING_SEEDS = Limit(1_000, "seeds", "Ask for fewer.")
+SOURCE_BYTES = Limit(10_000_000, "bytes", "Move the data out of the source, and list it in `files`.")

@@ -1,0 +1,129 @@
+"""Reading users' Python files, and finding the local modules that they import."""
+
+import ast
+import codecs
+import importlib.machinery
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from raybench import limits
+from raybench.errors import InputError
+from raybench.plugins.description import Source
+
+
+def read_source(path: Path) -> Source:
+    """A file's text, in any encoding that an editor is likely to have saved it in."""
+    try:
+        limits.SOURCE_BYTES.check(path.stat().st_size, str(path))
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+    try:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raw = raw.decode("utf-16").encode()
+        text = importlib.util.decode_source(raw)
+    except (SyntaxError, UnicodeDecodeError):
+        text = importlib.util.decode_source(raw.decode("cp1252", "replace").encode())
+    return Source(str(path), text)
+
+
+def parse(source: Source) -> ast.Module:
+    try:
+        return ast.parse(source.text, source.path)
+    except (SyntaxError, ValueError) as error:
+        raise syntax_mistake(error, source.path) from error
+
+
+def syntax_mistake(error: Exception, path: str) -> InputError:
+    if not isinstance(error, SyntaxError) or not error.lineno:
+        return InputError(f"{path} is not Python source: {error}.", "Save it as UTF-8 text.")
+    line = f"\n    {error.text.strip()}" if error.text else ""
+    return InputError(
+        f"Syntax error in {error.filename or path}, line {error.lineno}: {error.msg}{line}",
+        "Correct that line and run again.",
+    )
+
+
+@cache
+def _installed_folders() -> tuple[Path, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])]
+    return tuple(Path(folder).resolve() for folder in folders)
+
+
+def is_local(path: Path) -> bool:
+    """Whether a file is the user's own, as opposed to part of Python, raybench or an installed package."""
+    path = path.resolve()
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _installed_folders()))
+
+
+def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
+    """The local ones among the `imported` modules, and those that only a function would import later."""
+    folder = Path(main.path).parent
+    found: dict[str, Source] = {}
+    seen: set[str] = set()
+    waiting = [*imported, *_imports(main, "")]
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        path = _locate(name, folder)
+        # Built-ins lie inside the installed package, and their helpers count as local all the same.
+        if path is None or not (path.parent == folder or is_local(path)):
+            continue
+        found[name] = read_source(path) if path.exists() else Source(str(path), "")
+        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+        waiting += [name.rpartition(".")[0], *_imports(found[name], package)]
+    return dict(sorted(found.items()))
+
+
+def _imports(source: Source, package: str) -> Iterator[str]:
+    for node in ast.walk(parse(source)):
+        match node:
+            case ast.Import(names=names):
+                yield from (alias.name for alias in names)
+            case ast.ImportFrom(module=module, names=names, level=level):
+                parents = package.split(".")[: len(package.split(".")) - level + 1] if level else []
+                base = ".".join(filter(None, [*parents, module]))
+                yield from (base, *(f"{base}.{alias.name}" for alias in names))
+            case ast.Call(
+                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(name)), *_],
+            ):
+                yield name
+
+
+def _locate(name: str, folder: Path) -> Path | None:
+    """A module's source file, without importing it. A folder with no `__init__.py` counts as an empty one."""
+    spec = _find(name, folder) if all(part.isidentifier() for part in name.split(".")) else None
+    if spec is None:
+        return None
+    if spec.origin is None and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations))) / "__init__.py"
+    return Path(spec.origin) if spec.origin and spec.origin.endswith(".py") else None
+
+
+def _find(name: str, folder: Path) -> importlib.machinery.ModuleSpec | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        beside = importlib.machinery.PathFinder.find_spec(name, [str(folder), *sys.path])
+        return beside or importlib.util.find_spec(name)
+    package = _find(parent, folder)
+    if package is None or not package.submodule_search_locations:
+        return None
+    for location in package.submodule_search_locations:
+        # By its last name alone, since a nested namespace package would look for its parent in sys.modules.
+        loader = (importlib.machinery.SourceFileLoader, [".py"])
+        if spec := importlib.machinery.FileFinder(location, loader).find_spec(last):
+            return spec
+    return None

@@ -1,0 +1,56 @@
+"""Turning an exception in users' code into a result that names the cause."""
+
+import traceback
+from pathlib import Path
+
+import torch
+
+from raybench.errors import InputError, Unfit
+from raybench.plugins.source import syntax_mistake
+from raybench.training.jobs import Failure
+
+PACKAGE = Path(__file__).parents[1]
+DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
+
+
+def failure(error: BaseException) -> Failure:
+    if isinstance(error, SyntaxError):
+        error = syntax_mistake(error, "")
+    if isinstance(error, InputError):
+        return Failure("input", error.cause, error.fix)
+    if isinstance(error, Unfit):
+        return Failure("input", f"It does not fit this track: {error}", "Choose another with --track.")
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return Failure(
+            "input",
+            f"The module {error.name} is not installed{_place(error)}.",
+            f"Install it wherever training runs: pip install {DISTRIBUTIONS.get(error.name, error.name)}",
+        )
+    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
+        error
+    )
+    return Failure("out_of_memory" if exhausted else "error", summary(error), own_traceback(error))
+
+
+def summary(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}{': ' if first_line else ''}{first_line}"
+
+
+def own_traceback(error: BaseException) -> str:
+    """The traceback from the first frame outside raybench, or all of it if there is none."""
+    report = traceback.TracebackException.from_exception(error)
+    own = [position for position, frame in enumerate(report.stack) if not _is_engine(frame.filename)]
+    report.stack = traceback.StackSummary.from_list(report.stack[own[0] if own else 0 :])
+    return "".join(report.format())
+
+
+def _is_engine(filename: str) -> bool:
+    path = Path(filename)
+    inside = path.is_relative_to(PACKAGE) and not path.is_relative_to(PACKAGE / "builtin")
+    return inside or path.name == "contextlib.py"
+
+
+def _place(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".py")]
+    return f", and {frames[-1].filename} imports it on line {frames[-1].lineno}" if frames else ""

@@ -1,0 +1,138 @@
+"""Doing one job, in a process that serves a single track and arm."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from raybench.plugins.describe import describe_file
+from raybench.plugins.description import BASELINE, Arm, digest
+from raybench.plugins.intervention import Intervention
+from raybench.plugins.loading import load_class, stack
+from raybench.training import lanes
+from raybench.training.checking import check, only_declared_files
+from raybench.training.failures import failure
+from raybench.training.jobs import (
+    REFERENCE,
+    Check,
+    Describe,
+    Described,
+    Job,
+    LanesRefused,
+    Measure,
+    Measured,
+    Result,
+    TrackJob,
+    Train,
+    Trained,
+    Yardsticks,
+    YardstickScores,
+)
+from raybench.training.probing import measure
+from raybench.training.reference import train_run
+from raybench.training.setup import Bench, seed_globals
+from raybench.training.yardsticks import yardstick_scores
+
+Tick = Callable[[], None]
+"""Called as each run begins, so that whoever waits can tell a long job from a hung one."""
+
+
+def warm_up() -> None:
+    """Pay once, before forking, for what torch imports on first use. Starts no thread and no CUDA."""
+    torch.set_num_threads(1)
+    weight = torch.nn.Parameter(torch.zeros(1))
+    weight.grad = torch.zeros(1)
+    torch.optim.Adam([weight]).step()
+    lanes.warm_up()
+
+
+def perform(job: Job, tick: Tick = lambda: None) -> Result:
+    try:
+        return _perform(job, tick)
+    except (Exception, SystemExit) as error:
+        return failure(error)
+
+
+def _perform(job: Job, tick: Tick) -> Result:
+    match job:
+        case Describe():
+            seed_globals(0, torch.device("cpu"))
+            ideas, tracks = describe_file(job.path, job.cwd)
+            return Described(tuple(ideas), tuple(tracks))
+        case Check():
+            with only_declared_files([job.track, *job.arm.parts]):
+                return check(job, *_load(job, job.arm), tick)
+        case Train():
+            return _train(job, tick)
+        case Measure():
+            return _measure(job, tick)
+        case Yardsticks():
+            return _yardsticks(job, tick)
+
+
+def _train(job: Train, tick: Tick) -> Trained | LanesRefused:
+    bench = _load(job, job.arm).bench
+    wanted = {"score_test": job.score_test, "curve": job.phase == "confirm"}
+    if job.kernel != REFERENCE:
+        try:
+            return Trained(tuple(lanes.train_pack(bench, job.kernel, job.runs, tick=tick, **wanted)))
+        except lanes.Refused as refusal:
+            return LanesRefused(str(refusal))
+    results = []
+    for spec in job.runs:
+        tick()
+        results.append(train_run(bench, spec, **wanted))
+    return Trained(tuple(results))
+
+
+def _measure(job: Measure, tick: Tick) -> Measured:
+    predictions = [p for part in _load(job, job.probes_of).parts for p in part.predictions]
+    bench = _load(job, job.arm).bench
+    measurements = []
+    for spec in job.runs:
+        tick()
+        measurements += measure(bench, spec, predictions, job.probe_config)
+    return Measured(tuple(measurements))
+
+
+def _yardsticks(job: Yardsticks, tick: Tick) -> YardstickScores:
+    bench = _load(job, Arm(BASELINE)).bench
+    scores = []
+    for seed in job.seeds:
+        tick()
+        scores.append(yardstick_scores(bench, seed))
+    return YardstickScores(*zip(*scores, strict=True))
+
+
+class _Loaded(NamedTuple):
+    bench: Bench
+    parts: list[type[Intervention]]
+
+
+_LOADED: dict[str, _Loaded] = {}
+
+
+def _load(job: TrackJob, arm: Arm) -> _Loaded:
+    """Kept, so that later jobs find the data drawn and the kernels traced."""
+    key = digest(job.track.id, arm.checks_id, job.device)
+    if key not in _LOADED:
+        if job.device == "cuda":
+            _make_cuda_repeatable()
+        plugins = [job.track, *arm.parts]
+        classes = []
+        for plugin in plugins:
+            # A random tensor made at import must be the same one in every process.
+            seed_globals(0, torch.device("cpu"))
+            classes.append(load_class(plugin.code))
+        for plugin in plugins:
+            if plugin.code.files:
+                os.chdir(plugin.code.folder)
+        _LOADED[key] = _Loaded(Bench(classes[0], stack(classes[1:]), job.device), classes[1:])
+    return _LOADED[key]
+
+
+def _make_cuda_repeatable() -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=True)
