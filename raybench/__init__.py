@@ -7,7 +7,8 @@ from raybench.errors import InputError, RaybenchError, Unfit
 from raybench.version import __version__
 
 if TYPE_CHECKING:
-    from raybench.plugins.data import Batch, Data, Split
+    from raybench.lake import Lake
+    from raybench.plugins.data import Batch, Data, Split, map_tensors
     from raybench.plugins.intervention import Backward, Intervention
     from raybench.plugins.predictions import Bound, Contrast, Invariant, Match, Monotone, Trend
     from raybench.plugins.run import Run
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
-    "raybench.plugins.data": ("Batch", "Data", "Split"),
+    "raybench.lake": ("Lake",),
+    "raybench.plugins.data": ("Batch", "Data", "Split", "map_tensors"),
     "raybench.plugins.intervention": ("Backward", "Intervention"),
     "raybench.plugins.predictions": ("Bound", "Contrast", "Invariant", "Match", "Monotone", "Trend"),
     "raybench.plugins.run": ("Run",),
@@ -35,6 +37,7 @@ __all__ = [
     "IntRange",
     "Intervention",
     "Invariant",
+    "Lake",
     "LogRange",
     "Match",
     "Monotone",
@@ -46,6 +49,7 @@ __all__ = [
     "Trend",
     "Unfit",
     "__version__",
+    "map_tensors",
 ]
 
 

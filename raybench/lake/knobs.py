@@ -1,0 +1,55 @@
+"""Configs, which are stored as JSON so that every idea fits one schema, as typed columns."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+import polars as pl
+
+PREFIX = "hp_"
+
+
+def with_knob_columns(runs: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `hp_<knob>` for each knob in these runs: null where a run's config lacks it."""
+    return runs.with_columns(
+        pl.col("config")
+        .replace_strict(pl.Series(list(values)), column, default=None, return_dtype=column.dtype)
+        .alias(PREFIX + knob)
+        for knob, values in sorted(_values_by_knob(runs).items())
+        for column in [_typed(list(values.values()))]
+    )
+
+
+def knob_rows(runs: pl.LazyFrame) -> pl.LazyFrame:
+    """One row for each config and knob: `value` as text, and `number` where it is one."""
+    rows = [
+        (config, knob, _text(value), float(value) if type(value) in (int, float) else None)
+        for knob, values in _values_by_knob(runs).items()
+        for config, value in values.items()
+    ]
+    schema = pl.Schema({"config": pl.String, "knob": pl.String, "value": pl.String, "number": pl.Float64})
+    return pl.LazyFrame(rows, schema=schema, orient="row")
+
+
+def _values_by_knob(runs: pl.LazyFrame) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for config in runs.select(pl.col("config").drop_nulls().unique()).collect().to_series():
+        for knob, value in json.loads(config).items():
+            found[knob][config] = value
+    return found
+
+
+def _typed(values: list[Any]) -> pl.Series:
+    """The narrowest type that holds them all; text when ideas disagree about a knob's type."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if kinds == {int} and all(abs(value or 0) < 2**63 for value in values):
+        return pl.Series(values, dtype=pl.Int64)
+    if kinds <= {int, float}:
+        return pl.Series([None if value is None else float(value) for value in values], dtype=pl.Float64)
+    return pl.Series([None if value is None else _text(value) for value in values], dtype=pl.String)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

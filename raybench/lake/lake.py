@@ -1,0 +1,148 @@
+"""The lake as its users and the driver see it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from raybench.errors import InputError, suggest
+from raybench.lake import files
+from raybench.lake.compaction import Compacted, compact_table
+from raybench.lake.knobs import knob_rows, with_knob_columns
+from raybench.lake.reader import Problem, TableReader
+from raybench.lake.schemas import TABLES, Table
+from raybench.lake.storage import storage_at
+
+DEFAULT_LOCATION = "raybench-lake"
+
+
+class _Scan:
+    """The table of this attribute's name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.__doc__ = TABLES[name].doc
+
+    def __get__(self, lake: "Lake", owner: type) -> pl.LazyFrame:
+        return self if lake is None else lake.scan(self.name)
+
+
+class Lake:
+    """A folder or an `s3://` prefix of Parquet tables. Nothing is created until it is written to.
+
+    >>> lake = Lake("raybench-lake")
+    >>> lake.runs.filter(phase="tune").group_by("arm", "hp_lr").agg(pl.mean("val_metric")).collect()
+    """
+
+    curves = _Scan()
+    failures = _Scan()
+    checks = _Scan()
+    measurements = _Scan()
+    yardsticks = _Scan()
+    verdicts = _Scan()
+    sweeps = _Scan()
+    progress = _Scan()
+    sources = _Scan()
+    replications = _Scan()
+
+    def __init__(self, location: "str | os.PathLike[str] | Lake | None" = None) -> None:
+        self._readers: dict[str, TableReader]
+        if isinstance(location, Lake):
+            self.__dict__.update(location.__dict__)
+            return
+        given = os.fspath(location or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
+        self._storage = storage_at(given)
+        self._readers = {name: TableReader(self._storage, table) for name, table in TABLES.items()}
+
+    def __repr__(self) -> str:
+        return f"Lake({self.location!r})"
+
+    @property
+    def location(self) -> str:
+        """The lake's absolute path or URI, with no secret in it."""
+        return self._storage.location
+
+    def scan(self, table_name: str) -> pl.LazyFrame:
+        """A table as it is now, with one row for each key: the earliest written."""
+        return self._readers[_table(table_name).name].snapshot().rows
+
+    @property
+    def runs(self) -> pl.LazyFrame:
+        """The runs, with each knob of `config` as a typed column `hp_<knob>`."""
+        return with_knob_columns(self.scan("runs"))
+
+    @property
+    def knobs(self) -> pl.LazyFrame:
+        """`config`, `knob`, `value` (text) and `number`, to join to the runs on `config`."""
+        return knob_rows(self.scan("runs"))
+
+    def problems(self) -> list[Problem]:
+        """Check every file of every table, and name the damaged and foreign ones."""
+        for reader in self._readers.values():
+            reader.snapshot()
+        return [problem for reader in self._readers.values() for problem in reader.problems]
+
+    def check_exists(self) -> None:
+        """Raise an InputError unless some table has a file."""
+        if not any(self._storage.entries(name) for name in TABLES):
+            raise InputError(
+                f"There is no lake at {self.location}.",
+                "Name one with --lake or RAYBENCH_LAKE, or make one with `raybench sweep`.",
+            )
+
+    def check_writable(self) -> None:
+        """Raise an InputError unless a sweep could write here."""
+        self._storage.check_writable()
+        # Every writer adds to `sweeps`, so this refuses a lake that a newer raybench has used.
+        self.scan("sweeps")
+
+    def append(self, table_name: str, rows: Iterable[Mapping[str, Any]], sweep_id: str) -> None:
+        """Add rows as one file, which appears whole or not at all. Columns left out are null."""
+        table = _table(table_name)
+        stamp = {"sweep_id": sweep_id, "written_at": datetime.now(UTC)}
+        stamped = [{**stamp, **row} for row in rows]
+        if unknown := set().union(*stamped) - table.columns.keys():
+            raise ValueError(f"{table.name} has no column {', '.join(sorted(unknown))}")
+        if stamped:
+            files.write(self._storage, table, sweep_id, [_to_arrow(stamped, table)])
+
+    def put_file(self, relative_path: str, content: bytes) -> str:
+        """Store a file beside the tables, whole or not at all, and return where it lies."""
+        path = PurePosixPath(relative_path)
+        if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0] in TABLES:
+            raise ValueError(f"{relative_path!r} is not a path beside the lake's tables")
+        with self._storage.writing(str(path.parent)) as draft:
+            draft.write_bytes(content)
+            self._storage.publish(draft, str(path))
+        return f"{self.location.partition('?')[0]}/{path}"
+
+    def compact(self, sweep_id: str | None = None) -> list[Compacted]:
+        """Merge each table's files, or just one sweep's, into one. Safe beside sweeps and readers."""
+        self.scan("sweeps")
+        return [compact_table(self._storage, table, sweep_id) for table in TABLES.values()]
+
+
+def _table(name: str) -> Table:
+    if name not in TABLES:
+        raise InputError(f"A lake has no table {name!r}.", suggest(name, TABLES))
+    return TABLES[name]
+
+
+def _to_arrow(rows: list[dict[str, Any]], table: Table) -> pa.Table:
+    try:
+        return pa.Table.from_pylist(rows, table.schema)
+    except UnicodeEncodeError:
+        # A path or a traceback may hold bytes that are not UTF-8.
+        return pa.Table.from_pylist(
+            [{k: _encodable(v) for k, v in row.items()} for row in rows], table.schema
+        )
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_encodable(item) for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

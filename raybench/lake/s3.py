@@ -1,0 +1,177 @@
+"""A lake on S3, or on a store that speaks its protocol."""
+
+import configparser
+import logging
+import os
+import re
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TypeVar
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from pyarrow import fs
+
+from raybench.errors import InputError, RaybenchError
+from raybench.lake.storage import UNFINISHED, Entry, Storage
+
+T = TypeVar("T")
+log = logging.getLogger("raybench.lake")
+
+OUTAGE_SECONDS = 120.0
+"""How long a store that has answered before may be down."""
+FIRST_CONTACT_SECONDS = 3.0
+"""A store that has never answered is more likely a mistyped address."""
+
+_REFUSALS = re.compile(
+    r"ACCESS_DENIED|AccessDenied|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|ExpiredToken"
+    r"|InvalidToken|InvalidBucketName|PermanentRedirect|AuthorizationHeaderMalformed|HTTP status (301|40[13])"
+    r"|Bucket '.*' not found"
+)
+_SETTINGS_FIX = (
+    "Check the bucket's name, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, "
+    "and AWS_ENDPOINT_URL if the store is not Amazon's."
+)
+
+
+class S3Storage(Storage):
+    readers = 16
+
+    def __init__(self, uri: str) -> None:
+        address, _, query = uri[len("s3://") :].partition("?")
+        # A bucket's name has no colon, and a secret key may hold a slash.
+        keys = re.match(r"([^:/@]+):([^@]*)@", address)
+        self._keys = {"access_key": unquote(keys[1]), "secret_key": unquote(keys[2])} if keys else {}
+        self._root = address[keys.end() if keys else 0 :].strip("/")
+        self._options = dict(parse_qsl(query))
+        if unknown := set(self._options) - {"endpoint_override", "scheme", "region"}:
+            raise InputError(
+                f"The lake's address has an unknown option: {', '.join(sorted(unknown))}.",
+                "It may set endpoint_override, scheme and region. Give the rest as AWS settings.",
+            )
+        if not re.fullmatch(r"[\w.-]+(/[^/]+)*", self._root):
+            raise InputError("The lake's address names no valid bucket.", "Write it as s3://BUCKET/PREFIX.")
+        self.location = f"s3://{self._root}" + (f"?{urlencode(self._options, safe=':/')}" if query else "")
+        self._has_answered = False
+
+    @cached_property
+    def _filesystem(self) -> fs.S3FileSystem:
+        profile = _profile()
+        endpoint = (
+            self._options.get("endpoint_override")
+            or os.environ.get("AWS_ENDPOINT_URL_S3")
+            or os.environ.get("AWS_ENDPOINT_URL")
+            or profile.get("endpoint_url")
+        )
+        region = (
+            self._options.get("region")
+            or os.environ.get("AWS_REGION")
+            or os.environ.get("AWS_DEFAULT_REGION")
+            or profile.get("region")
+            or ("us-east-1" if endpoint else fs.resolve_s3_region(self._root.split("/")[0]))
+        )
+        return fs.S3FileSystem(
+            **self._keys,
+            region=region,
+            endpoint_override=endpoint.rstrip("/") if endpoint else None,
+            scheme=self._options.get("scheme"),
+            connect_timeout=4,
+            request_timeout=30,
+            retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
+            allow_delayed_open=True,
+        )
+
+    def _patiently(self, request: Callable[[], T]) -> T:
+        patience = OUTAGE_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
+        started, pause, warned = time.monotonic(), 0.1, False
+        while True:
+            try:
+                result = request()
+            except FileNotFoundError:
+                raise
+            except OSError as error:
+                waited = time.monotonic() - started
+                refused = _REFUSALS.search(str(error))
+                if refused or waited > patience:
+                    raise self._failure(error, refused=bool(refused)) from None
+                if waited > FIRST_CONTACT_SECONDS and not warned:
+                    log.warning("The lake %s does not answer. Trying for %.0f s.", self.location, patience)
+                    warned = True
+                time.sleep(pause)
+                pause = min(2 * pause, 2.0)
+            else:
+                self._has_answered = True
+                return result
+
+    def _failure(self, error: OSError, *, refused: bool) -> RaybenchError:
+        reason = re.sub(r"^When .*?: (?=AWS Error)", "", str(error)).strip()
+        if refused:
+            return InputError(f"The lake {self.location} refused a request: {reason}", _SETTINGS_FIX)
+        cause = f"The lake {self.location} does not answer: {reason}"
+        if self._has_answered:
+            return RaybenchError(cause, "Run the same command again once it is back. What it holds is safe.")
+        return InputError(cause, _SETTINGS_FIX)
+
+    def entries(self, folder: str) -> list[Entry]:
+        selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True, recursive=True)
+        return [
+            Entry(info.path[len(self._root) + 1 :], info.size, info.mtime_ns)
+            for info in self._patiently(lambda: self._filesystem.get_file_info(selector))
+            if info.is_file
+        ]
+
+    def open(self, path: str) -> IO[bytes]:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+
+        def download() -> None:
+            copy.seek(0)
+            with self._filesystem.open_input_file(f"{self._root}/{path}") as remote:
+                while chunk := remote.read(32 << 20):
+                    copy.write(chunk)
+
+        try:
+            self._patiently(download)
+        except BaseException:
+            copy.close()
+            raise
+        copy.seek(0)
+        return copy
+
+    def draft(self, folder: str) -> Path:
+        return Path(tempfile.gettempdir(), f"raybench-{uuid.uuid4().hex}{UNFINISHED}")
+
+    def publish(self, draft: Path, path: str) -> None:
+        # One native call, so that Ctrl-C cannot close a half-written stream and so publish it.
+        self._patiently(
+            lambda: fs.copy_files(
+                str(draft),
+                f"{self._root}/{path}",
+                source_filesystem=fs.LocalFileSystem(),
+                destination_filesystem=self._filesystem,
+                use_threads=False,
+            )
+        )
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self._patiently(lambda: self._filesystem.delete_file(f"{self._root}/{path}"))
+
+    def check_writable(self) -> None:
+        # Left in place: a sweep's keys need no right to delete.
+        with self.writing("") as draft:
+            draft.write_bytes(b"raybench")
+            self.publish(draft, ".writable")
+
+
+def _profile() -> dict[str, str]:
+    """The chosen profile in the AWS config file."""
+    name = os.environ.get("AWS_PROFILE", "default")
+    section = name if name == "default" else f"profile {name}"
+    config = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeDecodeError):
+        config.read(os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")))
+    return dict(config[section]) if config.has_section(section) else {}

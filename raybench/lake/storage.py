@@ -1,0 +1,165 @@
+"""Where a lake's files lie. Paths are relative to the lake, with forward slashes."""
+
+import errno
+import os
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from raybench.errors import InputError, RaybenchError
+
+UNFINISHED = ".unfinished"
+"""The suffix of a file still being written, which no `*.parquet` pattern matches."""
+ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    modified: int
+
+
+class Storage(ABC):
+    location: str
+    """The lake's address, with no secret in it."""
+    readers = 1
+    """How many files are worth reading at once."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> list[Entry]:
+        """The files under a folder, at any depth; none if it is missing."""
+
+    @abstractmethod
+    def open(self, path: str) -> IO[bytes]:
+        """A real file that stays readable when `path` is deleted. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def draft(self, folder: str) -> Path:
+        """A new local path to write to, and then to publish in `folder`."""
+
+    @abstractmethod
+    def publish(self, draft: Path, path: str) -> None:
+        """Make a draft appear at `path`, whole and durable."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Delete a file, if it is still there."""
+
+    @abstractmethod
+    def check_writable(self) -> None: ...
+
+    def remove_abandoned_drafts(self, folder: str) -> None:
+        oldest = time.time_ns() - ABANDONED_AFTER_SECONDS * 10**9
+        for entry in self.entries(folder):
+            if entry.path.endswith(UNFINISHED) and entry.modified < oldest:
+                self.delete(entry.path)
+
+    @contextmanager
+    def writing(self, folder: str) -> Iterator[Path]:
+        """A draft that is removed unless published. A failure of the disk becomes a message."""
+        draft = None
+        try:
+            draft = self.draft(folder)
+            yield draft
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            reason = "the disk is full" if full else error.strerror or error
+            raise RaybenchError(
+                f"Could not write to the lake {self.location}: {reason}.",
+                f"{'Free some space' if full else 'Put that right'} and run the same command again. "
+                "What the lake already holds is safe.",
+            ) from error
+        finally:
+            if draft is not None:
+                with suppress(OSError):
+                    draft.unlink()
+
+
+class LocalStorage(Storage):
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().absolute()
+        self.location = str(self.root)
+
+    def entries(self, folder: str) -> list[Entry]:
+        found: list[Entry] = []
+        try:
+            with os.scandir(self.root / folder) as listing:
+                for item in listing:
+                    path = f"{folder}/{item.name}"
+                    if item.is_dir(follow_symlinks=False):
+                        found += self.entries(path)
+                    elif item.is_file():
+                        with suppress(FileNotFoundError):
+                            stat = item.stat()
+                            found.append(Entry(path, stat.st_size, stat.st_mtime_ns))
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            raise InputError(
+                f"Could not read the lake {self.location}: {error.strerror}.",
+                "Check the folder's permissions, or name another lake with --lake.",
+            ) from error
+        return found
+
+    def open(self, path: str) -> IO[bytes]:
+        return (self.root / path).open("rb", buffering=0)
+
+    def draft(self, folder: str) -> Path:
+        (self.root / folder).mkdir(parents=True, exist_ok=True)
+        return self.root / folder / f".{uuid.uuid4().hex}{UNFINISHED}"
+
+    def publish(self, draft: Path, path: str) -> None:
+        _sync(draft)
+        draft.replace(self.root / path)
+        # Compaction deletes its inputs next, so the new name must outlive a power cut.
+        with suppress(OSError):
+            _sync(draft.parent)
+
+    def delete(self, path: str) -> None:
+        (self.root / path).unlink(missing_ok=True)
+
+    def check_writable(self) -> None:
+        fix = "Name a folder that you can write to with --lake or RAYBENCH_LAKE."
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.exists(path))
+        if not nearest.is_dir():
+            raise InputError(f"The lake {self.location} cannot be written: {nearest} is a file.", fix)
+        probe = nearest / f".{uuid.uuid4().hex}{UNFINISHED}"
+        try:
+            probe.write_bytes(b"raybench")
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                fix = "Free some space, or name a folder on another disk with --lake."
+            raise InputError(f"The lake {self.location} cannot be written: {error.strerror}.", fix) from error
+        finally:
+            with suppress(OSError):
+                probe.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def storage_at(location: str) -> Storage:
+    scheme, separator, _ = location.partition("://")
+    if not separator:
+        return LocalStorage(Path(location))
+    if scheme.lower() == "file":
+        return LocalStorage(Path(url2pathname(urlsplit(location).path)))
+    if scheme.lower() == "s3":
+        from raybench.lake.s3 import S3Storage
+
+        return S3Storage(location)
+    raise InputError(
+        f"A lake cannot lie at a {scheme}:// address.",
+        "Give a folder or s3://BUCKET/PREFIX. For another S3-compatible store, set AWS_ENDPOINT_URL.",
+    )
