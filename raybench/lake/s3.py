@@ -8,12 +8,14 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TypeVar
 from urllib.parse import parse_qsl, unquote, urlencode
 
+import pyarrow as pa
 from pyarrow import fs
 
 from raybench.errors import InputError, RaybenchError
@@ -145,16 +147,16 @@ class S3Storage(Storage):
         return Path(tempfile.gettempdir(), f"raybench-{uuid.uuid4().hex}{UNFINISHED}")
 
     def publish(self, draft: Path, path: str) -> None:
-        # One native call, so that Ctrl-C cannot close a half-written stream and so publish it.
-        self._patiently(
-            lambda: fs.copy_files(
-                str(draft),
-                f"{self._root}/{path}",
-                source_filesystem=fs.LocalFileSystem(),
-                destination_filesystem=self._filesystem,
-                use_threads=False,
-            )
-        )
+        # Not `fs.copy_files`, which reports success when the upload fails as the stream closes.
+        def upload() -> None:
+            with pa.memory_map(str(draft)) as local:
+                content = local.read_buffer()
+                with self._filesystem.open_output_stream(f"{self._root}/{path}", compression=None) as remote:
+                    remote.write(content)
+
+        # Off the main thread, where Ctrl-C would close a half-written stream and so publish it.
+        with ThreadPoolExecutor(1) as thread:
+            self._patiently(lambda: thread.submit(upload).result())
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):
