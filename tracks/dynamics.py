@@ -35,7 +35,7 @@ class Dynamics(rb.Track):
     metric_name = "MSE"
     epochs = 6
     batch_size = 128
-    grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 1e-4, 1e-3]}
+    grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 0.001, 0.01, 0.1]}
 
     def data(self, seed: int) -> rb.Data:
         return rb.Data(train=swings(800), val=swings(300), test=swings(300))

@@ -36,7 +36,7 @@ class ManufacturedHeatPde(rb.Track):
     metric_name = "MSE"
     epochs = 30
     batch_size = 64
-    grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 1e-4, 1e-3]}
+    grid = {"lr": [0.01, 0.03, 0.1, 0.3], "weight_decay": [0.0, 1e-4, 1e-3]}
     domain = ((0.0, 1.0), (0.0, 1.0))
     """The box that the inputs fill, for ideas that integrate over it."""
 

@@ -19,7 +19,7 @@ class TabularRaw(rb.Track):
     metric_name = "MSE"
     epochs = 15
     batch_size = 64
-    grid = {"lr": [0.01, 0.03, 0.1, 0.3], "weight_decay": [0.0, 1e-3, 1e-2]}
+    grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 0.01, 0.1]}
 
     def data(self, seed: int) -> rb.Data:
         return rb.Data(train=friedman(400), val=friedman(1000), test=friedman(1000))
