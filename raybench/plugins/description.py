@@ -125,6 +125,11 @@ class Arm:
         return frozenset(hook for part in self.parts for hook in part.hooks)
 
     @property
+    def descends(self) -> bool:
+        """Whether it goes through raybench's gradient loop, and so has a learning rate to tune."""
+        return "fit" not in self.hooks
+
+    @property
     def predictions(self) -> tuple[PredictionDescription, ...]:
         return tuple(prediction for part in self.parts for prediction in part.predictions)
 

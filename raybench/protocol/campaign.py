@@ -1,0 +1,174 @@
+"""All the comparisons of a sweep, decided in rounds under one error budget.
+
+Whoever drives a campaign takes its requests and answers them in any order. The outcomes depend only on the
+scores.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from raybench.protocol.design import ALPHA, Design
+from raybench.protocol.looks import Confirmation, Looked
+from raybench.protocol.needs import Asking, Need, Scores
+from raybench.protocol.outcome import Outcome, Tuning, Verdict
+from raybench.protocol.plan import Plan
+from raybench.protocol.tuning import tune
+from raybench.stats.multiple import holm
+
+
+class Request(NamedTuple):
+    comparison: int
+    needs: list[Need]
+
+
+@dataclass
+class _Entry:
+    steps: Asking[None] | None = None
+    replication: int | None = None
+    tuned: tuple[Tuning, Tuning] | None = None
+    looks: list[Looked] = field(default_factory=list)
+    waiting: bool = False
+    """For the round of its last look, which may reject it."""
+    stopped: bool = False
+    failed: bool = False
+
+    def p_sequential(self, looks: int | None = None) -> float:
+        seen = [] if self.failed else self.looks[:looks]
+        return min([1.0, *(looked.look.p / looked.look.weight for looked in seen)])
+
+
+class Campaign:
+    def __init__(self, design: Design, comparisons: int) -> None:
+        """The number of comparisons is fixed here. Each must then be begun or failed."""
+        self.design = design
+        self._entries = [_Entry() for _ in range(comparisons)]
+        self._requests: dict[int, list[Need]] = {}
+        self._rounds = 0
+        self._late = set(range(comparisons))
+        """Those whose look for the present round is not in yet."""
+
+    @property
+    def finished(self) -> bool:
+        return self._rounds == len(self.design.looks)
+
+    def is_open(self, comparison: int) -> bool:
+        return not self._entries[comparison].stopped
+
+    def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
+        entry = self._entries[comparison]
+        entry.replication = replication
+        entry.steps = self._steps(entry, plan)
+        self._resume(comparison, None)
+
+    def requests(self) -> Iterator[Request]:
+        """Each request once, including those that answering gives rise to."""
+        while self._requests:
+            yield Request(*self._requests.popitem())
+
+    def answer(self, comparison: int, scores: list[Scores]) -> None:
+        self._resume(comparison, scores)
+        self._close_rounds()
+
+    def fail(self, comparison: int) -> None:
+        """It cannot be judged, and counts with a p-value of 1."""
+        entry = self._entries[comparison]
+        entry.failed = entry.stopped = True
+        entry.waiting = False
+        self._requests.pop(comparison, None)
+        self._late.discard(comparison)
+        self._close_rounds()
+
+    def outcomes(self) -> list[Outcome | None]:
+        """One for each comparison; None for one that failed."""
+        assert self.finished
+        adjusted = self._adjusted(None)
+        rejected = self._rejects(adjusted)
+        return [
+            None if entry.failed else self._outcome(entry, float(p), bool(reject), int(rejected.sum()))
+            for entry, p, reject in zip(self._entries, adjusted, rejected, strict=True)
+        ]
+
+    def _steps(self, entry: _Entry, plan: Plan) -> Asking[None]:
+        baseline, idea = yield from tune(plan, self.design)
+        entry.tuned = baseline.result(), idea.result()
+        level = ALPHA / self._multiplicity(entry, 0)
+        confirmation = Confirmation(plan, self.design, baseline, idea, level, entry.replication)
+        for size, weight in self.design.looks:
+            entry.looks.append((yield from confirmation.look(size, weight)))
+            if entry.looks[-1].stop:
+                return
+            # Above 0.05 no round can reject it, so its next look may train while others catch up.
+            if entry.p_sequential() <= ALPHA:
+                yield []
+
+    def _resume(self, comparison: int, scores: list[Scores] | None) -> None:
+        entry = self._entries[comparison]
+        assert entry.steps is not None
+        try:
+            needs = next(entry.steps) if scores is None else entry.steps.send(scores)
+        except StopIteration:
+            entry.stopped = True
+        else:
+            entry.waiting = not needs
+            if needs:
+                self._requests[comparison] = needs
+        if entry.stopped or len(entry.looks) > self._rounds:
+            self._late.discard(comparison)
+
+    def _close_rounds(self) -> None:
+        while not self._late and not self.finished:
+            self._rounds += 1
+            rejected = self._rejects(self._adjusted(self._rounds))
+            for comparison, entry in enumerate(self._entries):
+                if entry.waiting and len(entry.looks) == self._rounds:
+                    entry.waiting = False
+                    entry.stopped = bool(rejected[comparison])
+                    if not entry.stopped:
+                        self._resume(comparison, None)
+                if not entry.stopped and len(entry.looks) <= self._rounds:
+                    self._late.add(comparison)
+
+    def _adjusted(self, looks: int | None) -> np.ndarray:
+        p = np.array([entry.p_sequential(looks) for entry in self._entries])
+        if self.design.protocol == "v1" or self.design.replicate:
+            return np.minimum(p * [self._multiplicity(entry, 0) for entry in self._entries], 1.0)
+        return holm(p)
+
+    def _rejects(self, adjusted: np.ndarray) -> np.ndarray:
+        return adjusted < ALPHA if self.design.protocol == "v1" else adjusted <= ALPHA
+
+    def _multiplicity(self, entry: _Entry, rejections: int) -> int:
+        if entry.replication is not None:
+            return entry.replication * (entry.replication + 1)
+        return 1 if self.design.protocol == "v1" else max(1, len(self._entries) - rejections)
+
+    def _outcome(self, entry: _Entry, p_adjusted: float, rejected: bool, rejections: int) -> Outcome:
+        assert entry.tuned is not None
+        shown = last = entry.looks[-1]
+        verdict: Verdict = "inconclusive"
+        stop = last.stop or "last look"
+        if last.stop == "no effect":
+            verdict = "no effect"
+        elif rejected:
+            shown = min(entry.looks, key=lambda looked: looked.look.p / looked.look.weight)
+            verdict, stop = shown.claim, "rejected"
+        multiplicity = self._multiplicity(entry, rejections)
+        looks = tuple(looked.look for looked in entry.looks)
+        overturned = any(look.p_direct / look.weight <= ALPHA / multiplicity for look in looks)
+        sides = 2 if self.design.claim == "no-worse" else 1
+        return Outcome(
+            *entry.tuned,
+            looks=looks,
+            shown=shown.look,
+            p_sequential=entry.p_sequential(),
+            p_adjusted=p_adjusted,
+            alpha_adjusted=sides * shown.look.weight * ALPHA / multiplicity,
+            verdict=verdict,
+            stop=stop,
+            step_size_only=overturned and not rejected and any(look.p > look.p_direct for look in looks),
+            comparisons=len(self._entries),
+            replication=entry.replication,
+        )

@@ -1,0 +1,97 @@
+"""One comparison's confirmation: its looks at the test split, and what each one alone says."""
+
+from dataclasses import dataclass
+
+from raybench.plugins.space import Config
+from raybench.protocol.design import ALPHA, Design, confirmation_seeds
+from raybench.protocol.needs import Asking, Need, Scores
+from raybench.protocol.outcome import CrossCheck, Look, Role, Stop, Verdict
+from raybench.protocol.plan import Plan
+from raybench.protocol.step_size import matched_config
+from raybench.protocol.tuning import Search
+from raybench.stats.pairs import Pairs
+
+FUTILE_ABOVE = {16: 0.5, 32: 0.1}
+"""After this many seeds, a p-value above this ends the comparison."""
+EQUIVALENCE_ALPHA = 0.10
+
+
+@dataclass(frozen=True)
+class Looked:
+    look: Look
+    claim: Verdict
+    """The verdict if this look is the one that rejects."""
+    stop: Stop | None
+    """Why the comparison ends here even if it is not rejected."""
+
+
+class Confirmation:
+    def __init__(
+        self,
+        plan: Plan,
+        design: Design,
+        baseline: Search,
+        idea: Search,
+        level: float,
+        replication: int | None,
+    ) -> None:
+        """`level` is the strictest that `p_sequential` can be held to."""
+        self.plan = plan
+        self.design = design
+        self.searches: dict[Role, Search] = {"baseline": baseline, "idea": idea}
+        self._level = level
+        self._replication = replication
+        self._matched: dict[Role, Config] = {}
+
+    def look(self, size: int, weight: float) -> Asking[Looked]:
+        seeds = confirmation_seeds(size, self._replication)
+        needs = [Need(role, "confirm", search.best.config, seeds) for role, search in self.searches.items()]
+        scores = dict(zip(self.searches, (yield needs), strict=True))
+        pairs = self._pairs(scores)
+        margin = self.design.margin.absolute(pairs.baseline_mean) if self.design.margin else 0.0
+        look = Look(seeds, weight, self._p_value(pairs, margin, weight))
+        if look.p_direct / weight <= ALPHA and self.plan.descends and self.design.protocol != "v1":
+            loser: Role = "baseline" if pairs.gain > 0 or self.design.claim == "no-worse" else "idea"
+            if loser not in self._matched:
+                winner = self.searches["idea" if loser == "baseline" else "baseline"]
+                self._matched[loser] = yield from matched_config(self.searches[loser], winner, self.plan)
+            [scores[loser]] = yield [Need(loser, "confirm", self._matched[loser], seeds)]
+            again = self._pairs(scores)
+            agrees = self.design.claim == "no-worse" or again.gain * pairs.gain > 0
+            p_value = self._p_value(again, margin, weight) if agrees else 1.0
+            look = Look(seeds, weight, look.p_direct, CrossCheck(loser, self._matched[loser], p_value))
+        return Looked(look, self._claim(pairs), self._stop(look, pairs, margin))
+
+    def _pairs(self, scores: dict[Role, Scores]) -> Pairs:
+        baseline, idea = scores["baseline"], scores["idea"]
+        blocks = (baseline.test_blocks, idea.test_blocks) if self.plan.fixed_test_set else (None, None)
+        return Pairs(baseline.metrics, idea.metrics, self.plan.lower_is_better, *blocks)
+
+    def _p_value(self, pairs: Pairs, margin: float, weight: float) -> float:
+        if self.design.protocol == "v1":
+            return pairs.p_value_v1()
+        if self.design.claim == "no-worse":
+            return pairs.p_no_worse(margin, weight * self._level) if pairs.finite.any() else 1.0
+        return pairs.p_value(weight * self._level)
+
+    def _claim(self, pairs: Pairs) -> Verdict:
+        if self.design.claim == "better" and pairs.gain < 0:
+            return "harms"
+        if pairs.idea_failures > pairs.baseline_failures:
+            return "inconclusive"
+        return "helps" if self.design.claim == "better" else "no worse"
+
+    def _stop(self, look: Look, pairs: Pairs, margin: float) -> Stop | None:
+        design, size = self.design, len(look.seeds)
+        equivalence = design.claim == "better" and design.protocol != "v1"
+        if equivalence and (
+            pairs.all_zero or (margin > 0 and pairs.within(margin, EQUIVALENCE_ALPHA * look.weight))
+        ):
+            return "no effect"
+        if size == design.looks[-1][0]:
+            return "last look"
+        if design.wins_only and pairs.gain < (-margin if design.claim == "no-worse" else 0):
+            return "unfavourable"
+        # A large p-value is just what more seeds may turn into "no effect".
+        may_be_equivalent = equivalence and abs(pairs.mean) < margin and not pairs.signs_only
+        return "futile" if look.p > FUTILE_ABOVE.get(size, 1.0) and not may_be_equivalent else None

@@ -1,0 +1,27 @@
+"""How the protocol asks for runs. Its steps are generators that yield needs and are sent their scores."""
+
+from collections.abc import Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+from raybench.plugins.space import Config
+from raybench.protocol.comparison import Phase
+from raybench.protocol.outcome import Role
+
+
+class Need(NamedTuple):
+    role: Role
+    phase: Phase
+    config: Config
+    seeds: range
+
+
+class Scores(NamedTuple):
+    """One entry for each seed of a need. None is a run that diverged."""
+
+    metrics: Sequence[float | None]
+    update_norms: Sequence[float | None] = ()
+    test_blocks: Sequence[Sequence[float | None] | None] = ()
+
+
+T = TypeVar("T")
+Asking = Generator[list[Need], list[Scores], T]

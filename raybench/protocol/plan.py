@@ -1,0 +1,65 @@
+"""Which knobs each arm of a comparison searches, and which it takes from the other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from raybench.plugins.description import Arm, TrackDescription
+from raybench.plugins.space import COUNTS, RATES, Axis
+
+Space = dict[str, Axis]
+
+
+@dataclass(frozen=True)
+class Plan:
+    baseline: Space
+    idea: Space
+    inherited: tuple[str, ...] = ()
+    """Knobs that the idea takes from the baseline's best config."""
+    lower_is_better: bool = True
+    fixed_test_set: bool = False
+    descends: bool = True
+    """Whether both arms go through the gradient loop, so that their step sizes can be matched."""
+
+
+@dataclass(frozen=True)
+class Grids:
+    """Grids given for one sweep, which replace those in the source."""
+
+    both: Space = field(default_factory=dict)
+    baseline: Space = field(default_factory=dict)
+    idea: Space = field(default_factory=dict)
+
+
+def make_plan(track: TrackDescription, baseline: Arm, idea: Arm, grids: Grids) -> Plan:
+    builds_on_baseline = idea.parts[len(idea.parts) - len(baseline.parts) :] == baseline.parts
+    own = Arm(idea.name, idea.parts[: len(idea.parts) - len(baseline.parts)]) if builds_on_baseline else idea
+    common = {**track.grid, **_among(grids.both, (*track.grid, *RATES, *COUNTS))}
+
+    def space_of(arm: Arm) -> Space:
+        declared = {**(common if arm.descends else {}), **arm.space}
+        return {**declared, **_among(grids.both, declared)}
+
+    baseline_space, idea_space = space_of(baseline), space_of(idea)
+    searched = {"lr", *own.space, *grids.idea}
+    if "optimizer" in own.hooks or (not builds_on_baseline and "optimizer" in baseline.hooks):
+        searched.add("weight_decay")
+    if not builds_on_baseline:
+        searched |= baseline.space.keys()
+    inherited = tuple(knob for knob in idea_space if knob in baseline_space and knob not in searched)
+    idea_space = {knob: axis for knob, axis in idea_space.items() if knob not in inherited}
+    return Plan(
+        baseline={**baseline_space, **_applicable(grids.baseline, baseline, baseline_space)},
+        idea={**idea_space, **_applicable(grids.idea, idea, space_of(idea))},
+        inherited=inherited,
+        lower_is_better=track.lower_is_better,
+        fixed_test_set=track.sampling == "fixed",
+        descends=baseline.descends and idea.descends,
+    )
+
+
+def _applicable(grids: Space, arm: Arm, declared: Space) -> Space:
+    return _among(grids, (*declared, *((*RATES, *COUNTS) if arm.descends else ())))
+
+
+def _among(grids: Mapping[str, Axis], knobs: tuple[str, ...] | Space) -> Space:
+    return {knob: axis for knob, axis in grids.items() if knob in knobs}

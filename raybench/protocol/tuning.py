@@ -1,0 +1,185 @@
+"""Tuning both arms, so that the baseline has had every chance that the idea had."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+from raybench.plugins.space import Axis, Config
+from raybench.protocol import grids
+from raybench.protocol.design import Design
+from raybench.protocol.edges import beyond, can_extend
+from raybench.protocol.needs import Asking, Need, Scores
+from raybench.protocol.outcome import Role, Tuning
+from raybench.protocol.plan import Plan, Space
+
+EXTENSIONS = 3
+
+
+class Tried(NamedTuple):
+    config: Config
+    rank: tuple[int, float]
+    """Failed seeds, then the mean with lower being better."""
+    update_norm: float | None
+
+
+class Search:
+    """One arm's tuning so far."""
+
+    def __init__(self, role: Role, space: Space, plan: Plan, design: Design) -> None:
+        self.role = role
+        self.space = dict(space)
+        self.design = design
+        self.tried: dict[frozenset[Any], Tried] = {}
+        self.fixed: Config = {}
+        """Knobs that are the same in every config."""
+        self.sampled_from: int | None = None
+        self._sign = 1.0 if plan.lower_is_better else -1.0
+        self._extensions = 0
+
+    @property
+    def best(self) -> Tried:
+        return min(self.tried.values(), key=lambda tried: tried.rank)
+
+    @property
+    def rates(self) -> set[float]:
+        return rates_in(tried.config for tried in self.tried.values())
+
+    def room(self, budget: int | None) -> float:
+        return math.inf if budget is None else budget - len(self.tried)
+
+    def score(self, configs: Iterable[Config]) -> Asking[list[Tried]]:
+        """Score configs without entering them in the search."""
+        needs = [Need(self.role, "tune", config, self.design.tuning_seeds) for config in configs]
+        answers = (yield needs) if needs else []
+        return [self._tried(need.config, scores) for need, scores in zip(needs, answers, strict=True)]
+
+    def enter(self, configs: Iterable[Config]) -> Asking[None]:
+        whole = ({**self.fixed, **config} for config in configs)
+        new = {key: config for config in whole if (key := frozenset(config.items())) not in self.tried}
+        self.tried.update(zip(new, (yield from self.score(new.values())), strict=True))
+
+    def edges(self) -> dict[str, Any]:
+        """The next value of each knob whose best is at an edge, and better than any other value."""
+        best = self.best
+        if best.rank[0] == len(self.design.tuning_seeds) and "lr" in self.space:
+            # Everything diverged, which says only that the rates are too large.
+            lower = beyond("lr", self.space["lr"], min(self.rates))
+            return {} if lower is None else {"lr": lower}
+        tied = [tried.config for tried in self.tried.values() if tried.rank == best.rank]
+        return {
+            knob: value
+            for knob, axis in self.space.items()
+            if all(config[knob] == best.config[knob] for config in tied)
+            and (value := beyond(knob, axis, best.config[knob])) is not None
+        }
+
+    def extend(self, budget: int | None, *, whole_grid: bool, rival: "Search | None" = None) -> Asking[None]:
+        """Step beyond the edges. A new rate is tried only if the `rival` has the budget to try it too."""
+        while self._extensions < EXTENSIONS:
+            steps = self.edges()
+            if rival and len(self.rates - rival.rates) >= rival.room(self.design.budget):
+                steps = {knob: value for knob, value in steps.items() if knob != "lr" or value in rival.rates}
+            steps = dict(islice(steps.items(), max(0, int(min(len(steps), self.room(budget))))))
+            if not steps:
+                return
+            self._extensions += 1
+            best = self.best.config
+            for knob, value in steps.items():
+                self.widen(knob, [value])
+            size = grids.grid_size(self.space)
+            whole_grid &= not grids.ranges_in(self.space) and size - len(self.tried) <= self.room(budget)
+            cells = grids.first_configs(self.space, size) if whole_grid else []
+            yield from self.enter(cells or [{**best, knob: value} for knob, value in steps.items()])
+
+    def widen(self, knob: str, values: Iterable[Any]) -> None:
+        axis = self.space[knob]
+        if axis.scale == "grid":
+            self.space[knob] = replace(axis, values=tuple(dict.fromkeys([*axis.values, *values])))
+
+    def result(self) -> Tuning:
+        configs = tuple(tried.config for tried in self.tried.values())
+        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from)
+
+    def _tried(self, config: Config, scores: Scores) -> Tried:
+        finite = [metric for metric in scores.metrics if metric is not None and math.isfinite(metric)]
+        mean = self._sign * sum(finite) / len(finite) if finite else math.inf
+        norms = [norm for norm in scores.update_norms if norm]
+        whole = norms and len(norms) == len(finite) == len(scores.metrics)
+        return Tried(
+            config, (len(scores.metrics) - len(finite), mean), sum(norms) / len(norms) if whole else None
+        )
+
+
+def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:
+    baseline, idea = Search("baseline", plan.baseline, plan, design), Search("idea", plan.idea, plan, design)
+    idea_configs = opening_configs(plan.idea, design, design.budget)
+    budget = _baseline_budget(plan, design, rates_in(idea_configs))
+    yield from _open(baseline, opening_configs(plan.baseline, design, budget), budget)
+    idea.fixed = {knob: baseline.best.config[knob] for knob in plan.inherited}
+    yield from _open(idea, idea_configs, design.budget, baseline if plan.descends else None)
+    if design.protocol == "v1":
+        return baseline, idea
+
+    if plan.descends and (unmatched := sorted(idea.rates - baseline.rates)):
+        baseline.widen("lr", unmatched)
+        best = baseline.best.config
+        yield from baseline.enter({**best, "lr": rate} for rate in unmatched)
+        yield from baseline.extend(design.budget, whole_grid=False)
+    if (short := len(idea.tried) - len(baseline.tried)) > 0:
+        nearby = grids.sample(grids.around(baseline.space, baseline.best.config), len(idea.tried))
+        yield from baseline.enter(
+            islice((c for c in nearby if frozenset(c.items()) not in baseline.tried), short)
+        )
+    return baseline, idea
+
+
+def opening_configs(space: Space, design: Design, budget: int | None) -> list[Config]:
+    """What a search starts with. One that must sample keeps a little of its budget for the edges."""
+    if budget is None:
+        return grids.first_configs(space, grids.natural_size(space))
+    if not grids.ranges_in(space) and grids.grid_size(space) <= budget:
+        return grids.first_configs(space, budget)
+    extends = design.protocol != "v1" and any(can_extend(knob, axis) for knob, axis in space.items())
+    return grids.first_configs(space, budget - min(EXTENSIONS, budget // 4) if extends else budget)
+
+
+def most_configs(space: Space, design: Design) -> int:
+    """How large a search can grow by itself."""
+    steps = 0 if design.protocol == "v1" else EXTENSIONS
+    extendable = [knob for knob, axis in space.items() if can_extend(knob, axis)]
+    if grids.ranges_in(space):
+        return design.budget or grids.natural_size(space) + steps * len(extendable)
+    widest = {knob: Axis("grid", (*space[knob].values, *[None] * steps)) for knob in extendable}
+    size = grids.grid_size({**space, **widest})
+    return min(size, design.budget or size)
+
+
+def rates_in(configs: Iterable[Config]) -> set[float]:
+    return {config["lr"] for config in configs if "lr" in config}
+
+
+def _open(
+    search: Search, configs: list[Config], budget: int | None, rival: Search | None = None
+) -> Asking[None]:
+    size = grids.grid_size(search.space)
+    if len(configs) < size:
+        search.sampled_from = size
+    yield from search.enter(configs)
+    if search.design.protocol != "v1":
+        yield from search.extend(budget, whole_grid=search.sampled_from is None, rival=rival)
+
+
+def _baseline_budget(plan: Plan, design: Design, idea_rates: set[float]) -> int | None:
+    """What the baseline may spend on its own grid and still try the idea's rates, but at least half."""
+    if design.budget is None or design.protocol == "v1" or not plan.descends:
+        return design.budget
+    half = math.ceil(design.budget / 2)
+    budget = design.budget
+    while budget > half:
+        spare = design.budget - len(idea_rates - rates_in(opening_configs(plan.baseline, design, budget)))
+        if spare >= budget:
+            break
+        budget = max(spare, half)
+    return budget
