@@ -1,1 +1,1 @@
-"""From the lake's rows to comparisons, signatures, findings and verdicts."""
+"""From paired scores to verdicts, for sweeps and for results made elsewhere."""

@@ -1,0 +1,161 @@
+"""All that a sweep's verdicts need from the lake, read in one scan of each table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+
+from raybench.analysis.document import NOT_JUDGED, ROLES
+from raybench.analysis.signature import Reading
+from raybench.errors import RaybenchError
+from raybench.lake import Lake
+from raybench.plugins.space import Config, canonical
+from raybench.protocol.comparison import Comparison, Phase
+from raybench.protocol.design import SIGNATURE_SEEDS, Design
+from raybench.protocol.outcome import Outcome, Role
+
+Row = dict[str, Any]
+_TUNING_COLUMNS = ("run_id", "status", "val_metric", "test_metric", "read_validation")
+
+
+@dataclass(frozen=True)
+class RunIds:
+    """The runs that one comparison rests on."""
+
+    tuning: dict[Role, list[list[str]]]
+    """For each config tried, its run on each tuning seed."""
+    final: dict[Role, list[str]]
+    cross_check: list[str]
+    measurements: dict[Role, dict[str, list[str]]]
+    """For each prediction, its measurement on each seed."""
+
+
+class Evidence:
+    def __init__(self, lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], design: Design) -> None:
+        self._known_ids: dict[tuple[Any, ...], list[str]] = {}
+        self.ids = [self._run_ids(comparison, outcome, design) for comparison, outcome in decided]
+        runs = lake.scan("runs")
+        wanted: dict[str, list[str]] = {"tune": [], "confirm": []}
+        for (phase, *_), ids in self._known_ids.items():
+            wanted[phase] += ids
+        self._runs = _by_key(runs.select(_TUNING_COLUMNS), "run_id", wanted["tune"])
+        self._runs |= _by_key(runs.drop("written_at"), "run_id", wanted["confirm"])
+
+        measured = [
+            m for ids in self.ids for arm in ids.measurements.values() for ms in arm.values() for m in ms
+        ]
+        self._measurements = {}
+        if measured:
+            readings = lake.scan("measurements").select("measurement_id", *Reading._fields)
+            self._measurements = _by_key(readings, "measurement_id", measured)
+
+        tracks = {comparison.track.id: comparison.track.name for comparison, _ in decided}
+        on_tracks = pl.col("track_id").is_in(list(tracks))
+        yardsticks = (
+            lake.scan("yardsticks")
+            .filter(on_tracks, pl.col("seed") < SIGNATURE_SEEDS)
+            .group_by("track_id")
+            .agg(pl.col("constant", "linear").sort_by("seed").fill_nan(None).mean())
+        )
+        self._yardsticks = _by_key(yardsticks, "track_id", tracks)
+        checks = lake.scan("checks").filter(on_tracks, status="ok").sort("written_at", "revision")
+        self._reasons = {
+            (track, arm): message
+            for track, arm, message in checks.select("track_id", "arm_id", "message").collect().rows()
+        }
+        self._history = _History(lake, set(tracks.values()))
+
+    def runs(self, ids: Iterable[str]) -> list[Row]:
+        try:
+            return [self._runs[run_id] for run_id in ids]
+        except KeyError as missing:
+            raise RaybenchError(
+                f"Run {missing.args[0]} has gone from the lake, so no verdict can be given.",
+                "Run the same command again to train it.",
+            ) from None
+
+    def readings(self, ids: Iterable[str]) -> list[Reading]:
+        rows = (self._measurements.get(measurement_id) for measurement_id in ids)
+        return [Reading(row["value"], row["status"], row["message"]) if row else Reading() for row in rows]
+
+    def yardsticks(self, track_id: str) -> dict[str, float | None]:
+        return {key: self._yardsticks.get(track_id, {}).get(key) for key in ("constant", "linear")}
+
+    def reference_reason(self, track_id: str, arm_id: str) -> str | None:
+        return self._reasons.get((track_id, arm_id)) or None
+
+    def earlier_tests(self, comparison: Comparison, outcome: Outcome, sweep_id: str) -> int:
+        configs = canonical(outcome.baseline.best), canonical(outcome.idea.best)
+        test = (comparison.id, *configs, len(outcome.shown.seeds))
+        return 0 if outcome.replication else self._history.before(comparison.track.name, test, sweep_id)
+
+    def _run_ids(self, comparison: Comparison, outcome: Outcome, design: Design) -> RunIds:
+        def ids(role: Role, phase: Phase, config: Config, seeds: range) -> list[str]:
+            # Ideas share the baseline's runs, and hashing their ids once is much of a large sweep's time.
+            arm = comparison.arm(role)
+            key = (phase, comparison.track.id, arm.name, arm.id, comparison.kernel, canonical(config), seeds)
+            if key not in self._known_ids:
+                self._known_ids[key] = [comparison.run_id(role, phase, config, seed) for seed in seeds]
+            return self._known_ids[key]
+
+        seeds, check = outcome.shown.seeds, outcome.shown.cross_check
+        tunings = {role: getattr(outcome, role) for role in ROLES}
+        final = {role: ids(role, "confirm", tuning.best, seeds) for role, tuning in tunings.items()}
+        return RunIds(
+            tuning={
+                role: [ids(role, "tune", config, design.tuning_seeds) for config in tuning.configs]
+                for role, tuning in tunings.items()
+            },
+            final=final,
+            cross_check=ids(check.loser, "confirm", check.config, seeds) if check else [],
+            measurements={
+                role: {
+                    p.name: [
+                        comparison.measurement_id(run, p.name, outcome.idea.best)
+                        for run in runs[:SIGNATURE_SEEDS]
+                    ]
+                    for p in comparison.idea.predictions
+                }
+                for role, runs in final.items()
+            },
+        )
+
+
+def _by_key(table: pl.LazyFrame, key: str, wanted: Iterable[str]) -> dict[str, Row]:
+    keys = pl.Series(list(wanted), dtype=pl.String).implode()
+    return {row[key]: row for row in table.filter(pl.col(key).is_in(keys)).collect().to_dicts()}
+
+
+class _History:
+    """When each test was first made on a track's shared seeds. Repeating a command adds no test."""
+
+    def __init__(self, lake: Lake, tracks: set[str]) -> None:
+        test = ("comparison_id", "baseline_config", "idea_config", "n_seeds")
+        rows = (
+            lake.scan("verdicts")
+            .filter(pl.col("track").is_in(list(tracks)), ~pl.col("imported"), pl.col("verdict") != NOT_JUDGED)
+            .group_by("track", *test)
+            .agg(pl.col("written_at", "sweep_id").sort_by("written_at").first(), pl.col("replicated").any())
+            .collect()
+        )
+        self._first: dict[tuple[Any, ...], str] = {}
+        self._sweeps: dict[str, dict[str, list[datetime]]] = defaultdict(lambda: defaultdict(list))
+        self._replicated: set[tuple[Any, ...]] = set()
+        for track, *key, written_at, sweep_id, replicated in rows.rows():
+            self._first[tuple(key)] = sweep_id
+            self._sweeps[track][sweep_id].append(written_at)
+            if replicated:
+                self._replicated.add(tuple(key[:3]))
+
+    def before(self, track: str, test: tuple[Any, ...], sweep_id: str) -> int:
+        """How many tests other sweeps had made when this one was first made."""
+        if test[:3] in self._replicated:
+            return 0
+        sweeps = self._sweeps[track]
+        own = self._first.get(test, sweep_id)
+        began = min(sweeps.get(own, ()), default=None)
+        others = (times for other, times in sweeps.items() if other != own)
+        return sum(len(times) for times in others if began is None or times[0] < began)

@@ -1,0 +1,210 @@
+"""The words of a report, built from its figures."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from raybench.analysis.document import Document, blocking, scores_of
+from raybench.stats.power import fewest_seeds
+
+_COST_WORDS = {"backward_passes": "backward passes", "seconds": "time"}
+
+
+def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "n/a"
+    if math.isinf(value):
+        return "-inf" if value < 0 else "inf"
+    sign = "+" if signed and value else ""
+    return f"{value:{sign},.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:{sign}.{digits}g}"
+
+
+def interval(ends: Sequence[float | None]) -> str:
+    low, high = ends
+    if low is None and high is None:
+        return "unbounded"
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    return f"{number(low, True, 3)} to {number(high, True, 3)}"
+
+
+def listing(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def config_text(config: Mapping[str, Any] | None) -> str:
+    knobs = [f"{knob}={number(v) if isinstance(v, float) else v}" for knob, v in (config or {}).items()]
+    return ", ".join(knobs) or "no knobs"
+
+
+def summary(
+    verdict: str,
+    comparison: Mapping[str, Any],
+    metric: str,
+    rerun: str = "--seeds {}",
+    time_ratio: float | None = None,
+) -> str:
+    """The verdict in plain words. `rerun` says how to ask for a number of seeds."""
+    delta, n = comparison["delta_mean"], comparison["n_pairs"]
+    margin = number(comparison["margin"], digits=3)
+    if verdict in ("helps", "harms"):
+        if delta is None:
+            rival = "less" if verdict == "helps" else "more"
+            return f"Diverges {rival} often than the baseline: {_failures(comparison)}."
+        share = comparison["delta_rel_pct"]
+        size = number(abs(delta), digits=3) + ("" if share is None else f" ({number(abs(share), digits=3)}%)")
+        better = f"better on {comparison['idea_wins']} of {n} seeds"
+        ending = ", and replicated on unused seeds" if comparison.get("replicated") else ""
+        return f"{'Lowers' if delta < 0 else 'Raises'} {metric} by {size}; {better}{ending}."
+    if verdict == "no worse":
+        cost = "" if time_ratio is None else f", in {time_ratio:.2g}× its time"
+        return f"No worse than the baseline by the margin of {margin}{cost}."
+    if verdict == "no effect":
+        if not any(comparison["per_seed_diffs"]):
+            return "Scores exactly as the baseline does on every seed."
+        return f"Any change in {metric} is within the margin of ±{margin}."
+    return f"{_why_inconclusive(comparison)}{_next_step(comparison, rerun)}."
+
+
+def _failures(comparison: Mapping[str, Any]) -> str:
+    failures = comparison["failures"]
+    return f"on {failures['idea']} of {comparison['n_pairs']} seeds against {failures['baseline']}"
+
+
+def _why_inconclusive(comparison: Mapping[str, Any]) -> str:
+    failures, n = comparison["failures"], comparison["n_pairs"]
+    if comparison.get("step_size_only"):
+        return "The difference does not survive giving both arms the same step size and weight decay"
+    if failures["idea"] > failures["baseline"]:
+        return f"No win is possible, as the idea diverged {_failures(comparison)}"
+    if comparison["delta_mean"] is None:
+        return f"Too few runs finished to tell: the idea diverged {_failures(comparison)}"
+    seen = comparison["mde80_adjusted"]
+    if comparison.get("stop") == "unfavourable":
+        opening = "Stopped, as the mean favours the baseline and only wins were sought"
+    elif comparison["claim"] == "no-worse":
+        opening = f"Not shown to be within the margin of {number(comparison['margin'], digits=3)}"
+    else:
+        opening = "No difference was shown"
+    if seen is None:
+        fewest = fewest_seeds(comparison["alpha_adjusted"])
+        return f"{opening}; no result on {counted(n, 'seed')} could have, since that takes {fewest}"
+    return f"{opening}; {n} seeds would usually find a change of {number(seen, digits=2)}"
+
+
+def _next_step(comparison: Mapping[str, Any], rerun: str) -> str:
+    needed = comparison["seeds_needed"]
+    if needed is None:
+        return ""
+    effect = number(needed["effect"], digits=2)
+    if needed["seeds"] is not None:
+        return f". To find {effect}, use {rerun.format(needed['seeds'])}"
+    remedy = "a larger test set, not more seeds" if comparison["test_set_error"] else "over a million seeds"
+    return f". Finding {effect} takes {remedy}"
+
+
+def metric_name(document: Document) -> str:
+    return document["bench_report"]["metric"] or "the metric"
+
+
+def write_sentences(document: Document) -> None:
+    """Fill in a judged document's `summary`, `verdict`, `metrics` and `limitations`."""
+    report = document["bench_report"]
+    comparison, metric = report["comparison"], metric_name(document)
+    document["summary"] = summary(
+        document["practical_verdict"], comparison, metric, time_ratio=report["cost_ratio"]["seconds"]
+    )
+    document["metrics"] = {
+        "baseline": _arm(document, "baseline"),
+        "idea": _arm(document, "idea"),
+        "comparison": _comparison(comparison),
+        "cost": _cost(report["cost_ratio"]),
+        "mechanism": _mechanism(report["mechanism_signature"]),
+    }
+    means = [number(scores_of(document, role)["mean"]) for role in ("idea", "baseline")]
+    sentences = [
+        f"{document['idea']} on {report['track']}: {document['practical_verdict']}.",
+        document["summary"],
+        f"Mean test {metric} is {means[0]} against {means[1]} for {report['baseline']['name']}.",
+        document["metrics"]["comparison"],
+    ]
+    if (status := report["mechanism_signature"]["status"]) != "undeclared":
+        sentences.append(f"Its signature is {status}.")
+    if codes := blocking(document):
+        sentences.append(f"Blocked by {listing(codes)}.")
+    document["verdict"] = " ".join(sentences)
+    document["limitations"] = " ".join(_limitations(document))
+
+
+def _arm(document: Document, role: str) -> str:
+    arm, scores = document["bench_report"][role], scores_of(document, role)
+    failures = scores["per_seed"].count(None)
+    return (
+        f"Mean test {metric_name(document)} {number(scores['mean'])}, std {number(scores['std'])}, on "
+        f"{counted(scores['n'], 'seed')}{f' of which {failures} diverged' if failures else ''}, with "
+        f"{config_text(arm['best_cfg'])} (the best of {counted(len(arm['sweep']), 'config')})."
+    )
+
+
+def _comparison(comparison: Mapping[str, Any]) -> str:
+    p = f"p = {number(comparison['p_value'], digits=3)}, adjusted {number(comparison['p_adjusted'], digits=3)}"
+    seeds = counted(comparison["n_pairs"], "paired seed")
+    if comparison["delta_mean"] is None:
+        return f"Only signs could be tested, on {seeds} ({p})."
+    change = number(comparison["delta_mean"], signed=True)
+    return f"The change is {change} on {seeds} (95% interval {interval(comparison['ci95'])}; {p})."
+
+
+def _cost(ratios: Mapping[str, float | None]) -> str:
+    known = [
+        f"{ratio:.3g}× the {_COST_WORDS.get(key, key)}" for key, ratio in ratios.items() if ratio is not None
+    ]
+    return f"Against the baseline, a run takes {listing(known)}." if known else "The cost is not known."
+
+
+def _mechanism(signature: Mapping[str, Any]) -> str:
+    lines = [f"{p['name']}: {p['status']}. {p['detail']}" for p in signature["predictions"]]
+    return " ".join(lines) or "The idea declares no prediction."
+
+
+def rare_failures(comparison: Mapping[str, Any]) -> str:
+    """The test's blind spot, in this comparison's own figures."""
+    worst, n = comparison["worst_seed"], comparison["n_pairs"]
+    outcome = "where a run diverged" if worst["diff"] is None else f"at {number(worst['diff'], True, 3)}"
+    return (
+        "The test assumes that differences are symmetric, so it can miss a rare blow-up: "
+        f"{comparison['failures']['idea'] or 'none'} in {counted(n, 'seed')} only bounds that rate below "
+        f"{comparison['failure_rate_bound']:.0%}. The idea's worst seed was {worst['seed']}, {outcome}."
+    )
+
+
+def _limitations(document: Document) -> list[str]:
+    report = document["bench_report"]
+    comparison = report["comparison"]
+    lines = [
+        f"This holds for {report['model']} on {report['track']}, and says nothing of other models or tasks."
+    ]
+    if report["sampling"] == "resplit":
+        lines.append("Each seed splits one data set anew, so the verdict is about that data set.")
+    if comparison["test_set_error"] is not None:
+        error = number(comparison["test_set_error"], digits=2)
+        lines.append(f"Every seed shares one test set, whose luck adds a standard error of {error}.")
+    lines.append(rare_failures(comparison))
+    for role in ("baseline", "idea"):
+        if full := report[role]["sampled_from"]:
+            lines.append(
+                f"The {role} tried a sample of {len(report[role]['sweep'])} of its {full:,} configs."
+            )
+    if report["bench_version"] == 1:
+        lines.append(
+            "Protocol v1 chooses configs on the test split and corrects for nothing, which flatters ideas."
+        )
+    elif not comparison["replication"]:
+        lines.append("The 5% error rate covers this sweep alone; --replicate covers a whole lake.")
+    for reason in dict.fromkeys(entry["reason"] for entry in document["unchecked"]):
+        codes = [entry["code"] for entry in document["unchecked"] if entry["reason"] == reason]
+        lines.append(f"Not checked for {listing(codes)}: {reason}.")
+    return lines
