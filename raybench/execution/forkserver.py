@@ -101,7 +101,7 @@ class Server:
         if request.make_room:
             for child in list(self.idle):
                 self.retire(child)
-        child = self.take_idle(request) or self.fork(request)
+        child = (None if request.fresh else self.take_idle(request)) or self.fork(request)
         child.request, child.client = request, client
         child.restart_clock()
         self.serving[client] = child

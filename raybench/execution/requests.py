@@ -18,6 +18,8 @@ class Request:
     """What the nursery knows of a job. The job itself follows, as bytes."""
 
     family: str | None
+    fresh: bool
+    """Whether it needs a child that has done nothing yet."""
     gpus: tuple[str, ...] | None
     """The GPUs that the child may see. None leaves it those of the nursery."""
     timeout: float | None
@@ -45,13 +47,13 @@ Answer = bytes | Ended | Unusable
 
 
 def family_of(job: Job) -> str | None:
-    """Jobs of one family may share a child. A job of none gets a fresh one."""
+    """A child that has done a job of a family is kept for that family's training."""
     return f"{job.track.id}/{job.arm.id}/{job.device}" if isinstance(job, Check | Train) else None
 
 
 def perform(address: str, job: Job, gpus: tuple[str, ...] | None, timeout: float | None) -> Result:
     """Perform a job in a child of the nursery at `address`, halving a pack that runs out of memory."""
-    request = Request(family_of(job), gpus, timeout, make_room=False)
+    request = Request(family_of(job), not isinstance(job, Train), gpus, timeout, make_room=False)
     result = _attempt(address, request, job)
     return _in_less_memory(address, replace(request, make_room=True), job) if _is_oom(result) else result
 

@@ -1,0 +1,85 @@
+"""The nurseries of a cluster: one on each node that trains."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayTaskError, RuntimeEnvSetupError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raybench.errors import RaybenchError
+from raybench.execution.actors import Host, Keeper
+from raybench.execution.events import Events
+from raybench.execution.messages import Platform
+
+
+def raise_if_unable(outcome: object, where: str) -> None:
+    """A worker that was lost can be replaced. One that cannot start would fail in the same way for ever."""
+    if isinstance(outcome, RaybenchError):
+        raise outcome
+    failed_to_start = getattr(outcome, "actor_init_failed", False)
+    if failed_to_start or isinstance(outcome, RayTaskError | RuntimeEnvSetupError):
+        reason = str(outcome).strip().splitlines()[-1]
+        raise RaybenchError(
+            f"A worker cannot start on {where}: {reason}",
+            "Give every node the same versions of Python, ray[tune] and torch.",
+        )
+
+
+class Hosts:
+    def __init__(
+        self, events: Events, on_gpus: bool, announce: Callable[[Platform], None], lost: Callable[[str], None]
+    ) -> None:
+        self._events = events
+        self._on_gpus = on_gpus
+        self._announce = announce
+        self._lost = lost
+        self._keepers: dict[str, Any] = {}
+        self._first: Host | None = None
+        self.ready: dict[str, Host] = {}
+
+    @property
+    def announced(self) -> bool:
+        return self._first is not None
+
+    @property
+    def asked(self) -> bool:
+        return self.announced or bool(self._keepers)
+
+    def open(self, node: str) -> None:
+        if node not in self._keepers:
+            there = NodeAffinitySchedulingStrategy(node, soft=False)
+            keeper = self._keepers[node] = Keeper.options(scheduling_strategy=there).remote()  # type: ignore[attr-defined]
+            self._events.when_done(keeper.open.remote(), self._opened, node, keeper)
+
+    def keep_only(self, nodes: set[str]) -> None:
+        for node in self._keepers.keys() - nodes:
+            self.ready.pop(node, None)
+            ray.kill(self._keepers.pop(node))
+
+    def _opened(self, node: str, keeper: Any, host: Host | BaseException) -> None:
+        raise_if_unable(host, f"node {node[:8]}")
+        if not isinstance(host, Host) or self._keepers.get(node) is not keeper:
+            self._ended(node, keeper, host)
+            return
+        if self._first is None:
+            self._first = host
+            self._announce(self._platform(host))
+        ours, theirs = self._platform(self._first), self._platform(host)
+        if ours != theirs:
+            raise RaybenchError(
+                f"The nodes would give different numbers: {self._first.name} trains with torch "
+                f"{ours.torch_minor} on {ours.device}, and {host.name} with torch {theirs.torch_minor} on "
+                f"{theirs.device}.",
+                "Install the same build of torch on every node.",
+            )
+        self.ready[node] = host
+        self._events.when_done(keeper.stay.remote(), self._ended, node, keeper)
+
+    def _ended(self, node: str, keeper: Any, _: object) -> None:
+        if self._keepers.get(node) is keeper:
+            self.keep_only(self._keepers.keys() - {node})
+            self._lost(node)
+
+    def _platform(self, host: Host) -> Platform:
+        return Platform("cuda" if self._on_gpus and host.has_cuda else "cpu", host.torch_minor)

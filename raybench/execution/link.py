@@ -1,0 +1,122 @@
+"""The driver's line to the conductor, the process that runs Ray.
+
+Ray reads its settings at import, takes over signals, and ends its own process when the head is lost. None of
+that may happen to a user's notebook, so the driver never imports Ray.
+"""
+
+import os
+import secrets
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from pathlib import Path
+from queue import SimpleQueue
+
+from raybench.errors import RaybenchError
+from raybench.execution.messages import Cancel, Capacity, Done, Plan, Platform, Printed
+from raybench.execution.tether import Tether
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def sealed() -> dict[str, str]:
+    """Settings under which an embedded Ray listens on loopback alone, and only to its own processes."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def authentication() -> dict[str, str]:
+    """Use the user's token if there is one. A cluster that asks for none ignores it."""
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    found = named or os.environ.get("RAY_AUTH_TOKEN") or Path.home().joinpath(".ray", "auth_token").is_file()
+    settings = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")} if found else {}
+    # The conductor runs in another folder.
+    return settings | ({"RAY_AUTH_TOKEN_PATH": os.path.abspath(named)} if named else {})
+
+
+class Link:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.slots: int | None = None
+        self.platform: Platform | None = None
+        self.error: RaybenchError | None = None
+        self.done: list[Done] = []
+        self.cancelled: list[Cancel] = []
+        self.changed = threading.Condition()
+        self._outbox: SimpleQueue[object] = SimpleQueue()
+        self._tether = Tether()
+        self._log = self._tether.folder / "conductor.log"
+        self._line, theirs = Pipe()
+        with theirs, self._log.open("wb") as log:
+            self._tether.spawn(
+                "raybench.execution.conductor",
+                theirs.fileno(),
+                log.fileno(),
+                QUIET | (authentication() if plan.address else sealed()),
+                cwd=self._tether.folder,
+            )
+        self.send(plan)
+        threading.Thread(target=self._speak, name="to conductor", daemon=True).start()
+        threading.Thread(target=self._listen, name="from conductor", daemon=True).start()
+
+    def send(self, message: object) -> None:
+        self._outbox.put(message)
+
+    def close(self) -> None:
+        self._outbox.put(None)
+        self._tether.close()
+
+    def _speak(self) -> None:
+        with suppress(OSError):
+            for message in iter(self._outbox.get, None):
+                self._line.send(message)
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._hear(self._line.recv())
+        self._hear(self._lost())
+
+    def _hear(self, message: object) -> None:
+        with self.changed:
+            match message:
+                case Done():
+                    self.done.append(message)
+                case Cancel():
+                    self.cancelled.append(message)
+                case Capacity():
+                    self.slots = message.slots
+                case Platform():
+                    self.platform = message
+                case Printed():
+                    sys.stderr.write(message.text)
+                case RaybenchError():
+                    self.error = self.error or message
+            self.changed.notify_all()
+
+    def _lost(self) -> RaybenchError:
+        last_words = ""
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 600))
+            last_words = "\n".join(log.read().decode(errors="replace").strip().splitlines()[-3:])
+        what = "Lost the Ray cluster" if self.plan.address else "Ray stopped"
+        return RaybenchError(
+            f"{what} before the sweep ended.\n{last_words}".strip(),
+            ("Once the head is up again, run" if self.plan.address else "Run")
+            + " the same command again: it resumes from the lake.",
+        )

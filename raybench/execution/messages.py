@@ -1,0 +1,66 @@
+"""What the driver and the conductor say to each other. A `RaybenchError` from the conductor ends the sweep."""
+
+from dataclasses import dataclass
+
+from raybench.errors import RaybenchError
+from raybench.training.jobs import Job, Result
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The driver's first message."""
+
+    address: str | None
+    """The cluster to attach to, "auto" for this machine's, or None to start an embedded Ray."""
+    workers: int | None
+    gpus_per_trial: float | None
+
+
+@dataclass(frozen=True)
+class Submit:
+    ticket: int
+    job: Job
+    timeout: float | None
+    nursery: str | None
+    """The address of the driver's nursery. None on a cluster, where each node has its own."""
+
+
+@dataclass(frozen=True)
+class Expect:
+    jobs: int
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Asks to drop those of these jobs that are queued. The answer is a `Cancel` of the ones dropped."""
+
+    tickets: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a node trains with. Both are part of a run's id, so the nodes of a sweep must agree on them."""
+
+    device: str
+    torch_minor: str
+
+
+@dataclass(frozen=True)
+class Printed:
+    """For the driver's standard error."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Done:
+    ticket: int
+    result: Result | RaybenchError
+    node: str
+    gpus: tuple[str, ...]
+    worker: str
