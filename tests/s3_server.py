@@ -64,6 +64,7 @@ class S3Server:
             region=REGION,
             endpoint_override=self.endpoint,
             allow_bucket_creation=True,
+            request_timeout=60,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
 
@@ -94,8 +95,10 @@ class S3Server:
             "volume.preStopSeconds": 0,
         }
         command = [*self.prefix, find_weed(), "server", *(f"-{k}={v}" for k, v in options.items())]
+        # One volume for each bucket, not seven.
+        env = {**os.environ, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self.folder / "weed.log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log)
         try:
             self._wait_until_writable()
         except BaseException:
@@ -130,8 +133,10 @@ class S3Server:
             try:
                 filesystem = self.filesystem()
                 filesystem.create_dir(BUCKET)
-                with filesystem.open_output_stream(f"{BUCKET}/ready") as file:
-                    file.write(b"ready")
+                # After its first write, the server blocks the next for a warm-up of 15 s.
+                for _ in range(2):
+                    with filesystem.open_output_stream(f"{BUCKET}/ready") as file:
+                        file.write(b"ready")
                 return
             except OSError as error:
                 if self.process.poll() is not None or time.monotonic() > deadline:
