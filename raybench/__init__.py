@@ -7,6 +7,7 @@ from raybench.errors import InputError, RaybenchError, Unfit
 from raybench.version import __version__
 
 if TYPE_CHECKING:
+    from raybench.analysis.paired import paired_deltas, paired_statistics
     from raybench.lake import Lake
     from raybench.plugins.data import Batch, Data, Split, map_tensors
     from raybench.plugins.intervention import Backward, Intervention
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
+    "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
     "raybench.lake": ("Lake",),
     "raybench.plugins.data": ("Batch", "Data", "Split", "map_tensors"),
     "raybench.plugins.intervention": ("Backward", "Intervention"),
@@ -50,6 +52,8 @@ __all__ = [
     "Unfit",
     "__version__",
     "map_tensors",
+    "paired_deltas",
+    "paired_statistics",
 ]
 
 

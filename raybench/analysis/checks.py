@@ -112,7 +112,7 @@ def idea_inactive(document: Document) -> str | None:
 
 
 def _tunes_as_the_baseline(baseline: dict[str, Any], idea: dict[str, Any]) -> bool:
-    """An inactive idea can still differ in the final runs, if the baseline's finer grid chose another rate."""
+    """An inactive idea can still differ in the final runs, if the baseline chose another rate."""
     scores = {canonical(tried["cfg"]): tried["per_seed"] for tried in baseline["sweep"]}
     shared = baseline["best_cfg"] or {}
     twins = [

@@ -148,7 +148,7 @@ def verdict_row(document: Document, *, imported: bool = False) -> dict[str, Any]
     report = document["bench_report"]
     comparison = report["comparison"]
     row = {
-        **{key: report[key] for key in ("comparison_id", "track", "track_id", "n_seeds")},
+        **{key: report[key] for key in ("comparison_id", "track", "track_id", "sampling", "n_seeds")},
         **{key: comparison[key] for key in ("replicated", "comparisons", "delta_mean")},
         **{key: comparison[key] for key in ("p_value", "p_adjusted", "mde80")},
         "idea": document["idea"],

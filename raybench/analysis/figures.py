@@ -22,7 +22,7 @@ def score_figures(scores: Sequence[float | None] | np.ndarray) -> dict[str, Any]
 def plain_figures(pairs: Pairs, seeds: Sequence[Any], *, v1: bool = False) -> dict[str, Any]:
     """What follows from the pairs alone, whatever else was tested."""
     # Signs have no units, so nothing that is in the metric's units can be said of them.
-    unit = math.nan if pairs.signs_only or not pairs.finite.any() else 1.0
+    unit = 1.0 if pairs.in_units else math.nan
     percent = 100 / abs(pairs.baseline_mean) if pairs.baseline_mean else math.nan
     mde = unit * power.mde(pairs.sd, pairs.n)
     worst = int((pairs.sign * pairs.d).argmin())
@@ -62,24 +62,23 @@ def decided_figures(
     v1: bool = False,
 ) -> dict[str, Any]:
     """The figures that go with a verdict. `design_alpha` is the level of a study that would settle it."""
-    in_units = not pairs.signs_only and pairs.finite.any()
     ends = (math.nan, math.nan)
-    if in_units:
+    if pairs.in_units:
         ends = pairs.interval(alpha)
         if cross_check is not None:
-            low, high = (-math.inf, math.inf) if cross_check.signs_only else cross_check.interval(alpha)
+            low, high = cross_check.interval(alpha) if cross_check.in_units else (-math.inf, math.inf)
             ends = min(ends[0], low), max(ends[1], high)
         boundary = -pairs.sign * (margin or 0.0) if claim == "no-worse" else 0.0
         ends = _agreeing(ends, pairs, verdict, boundary, sampled=v1 or pairs.n > signflip.EXACT_UP_TO)
     needed = None
-    if verdict == "inconclusive" and in_units and pairs.sd > 0:
+    if verdict == "inconclusive" and pairs.in_units and pairs.sd > 0:
         level = (design_alpha or ALPHA / comparisons) * (2 if claim == "no-worse" else 1)
         needed = _seeds_needed(pairs, margin, level)
     figures = {
         "p_adjusted": p_adjusted,
         "ci_adjusted": ends,
         "alpha_adjusted": alpha,
-        "mde80_adjusted": _detectable(pairs, alpha) if in_units else None,
+        "mde80_adjusted": _detectable(pairs, alpha) if pairs.in_units else None,
         "comparisons": comparisons,
         "claim": claim,
         "margin": margin,

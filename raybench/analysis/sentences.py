@@ -150,7 +150,9 @@ def _arm(document: Document, role: str) -> str:
 
 
 def _comparison(comparison: Mapping[str, Any]) -> str:
-    p = f"p = {number(comparison['p_value'], digits=3)}, adjusted {number(comparison['p_adjusted'], digits=3)}"
+    p = "p = {}, adjusted {}".format(
+        *(number(comparison[key], digits=3) for key in ("p_value", "p_adjusted"))
+    )
     seeds = counted(comparison["n_pairs"], "paired seed")
     if comparison["delta_mean"] is None:
         return f"Only signs could be tested, on {seeds} ({p})."

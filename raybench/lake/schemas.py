@@ -173,6 +173,7 @@ VERDICTS = Table(
         "replicated": (BOOL, "Whether it is a win on seeds reserved by `--replicate`."),
         "comparisons": (INT, "How many comparisons shared its sweep's error budget."),
         "lower_is_better": (BOOL, "The metric's direction."),
+        "sampling": (TEXT, "`fresh`, `resplit`, or `fixed` if every seed shared one test set."),
         "n_seeds": (INT, "The pairs shown."),
         "baseline_config": (TEXT, "The baseline's frozen config, as canonical JSON."),
         "idea_config": (TEXT, "The idea's."),

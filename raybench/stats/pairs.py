@@ -99,6 +99,11 @@ class Pairs:
         return not self.d.any() and bool(self.finite.any())
 
     @property
+    def in_units(self) -> bool:
+        """Whether `d` is in the metric's units, so that sizes and intervals mean something."""
+        return not self.signs_only and bool(self.finite.any())
+
+    @property
     def wins(self) -> int:
         return int(np.count_nonzero(self.sign * self.d > 0))
 
@@ -134,7 +139,7 @@ class Pairs:
 
     def within(self, margin: float, alpha: float) -> bool:
         """Whether `interval(alpha)` lies inside ±`margin`. Never, if one arm diverged more often."""
-        if self.signs_only or self.baseline_failures != self.idea_failures or not self.finite.any():
+        if not self.in_units or self.baseline_failures != self.idea_failures:
             return False
         # Two one-sided tests answer this in a fraction of the time that finding the ends takes.
         return abs(self.mean) < margin and all(
@@ -149,7 +154,7 @@ class Pairs:
 
     @cached_property
     def _block_differences(self) -> np.ndarray | None:
-        if self._blocks[0] is None or self._blocks[1] is None or self.signs_only:
+        if self._blocks[0] is None or self._blocks[1] is None or not self.in_units:
             return None
         rows = [
             np.asarray(idea, dtype=float) - np.asarray(baseline, dtype=float)

@@ -13,6 +13,8 @@ from statistics import NormalDist
 import numpy as np
 
 EXACT_UP_TO = 36
+SUMMED_UP_TO = 12
+"""The largest n at which a p-value adds up every subset, and does not meet in the middle."""
 LISTED_UP_TO = 20
 """The largest n at which an interval lists every subset mean."""
 GENERATOR_SEED = 0
@@ -23,6 +25,10 @@ _ENOUGH_HITS = 1_000
 _BITS = 13
 _BLOCK_CELLS = 1_000_000
 _EPSILON = 2.0**-52
+
+# Once glibc has freed a block this large it stops handing smaller ones back to the kernel. Without that,
+# page faults are half the time of an exact test on 32 pairs.
+np.empty(16 << 20, dtype=np.uint8)
 
 
 def patterns_needed(threshold: float) -> int:
@@ -84,17 +90,21 @@ def _membership(n: int) -> np.ndarray:
 
 def _count_not_positive(x: np.ndarray) -> int:
     """How many subsets of `x`, the empty one included, have a sum of at most zero."""
-    if x.size <= 12:
+    if x.size <= SUMMED_UP_TO:
         return int(np.count_nonzero(subset_sums(x) <= 0))
     # The same count as of subsets of |x| that fit in the negatives' total, where what is too large drops out.
     room = -x[x < 0].sum() * (1 + x.size * _EPSILON)
     sizes = np.sort(np.abs(x))
     sizes = sizes[: sizes.searchsorted(room, "right")]
     left, right = subset_sums(sizes[::2]), subset_sums(sizes[1::2])
-    left.sort()
-    right.sort()
-    left, right = (half[: half.searchsorted(room, "right")] for half in (left, right))
-    return int(left.searchsorted(room - right[::-1], "right").sum())
+    left, spare = left.compress(left <= room), room - right.compress(right <= room)
+    # Count the pairs with left <= spare by one sort: such floats order as their bits do, and a last bit
+    # says which side each came from.
+    merged = np.concatenate([left, spare]).view(np.uint64)
+    merged <<= 1
+    merged[left.size :] |= 1
+    merged.sort()
+    return int(np.flatnonzero((merged & 1).astype(bool)).sum()) - spare.size * (spare.size - 1) // 2
 
 
 def _search_lower_end(d: np.ndarray, k: int) -> float:

@@ -1,0 +1,124 @@
+"""Every comparison in a lake, recomputed from its runs in batches."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+
+from raybench.analysis.document import ROLES
+from raybench.protocol.design import ALPHA
+from raybench.stats import power, signflip
+from raybench.stats.pairs import Pairs, rounding_slack
+
+KEYS = ("sweep_id", "track", "idea")
+_FIGURES = ("delta_mean", "sd", "idea_wins", "p_value", "mde", "mde80")
+_BATCH_CELLS = 1 << 18
+_THREADED_ABOVE = 24
+_FIXED = pl.col("sampling").eq_missing("fixed") & (pl.col("protocol") != "v1")
+
+
+def paired_deltas(verdicts: pl.LazyFrame, runs: pl.LazyFrame) -> pl.LazyFrame:
+    """One row for each pair shown in `verdicts`: its `seed`, both scores, and `delta`, idea minus baseline.
+
+    A diverged arm's score is null. It loses its pair by the comparison's largest finite difference; where
+    there is none, that pair's `delta` is null.
+    """
+    scores = pl.col("baseline_score"), pl.col("idea_score")
+    difference = scores[1] - scores[0]
+    favourable = pl.when("lower_is_better").then(-1.0).otherwise(1.0)
+    loss = favourable * difference.abs().max().over(KEYS).replace(0.0, None)
+    delta = (
+        pl.when(scores[0].is_null() == scores[1].is_null())
+        .then(difference.fill_null(0.0))
+        .otherwise(pl.when(scores[0].is_null()).then(loss).otherwise(-loss))
+    )
+    columns = (*KEYS, "lower_is_better", "seed", *scores)
+    return _pairs(verdicts, runs, ["seed"]).select(*columns, delta=delta)
+
+
+def paired_statistics(verdicts: pl.LazyFrame, runs: pl.LazyFrame, *, intervals: bool = False) -> pl.DataFrame:
+    """One row for each row of `verdicts` whose runs are all in `runs`, with its plain statistics.
+
+    The columns are `sweep_id`, `track`, `idea`, `n_pairs`, `baseline_failures`, `idea_failures`,
+    `delta_mean`, `sd`, `idea_wins`, `p_value`, `mde` and `mde80`. `intervals` adds `ci_low` and `ci_high`,
+    which take ten times as long from 21 to 36 pairs. The p-value is never protocol v1's sampled one.
+    """
+    any_fixed = verdicts.select(_FIXED.any()).collect().item()
+    pairs = _pairs(verdicts, runs, ["test_blocks"] if any_fixed else []).collect()
+    groups = pairs.group_by(KEYS, maintain_order=True).agg(
+        pl.first("lower_is_better"),
+        pl.first("fixed"),
+        n_pairs=pl.len().cast(pl.Int64),
+        **{f"{role}_failures": pl.col(f"{role}_score").null_count().cast(pl.Int64) for role in ROLES},
+    )
+    sizes, lower = groups["n_pairs"].to_numpy(), groups["lower_is_better"].to_numpy()
+    starts = np.cumsum(sizes) - sizes
+    baseline, idea = (pairs[f"{role}_score"].to_numpy() for role in ROLES)
+    special = groups.select(pl.col("fixed") | (pl.sum_horizontal("^.*_failures$") > 0)).to_series().to_numpy()
+
+    names = (*_FIGURES, "ci_low", "ci_high") if intervals else _FIGURES
+    figures = np.full((len(names), groups.height), np.nan)
+    for n in np.unique(sizes).tolist():
+        rows = np.flatnonzero((sizes == n) & ~special)
+        cells = starts[rows, None] + np.arange(n)
+        figures[: len(_FIGURES), rows] = _batch(baseline[cells], idea[cells], lower[rows])
+    for row in np.flatnonzero(special | intervals).tolist():
+        start, n = int(starts[row]), int(sizes[row])
+        fixed = groups["fixed"][row]
+        blocks = [pairs[f"{role}_test_blocks"].slice(start, n).to_list() for role in ROLES if fixed]
+        one = Pairs(baseline[start : start + n], idea[start : start + n], lower[row], *blocks)
+        if special[row]:
+            figures[: len(_FIGURES), row] = _single(one)
+        if intervals and one.in_units:
+            figures[len(_FIGURES) :, row] = one.interval(ALPHA)
+    figures[~np.isfinite(figures)] = np.nan
+    columns = (pl.Series(name, values, nan_to_null=True) for name, values in zip(names, figures, strict=True))
+    result = groups.drop("lower_is_better", "fixed").with_columns(columns)
+    return result.with_columns(pl.col("idea_wins").cast(pl.Int64))
+
+
+def _pairs(verdicts: pl.LazyFrame, runs: pl.LazyFrame, extra: list[str]) -> pl.LazyFrame:
+    """The pairs of each comparison, side by side and in order."""
+    ids = [f"{role}_run_ids" for role in ROLES]
+    pairs = (
+        verdicts.select(*KEYS, "lower_is_better", *ids, fixed=_FIXED)
+        .filter(pl.col(ids[0]).list.len() > 0)
+        .with_row_index("row")
+        .explode(ids)
+    )
+    score = pl.when(pl.col("status") == "ok", pl.col("test_metric").is_finite()).then("test_metric")
+    scored = runs.filter(phase="confirm").select("run_id", *extra, score=score, found=pl.lit(True))
+    for role in ROLES:
+        side = scored.select(pl.all().name.prefix(f"{role}_"))
+        pairs = pairs.join(
+            side, left_on=f"{role}_run_ids", right_on=f"{role}_run_id", how="left", maintain_order="left"
+        )
+    # Statistics on whichever runs happen to be left would pass for the comparison's own.
+    whole = (pl.col("baseline_found") & pl.col("idea_found")).fill_null(False).all().over("row")
+    return pairs.filter(whole).rename({"idea_seed": "seed"}, strict=False)
+
+
+def _batch(baseline: np.ndarray, idea: np.ndarray, lower_is_better: np.ndarray) -> list[np.ndarray]:
+    """`_FIGURES` of many comparisons with n finite pairs each."""
+    d, n = idea - baseline, idea.shape[1]
+    mean = d.sum(axis=1) / n
+    sd = d.std(axis=1, ddof=1) if n > 1 else np.full(len(d), np.nan)
+    x = np.copysign(1.0, mean)[:, None] * d - rounding_slack(baseline, idea)
+    if n <= signflip.SUMMED_UP_TO and len(d):
+        batches = np.array_split(x, 1 + (len(x) << n) // _BATCH_CELLS)
+        tails = np.concatenate([(signflip.subset_sums(batch) <= 0).mean(axis=1) for batch in batches])
+    else:
+        # Large tests spend their time in NumPy, which lets other threads run.
+        with ThreadPoolExecutor(min(8, pl.thread_pool_size()) if n > _THREADED_ABOVE else 1) as pool:
+            parts = pool.map(lambda rows: [signflip.tail(row) for row in rows], np.array_split(x, 64))
+            tails = np.concatenate(list(parts))
+    wins = (np.where(lower_is_better[:, None], -d, d) > 0).sum(axis=1)
+    with np.errstate(invalid="ignore"):
+        return [mean, sd, wins, np.minimum(1.0, 2 * tails), sd * power.mde(1.0, n), sd * power.mde80(1.0, n)]
+
+
+def _single(pairs: Pairs) -> list[float]:
+    sd = pairs.sd if pairs.in_units else np.nan
+    mde80 = power.detectable(sd, pairs.n, ALPHA, pairs.test_set_error or 0.0)
+    mean = pairs.mean if pairs.in_units else np.nan
+    return [mean, sd, pairs.wins, pairs.p_value(), power.mde(sd, pairs.n), mde80]
