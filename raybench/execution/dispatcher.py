@@ -118,7 +118,7 @@ class Dispatcher:
             )
 
     def wanted(self) -> int:
-        """Slots beyond the cluster's capacity stay pending: an autoscaler sees them, and new nodes fill them."""
+        """Slots beyond the capacity stay pending: an autoscaler sees them, and new nodes fill them."""
         jobs = self.expected + len(self.tuning) + len(self.others) + sum(1 for s in self.slots if s.running)
         if not self.hosts or not self.hosts.announced:
             jobs = max(jobs, 1, min(self.capacity, EAGER_SLOTS))
@@ -233,7 +233,7 @@ class Dispatcher:
             self.retire(slot)
 
     def retire(self, slot: Slot) -> None:
-        """End a slot's actors and requeue its job. `resize` then asks for another slot, wherever there is room."""
+        """End a slot's actors and requeue its job. `resize` then asks for another slot."""
         if slot not in self.slots:
             return
         self.slots.remove(slot)

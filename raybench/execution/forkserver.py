@@ -1,6 +1,6 @@
 """The nursery's process: imports torch once, then forks a child for each arm. One thread, so forks are safe.
 
-It passes jobs and results along as bytes, so nothing of one idea is ever in the memory that the next inherits.
+It passes jobs and results along as bytes, so no child inherits anything of another idea.
 """
 
 import faulthandler

@@ -1,4 +1,4 @@
-"""What the driver and the conductor say to each other. A `RaybenchError` from the conductor ends the sweep."""
+"""What the driver and the conductor say to each other. A `RaybenchError` ends the sweep."""
 
 from dataclasses import dataclass
 
