@@ -14,7 +14,7 @@ from raybench.execution import machine, requests, shipping
 from raybench.execution.nursery import Nursery
 from raybench.training.jobs import Failure, Job, Result
 
-NEEDED = {"torch": "torch", "numpy": "numpy", "pyarrow": "ray[tune]", "fsspec": "ray[tune]"}
+NEEDED = {"torch": "torch", "numpy": "numpy", **dict.fromkeys(("pandas", "pyarrow", "fsspec"), "ray[tune]")}
 """The modules that a node needs, and what to install for each."""
 
 
@@ -89,7 +89,7 @@ class Keeper:
     """Keeps the nursery of one node of a cluster."""
 
     def open(self) -> Host | RaybenchError:
-        missing = [module for module in NEEDED if find_spec(module) is None]
+        missing = [module for module in NEEDED if not getattr(find_spec(module), "origin", None)]
         if missing:
             packages = " ".join(dict.fromkeys(f"'{NEEDED[module]}'" for module in missing))
             return RaybenchError(

@@ -65,13 +65,13 @@ def _this_machines_cluster() -> str:
 
 
 def _this_node(address: str) -> Any:
+    import ray
     from ray._private.services import find_node_ids
-    from ray._raylet import GcsClient
     from ray.exceptions import AuthenticationError
 
     host, port = host_and_port(address)
     try:
-        client = GcsClient(address=f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        client = ray._raylet.GcsClient(address=f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
         nodes = client.get_all_node_info().values()
     except AuthenticationError:
         raise RaybenchError(f"The cluster at {address} refused the token.", WRONG_TOKEN) from None

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import _raylet
 from ray._private import services
 from ray._private.node import Node
 
@@ -25,10 +24,10 @@ OF_ANOTHER_CLUSTER = (
 IDLE_AGENT = '/bin/sh -c "exec tail -f /dev/null"'
 """The raylet insists on having agents, and waits for their ports. A port of -1 says that there is none."""
 AGENTS_PORTS = (
-    _raylet.METRICS_AGENT_PORT_NAME,
-    _raylet.METRICS_EXPORT_PORT_NAME,
-    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
-    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
+    ray._raylet.METRICS_AGENT_PORT_NAME,
+    ray._raylet.METRICS_EXPORT_PORT_NAME,
+    ray._raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    ray._raylet.RUNTIME_ENV_AGENT_PORT_NAME,
 )
 
 SYSTEM_CONFIG = {
@@ -71,7 +70,7 @@ def _lighten_raylet(launcher: list[str]) -> None:
         if process_type == "raylet":
             options = dict(option.partition("=")[::2] for option in command[1:] if "=" in option)
             for port in AGENTS_PORTS:
-                _raylet.persist_port(options["--session_dir"], options["--node_id"], port, -1)
+                ray._raylet.persist_port(options["--session_dir"], options["--node_id"], port, -1)
             worker = re.split(
                 r'setup_worker\.py"? (?:-[sS] )*', options["--python_worker_command"], maxsplit=1
             )

@@ -124,8 +124,10 @@ class Server:
             try:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                for descriptor in (*self.selector.get_map(), *(c.stack for c in self.children.values())):
-                    os.close(descriptor)
+                for key in self.selector.get_map().values():
+                    os.close(key.fd)
+                for sibling in self.children.values():
+                    os.close(sibling.stack)
                 ours.close()
                 _work(theirs, stack_end, request)
             except SystemExit as stop:

@@ -74,7 +74,7 @@ class Hosts:
                 "Install the same build of torch on every node.",
             )
         self.ready[node] = host
-        self._events.when_done(keeper.stay.remote(), self._ended, node, keeper)
+        self._events.when_done(self._keepers[node].stay.remote(), self._ended, node, keeper)
 
     def _ended(self, node: str, keeper: Any, _: object) -> None:
         if self._keepers.get(node) is keeper:

@@ -46,7 +46,7 @@ class Cargo:
     def _store(self, path: Path, checksum: str) -> ray.ObjectRef:
         if checksum not in self._stored:
             content = path.read_bytes() if path.is_file() else b""
-            if not hashlib.sha256(content).hexdigest().startswith(checksum):
+            if hashlib.sha256(content).hexdigest() != checksum:
                 raise RaybenchError(f"{path} changed during the sweep.", "Run the same command again.")
             self._stored[checksum] = ray.put(content)
         return self._stored[checksum]

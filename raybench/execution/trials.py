@@ -61,7 +61,7 @@ class _SlotResources(ResourceManager):
         return resource_request in self.groups
 
     def acquire_resources(self, resource_request: Any) -> AcquiredResources:
-        return _InSlot(resource_request, self.groups[resource_request])  # type: ignore[call-arg]
+        return _InSlot(resource_request, self.groups[resource_request])
 
     def _leave_to_the_dispatcher(self, *_: Any, **__: Any) -> None:
         pass

@@ -1,0 +1,213 @@
+"""The embedded Ray, through the interface that the driver uses."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+from execution.kit import collect, finish, logged, scores
+from testbed import TESTS, wait_until
+
+from raybench.errors import InputError, RaybenchError
+from raybench.execution.workers import Settings, Workers
+from raybench.training.jobs import Trained
+
+PHASES = ("tune", "confirm")
+
+
+@pytest.fixture(scope="module")
+def workers(nursery):
+    with Workers(Settings(workers=2, timeout=30), lambda: nursery) as workers:
+        yield workers
+
+
+def conductor_of(workers):
+    return psutil.Process(workers._link._tether._process.pid)
+
+
+def named(workers, title):
+    found = []
+    for process in conductor_of(workers).children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] if "".join(process.cmdline()).startswith(title) else []
+    return found
+
+
+def test_tuning_runs_as_trials_and_the_rest_on_the_pool_with_the_same_numbers(workers, nursery, kit):
+    jobs = [kit.job(phase=phase, seeds=[seed]) for seed in range(10) for phase in PHASES]
+    finished = finish(workers, jobs)
+    trials, actors = ({each.worker for each in finished if each.job.phase == phase} for phase in PHASES)
+    assert len(trials) == 10
+    assert all(trial.startswith("tune:") for trial in trials)
+    assert len(actors) <= 2
+    assert all(actor.startswith("pool:") for actor in actors)
+    assert [scores(each.result) for each in finished] == [scores(nursery.perform(job)) for job in jobs]
+    wait_until(lambda: len(named(workers, "ray::PackTrial")) == len(named(workers, "ray::PoolWorker")) == 2)
+
+
+def test_both_phases_share_the_slots_in_order_and_start_no_process(workers, kit):
+    finish(workers, [kit.job("witness", "tune", pause=0.3) for _ in range(4)])
+    actors = named(workers, "ray::P")
+    finished = finish(workers, [kit.job("witness", PHASES[i // 3 % 2], pause=0.2) for i in range(12)])
+    spans = [(logged(each.result, "began"), logged(each.result, "ended")) for each in finished]
+    assert max(sum(began <= moment < ended for began, ended in spans) for moment, _ in spans) == 2
+    assert max(began for began, _ in spans[:4]) < min(began for began, _ in spans[8:])
+    assert set(named(workers, "ray::P")) == set(actors)
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_a_crash_is_a_failure_and_the_slot_goes_on(workers, kit, phase):
+    crashed, fine = finish(workers, [kit.job("segfaults", phase), kit.job(phase=phase)])
+    assert crashed.result.kind == "crash"
+    assert isinstance(fine.result, Trained)
+
+
+@pytest.mark.parametrize("title", ["ray::PackTrial", "ray::PoolWorker"])
+def test_killed_workers_lose_no_job(workers, kit, title):
+    """Some are killed at work and some while idle."""
+    for phase in PHASES:
+        wait_until(lambda: len(named(workers, title)) == 2)
+        jobs = [kit.job("witness", phase, pause=0.2) for _ in range(5)] + [
+            kit.job(phase=p) for p in PHASES * 3
+        ]
+        first, *rest = jobs
+        finish(workers, [first])
+        for job in rest:
+            workers.submit(job)
+        for process in named(workers, title):
+            process.kill()
+        assert all(isinstance(each.result, Trained) for each in collect(workers, rest))
+        assert workers.wait(0.1) == []
+
+
+def test_cancel_drops_only_queued_jobs(workers, kit):
+    jobs = [kit.job("witness", PHASES[seed % 2], seeds=[seed], pause=0.5) for seed in range(9)]
+    for job in jobs:
+        workers.submit(job)
+    dropped = workers.cancel(lambda job: job is not jobs[-1])
+    assert jobs[4:8] == dropped[-4:]
+    collect(workers, [job for job in jobs if job not in dropped])
+    assert workers.wait(0.1) == []
+
+
+def test_ctrl_c_comes_out_of_wait(workers, kit):
+    job = kit.job("witness", "tune", pause=1.5)
+    workers.submit(job)
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        workers.wait(60)
+    collect(workers, [job])
+
+
+def test_ray_listens_on_loopback_alone(workers, kit):
+    finish(workers, [kit.job(phase=phase) for phase in PHASES])
+    family = [conductor_of(workers), *conductor_of(workers).children(recursive=True)]
+    addresses = {line.laddr.ip for process in family for line in process.net_connections()}
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings"), [(2, {}), (4, {}), (4, {"workers": 4, "gpus_per_trial": 0.25})]
+)
+def test_trials_are_spread_over_the_gpus_and_each_sees_only_its_own(
+    nursery, kit, monkeypatch, gpus, settings
+):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", f'{{"GPU": {gpus}}}')
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with Workers(Settings(**settings), lambda: nursery) as workers:
+        finish(workers, [kit.job("witness", "tune", pause=0.4) for _ in range(2 * gpus)])
+        finished = finish(workers, [kit.job("witness", phase, pause=0.05) for phase in PHASES * 40])
+        assert workers.slots == gpus
+    assert all([2 ** int(gpu) for gpu in each.gpus] == [logged(each.result, "gpus")] for each in finished)
+    trials = Counter(each.gpus for each in finished if each.worker.startswith("tune:"))
+    everything = Counter(each.gpus for each in finished)
+    assert len(trials) == gpus
+    assert all(0.6 / gpus <= count / 80 <= 1.4 / gpus for count in everything.values())
+
+
+def test_more_gpus_than_there_are_is_refused(nursery, kit):
+    with (
+        Workers(Settings(gpus_per_trial=64), lambda: nursery) as workers,
+        pytest.raises(InputError, match="64"),
+    ):
+        finish(workers, [kit.job()])
+
+
+def test_a_kept_ray_is_reused_and_a_lost_one_is_an_error(nursery, kit):
+    settings = Settings(workers=1, keep_ray=True)
+    with Workers(settings, lambda: nursery) as workers:
+        [first] = finish(workers, [kit.job()])
+    with Workers(settings, lambda: nursery) as workers:
+        [second] = finish(workers, [kit.job()])
+        assert first.worker == second.worker
+        family = conductor_of(workers).children(recursive=True)
+        conductor_of(workers).kill()
+        with pytest.raises(RaybenchError, match="same command again"):
+            finish(workers, [kit.job()])
+    wait_until(lambda: not any(map(is_alive, family)), 10)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+DRIVER = f"""
+import sys; sys.path.append({str(TESTS)!r})
+from execution.kit import Kit, Nursery, finish
+from raybench.execution.workers import Settings, Workers
+with Nursery() as nursery, Workers(Settings(workers=2), lambda: nursery) as workers:
+    assert (workers.device, workers.slots) in (("cpu", 2), ("cuda", 2)) and not workers._link
+    workers.start()
+    print(nursery.folder, workers._link._tether.folder, flush=True)
+    kit = Kit(nursery)
+    workers.submit(kit.job("hangs", "tune"))
+    finish(workers, [kit.job()])
+    assert not {{"torch", "ray"}} & set(sys.modules)
+    print("busy", flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("end", ["returns", "killed at work", "killed while starting"])
+def test_nothing_outlives_the_driver(end):
+    with subprocess.Popen([sys.executable, "-c", DRIVER], stdin=-1, stdout=-1, text=True) as driver:
+        folders = driver.stdout.readline().split()
+        if end != "killed while starting":
+            assert driver.stdout.readline() == "busy\n"
+        family = psutil.Process(driver.pid).children(recursive=True)
+        assert len(family) >= 2
+        assert [os.path.isdir(folder) for folder in folders] == [True, True]
+        if end != "returns":
+            driver.kill()
+    wait_until(lambda: not any(map(is_alive, family)) and not any(map(os.path.exists, folders)), 10)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"workers": 0},
+        {"timeout": 0},
+        {"timeout": float("nan")},
+        {"gpus_per_trial": -1},
+        {"gpus_per_trial": 1.5},
+        {"gpus_per_trial": float("nan")},
+        {"gpus_per_trial": float("inf")},
+        {"address": "head"},
+        {"address": "head:port"},
+        {"address": "ray://head:10001"},
+        {"address": "http://me:secret@head:8265"},
+    ],
+)
+def test_impossible_settings_are_input_errors(settings):
+    with pytest.raises(InputError) as error:
+        Settings(**settings)
+    assert "secret" not in str(error.value)
