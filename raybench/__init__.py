@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from raybench.errors import InputError, RaybenchError, Unfit
+from raybench.sweep.api import sweep
 from raybench.version import __version__
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ __all__ = [
     "Trend",
     "Unfit",
     "__version__",
+    "sweep",
     "map_tensors",
     "paired_deltas",
     "paired_statistics",

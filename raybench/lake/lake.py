@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -15,9 +15,12 @@ from raybench.lake.compaction import Compacted, compact_table
 from raybench.lake.knobs import knob_rows, with_knob_columns
 from raybench.lake.reader import Problem, TableReader
 from raybench.lake.schemas import TABLES, Table
+from raybench.lake.standings import standing_verdicts, with_standing
 from raybench.lake.storage import storage_at
 
 DEFAULT_LOCATION = "raybench-lake"
+
+Location: TypeAlias = "str | os.PathLike[str] | Lake | None"
 
 
 class _Scan:
@@ -43,13 +46,12 @@ class Lake:
     checks = _Scan()
     measurements = _Scan()
     yardsticks = _Scan()
-    verdicts = _Scan()
     sweeps = _Scan()
     progress = _Scan()
     sources = _Scan()
     replications = _Scan()
 
-    def __init__(self, location: "str | os.PathLike[str] | Lake | None" = None) -> None:
+    def __init__(self, location: Location = None) -> None:
         self._readers: dict[str, TableReader]
         if isinstance(location, Lake):
             self.__dict__.update(location.__dict__)
@@ -79,6 +81,16 @@ class Lake:
     def knobs(self) -> pl.LazyFrame:
         """`config`, `knob`, `value` (text) and `number`, to join to the runs on `config`."""
         return knob_rows(self.scan("runs"))
+
+    @property
+    def verdicts(self) -> pl.LazyFrame:
+        """Every sweep's verdicts, with the gain in percent and whether a win needs `--replicate`."""
+        return with_standing(self.scan("verdicts"))
+
+    @property
+    def standings(self) -> pl.LazyFrame:
+        """The one verdict that stands for each idea, track and baseline."""
+        return standing_verdicts(self.scan("verdicts"))
 
     def problems(self) -> list[Problem]:
         """Check every file of every table, and name the damaged and foreign ones."""
@@ -120,10 +132,21 @@ class Lake:
             self._storage.publish(draft, str(path))
         return f"{self.location.partition('?')[0]}/{path}"
 
+    def file_names(self, folder: str) -> list[str]:
+        """The files that `put_file` has stored in a folder."""
+        return [PurePosixPath(entry.path).name for entry in self._storage.entries(folder)]
+
     def compact(self, sweep_id: str | None = None) -> list[Compacted]:
         """Merge each table's files, or just one sweep's, into one. Safe beside sweeps and readers."""
         self.scan("sweeps")
         return [compact_table(self._storage, table, sweep_id) for table in TABLES.values()]
+
+
+def compact(lake: Location = None) -> list[Compacted]:
+    """Merge each table of a lake into one file, with one row for each key."""
+    lake = Lake(lake)
+    lake.check_exists()
+    return lake.compact()
 
 
 def _table(name: str) -> Table:

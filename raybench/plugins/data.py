@@ -54,7 +54,7 @@ class Split:
         self.tensors: tuple[Any, Any] | None = None
         """The whole split on the device, or None for a `Dataset`."""
         if self._dataset is not None:
-            self._size = len(self._dataset)
+            self._size = len(source)
             return
         if not isinstance(source, tuple | list) or len(source) != 2:
             raise TypeError("a split must be an (x, y) pair of tensors or a torch Dataset")

@@ -57,6 +57,10 @@ class Campaign:
     def is_open(self, comparison: int) -> bool:
         return not self._entries[comparison].stopped
 
+    def has_looked(self, comparison: int) -> bool:
+        """Until it has, a comparison may begin again without touching any other."""
+        return bool(self._entries[comparison].looks)
+
     def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
         entry = self._entries[comparison]
         entry.replication = replication

@@ -48,4 +48,8 @@ class Comparison:
         )
 
     def measurement_id(self, run_id: str, prediction: str, idea_config: Config) -> str:
-        return digest(run_id, self.idea.checks_id, prediction, canonical(idea_config))
+        return measurement_id(run_id, self.idea, prediction, idea_config)
+
+
+def measurement_id(run_id: str, idea: Arm, prediction: str, idea_config: Config) -> str:
+    return digest(run_id, idea.checks_id, prediction, canonical(idea_config))

@@ -6,6 +6,7 @@ from typing import Literal
 from raybench.plugins.space import Config
 
 Role = Literal["baseline", "idea"]
+ROLES: tuple[Role, Role] = ("baseline", "idea")
 Verdict = Literal["helps", "harms", "no effect", "no worse", "inconclusive"]
 Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look"]
 

@@ -30,9 +30,11 @@ class Grids:
     idea: Space = field(default_factory=dict)
 
 
-def make_plan(track: TrackDescription, baseline: Arm, idea: Arm, grids: Grids) -> Plan:
-    builds_on_baseline = idea.parts[len(idea.parts) - len(baseline.parts) :] == baseline.parts
-    own = Arm(idea.name, idea.parts[: len(idea.parts) - len(baseline.parts)]) if builds_on_baseline else idea
+def make_plan(
+    track: TrackDescription, baseline: Arm, idea: Arm, grids: Grids, *, rivals: bool = False
+) -> Plan:
+    """Unless the arms are `rivals`, the idea is stacked on the baseline's parts."""
+    own = idea if rivals else Arm(idea.name, idea.parts[: len(idea.parts) - len(baseline.parts)])
     common = {**track.grid, **_among(grids.both, (*track.grid, *RATES, *COUNTS))}
 
     def space_of(arm: Arm) -> Space:
@@ -41,9 +43,9 @@ def make_plan(track: TrackDescription, baseline: Arm, idea: Arm, grids: Grids) -
 
     baseline_space, idea_space = space_of(baseline), space_of(idea)
     searched = {"lr", *own.space, *grids.idea}
-    if "optimizer" in own.hooks or (not builds_on_baseline and "optimizer" in baseline.hooks):
+    if "optimizer" in own.hooks or (rivals and "optimizer" in baseline.hooks):
         searched.add("weight_decay")
-    if not builds_on_baseline:
+    if rivals:
         searched |= baseline.space.keys()
     inherited = tuple(knob for knob in idea_space if knob in baseline_space and knob not in searched)
     idea_space = {knob: axis for knob, axis in idea_space.items() if knob not in inherited}

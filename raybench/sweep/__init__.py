@@ -1,1 +1,1 @@
-"""Drives a sweep."""
+"""The loop that joins the layers: describe, check, train, store, decide, report."""

@@ -33,8 +33,8 @@ def check(job: Check, bench: Bench, parts: Sequence[type[Intervention]], tick: C
         seed_globals(0, bench.device)
         try:
             part().self_check()
-        except ModuleNotFoundError:
-            raise
+        except (ImportError, OSError, MemoryError, torch.OutOfMemoryError):
+            raise  # a fault of the machine, which the lake must not remember as the idea's
         except Exception as error:
             return Checked("self_check_failed", own_traceback(error))
     tick()

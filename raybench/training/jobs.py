@@ -80,6 +80,7 @@ class Train(TrackJob):
     phase: Literal["tune", "confirm"]
     score_test: bool
     runs: tuple[RunSpec, ...]
+    keep_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class RunResult:
     seconds: float
     curves: dict[str, tuple[list[int], list[float]]] = field(default_factory=dict)
     """Steps and values, by name: `train_loss`, `val_metric` and whatever the idea logged."""
+    weights: bytes | None = None
+    """The predictor's `state_dict`, as `torch.save` writes it, if it is to be kept."""
 
 
 @dataclass(frozen=True)

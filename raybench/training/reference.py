@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
 from raybench.training.jobs import RunResult, RunSpec
 from raybench.training.meter import Meter
-from raybench.training.scoring import Scores, evaluate, validation_epochs
+from raybench.training.scoring import Scores, evaluate, predicting, saved_weights, validation_epochs
 from raybench.training.setup import Bench, Task, returned_module
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
@@ -26,7 +27,11 @@ def train_run(bench: Bench, spec: RunSpec, *, score_test: bool, curve: bool = Fa
     run = bench.start(spec.config, spec.seed)
     meter = train(run, task, curve=curve)
     scores = Scores(math.nan) if meter.diverged() else evaluate(run, task, score_test=score_test)
-    return meter.result(spec.run_id, scores, time.perf_counter() - started)
+    result = meter.result(spec.run_id, scores, time.perf_counter() - started)
+    if bench.keep_weights and scores.finite:
+        with predicting(run) as model:
+            return replace(result, weights=saved_weights(model))
+    return result
 
 
 def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep = nullcontext) -> Meter:  # type: ignore[assignment]
@@ -59,8 +64,10 @@ def _descend(run: Run, task: Task, meter: Meter, validate_after: set[int], aroun
         idea.gradients(run)
         return loss.detach()
 
-    for run.epoch in range(run.hp.epochs):
-        for run.batch in idea.batches(run):
+    for epoch in range(run.hp.epochs):
+        run.epoch = epoch
+        for batch in idea.batches(run):
+            run.batch = batch
             scale = idea.lr_scale(run, min(run.step / run.steps, 1.0))
             for group, rate in zip(run.optimizer.param_groups, initial_rates, strict=False):
                 group["lr"] = rate * scale

@@ -1,6 +1,7 @@
 """Evaluating a run without disturbing it."""
 
 import inspect
+import io
 import math
 import random
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raybench.plugins.data import Split, tensors_in
+from raybench.plugins.data import Split, map_tensors, tensors_in
 from raybench.plugins.run import Run
 from raybench.plugins.track import Track
 from raybench.training.jobs import TEST_BLOCKS
@@ -96,6 +97,13 @@ def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test:
         return Scores(float(track.summarise(val)))
     blocks = [float(track.summarise(block)) for block in test.tensor_split(min(TEST_BLOCKS, len(test)))]
     return Scores(float(track.summarise(val)), float(track.summarise(test)), blocks)
+
+
+def saved_weights(model: nn.Module) -> bytes:
+    """Copies on the CPU, since `torch.save` would write all of a storage that a weight is a view of."""
+    file = io.BytesIO()
+    torch.save(map_tensors(lambda tensor: tensor.detach().to("cpu", copy=True), model.state_dict()), file)
+    return file.getvalue()
 
 
 def evaluate(run: Run, task: Task, *, score_test: bool) -> Scores:

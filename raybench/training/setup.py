@@ -85,6 +85,8 @@ class Bench:
         self.idea = idea
         self.device = torch.device(device)
         self.dtype = dtype
+        self.keep_weights = False
+        """Whether results carry their predictor's weights."""
         self.task = lru_cache(CACHED_SEEDS)(self._draw_task)
 
     def _draw_task(self, seed: int) -> Task:

@@ -73,6 +73,7 @@ def _perform(job: Job, tick: Tick) -> Result:
 
 def _train(job: Train, tick: Tick) -> Trained | LanesRefused:
     bench = _load(job, job.arm).bench
+    bench.keep_weights = job.keep_weights
     wanted = {"score_test": job.score_test, "curve": job.phase == "confirm"}
     if job.kernel != REFERENCE:
         try:

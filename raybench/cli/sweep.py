@@ -1,0 +1,96 @@
+from typing import Any
+
+import click
+
+from raybench.cli.options import json_option, lake_option, print_json
+
+
+@click.command()
+@click.argument("ideas", metavar="IDEA...", nargs=-1)
+@click.option(
+    "--track",
+    metavar="TRACK",
+    multiple=True,
+    help="A track's name or file; repeatable. [default: each idea's own]",
+)
+@click.option("--baseline", metavar="IDEA", help="Build both arms on this idea.")
+@click.option("--against", metavar="IDEA", help="Compare with this idea instead of the track's baseline.")
+@click.option(
+    "--grid",
+    metavar="KNOB=V1,V2",
+    multiple=True,
+    help="Replace a knob's grid; repeatable. Put `baseline.` or `idea.` in front for one arm only.",
+)
+@click.option(
+    "--budget", metavar="N", type=int, help="The most configs for each arm. A larger grid is sampled."
+)
+@click.option("--tune-seeds", metavar="N", type=int, help="Seeds for each config while tuning. [default: 4]")
+@click.option(
+    "--seeds", metavar="N", type=int, help="One look at N paired seeds. [default: looks at 8, 16, 32 and 64]"
+)
+@click.option("--wins-only", is_flag=True, help="Stop an idea as soon as it looks worse than the baseline.")
+@click.option("--margin", metavar="1%|X", help="The largest change that does not matter; allows `no effect`.")
+@click.option(
+    "--claim", type=click.Choice(["better", "no-worse"]), help="no-worse: within --margin, or better."
+)
+@click.option("--replicate", is_flag=True, help="Confirm on seeds that nothing in this lake has used.")
+@click.option(
+    "--protocol", type=click.Choice(["default", "v1"]), help="v1 tunes on the test seeds, and flatters ideas."
+)
+@click.option(
+    "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning; repeatable."
+)
+@click.option(
+    "--fail-unless",
+    type=click.Choice(["helps", "no-worse", "replicated"]),
+    help="Exit 3 unless every verdict is this, with no blocking finding.",
+)
+@lake_option
+@click.option(
+    "--keep-weights", is_flag=True, help="Save each confirmed model as weights/RUN_ID.pt in the lake."
+)
+@click.option(
+    "--engine", type=click.Choice(["auto", "reference"]), help="reference: never train runs as lanes."
+)
+@click.option("--cluster", is_flag=True, help="Use a running Ray cluster.")
+@click.option(
+    "--address", metavar="HOST:PORT|URL", help="The cluster. [default: RAY_ADDRESS, or this machine's]"
+)
+@click.option("--workers", metavar="N", type=int, help="The most packs to train at once.")
+@click.option("--gpus-per-trial", metavar="X", type=float, help="GPUs, or a fraction of one, for each trial.")
+@click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take.")
+@click.option("--dry-run", is_flag=True, help="Show the arms, the grids and the runs to train, and stop.")
+@click.option("--quiet", is_flag=True, help="Show no progress.")
+@json_option
+def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Judge ideas against a tuned baseline.
+
+    IDEA is a built-in's name, a .py file, file.py:Class, a folder, a study file, or a stack such as a+b.
+
+    \b
+    Examples:
+      raybench sweep clip weight_ema
+      raybench sweep ideas/ --track tabular --track vision --cluster
+      raybench sweep mine.py --replicate --fail-unless replicated
+    """
+    from raybench.report import terminal
+    from raybench.sweep.launch import launch
+    from raybench.sweep.result import DryRun
+
+    given = {
+        flag: value
+        for flag, value in flags.items()
+        if value is not None and value is not False and value != ()
+    }
+    result = launch(ideas, given, keep_ray=False)
+    if isinstance(result, DryRun):
+        print_json(result.document) if as_json else terminal.show(terminal.dry_run(result.document))
+        return
+    if as_json:
+        print_json(result.documents)
+        terminal.show(terminal.failures(result.documents), stderr=True)
+    else:
+        terminal.show(
+            terminal.verdicts(result.documents), terminal.footer(result.status, result.lake.location)
+        )
+    raise SystemExit(result.exit_code)

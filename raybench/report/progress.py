@@ -1,0 +1,79 @@
+"""A sweep's progress on standard error: a live bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from raybench.report.escaping import one_line
+
+LINE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Status:
+    trained: int
+    cached: int
+    remaining: int
+    decided: int
+    comparisons: int
+    seconds_left: float | None
+
+    def __str__(self) -> str:
+        parts = [f"{self.decided} of {self.comparisons} decided", f"{self.trained:,} runs trained"]
+        parts += [f"{self.cached:,} from the lake"] if self.cached else []
+        if self.remaining and self.seconds_left is not None:
+            parts.append(f"about {duration(self.seconds_left)} left")
+        return ", ".join(parts)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def watching(*, quiet: bool) -> Iterator[Callable[[Status | str], None]]:
+    """A function to call with each new status, and with notes for the user. `quiet` keeps only the notes."""
+    with _bar() if sys.stderr.isatty() and not quiet else _lines(quiet) as show:
+        yield show
+
+
+@contextmanager
+def _lines(quiet: bool) -> Iterator[Callable[[Status | str], None]]:
+    due = 0.0
+
+    def show(news: Status | str) -> None:
+        nonlocal due
+        if isinstance(news, str):
+            print(f"Warning: {one_line(news)}", file=sys.stderr, flush=True)
+        elif not quiet and news.remaining and time.monotonic() >= due:
+            # The longer a sweep has run, the less often a line is worth reading.
+            due = time.monotonic() + min(60.0, LINE_SECONDS + (time.monotonic() - started) / 20)
+            print(news, file=sys.stderr, flush=True)
+
+    started = time.monotonic()
+    yield show
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[[Status | str], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+    from rich.text import Text
+
+    columns = SpinnerColumn(), BarColumn(20), TextColumn("{task.description}")
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def show(news: Status | str) -> None:
+            if isinstance(news, str):
+                bar.console.print(Text(f"Warning: {one_line(news)}", "yellow"))
+            elif news.trained:
+                bar.update(
+                    task, description=str(news), completed=news.trained, total=news.trained + news.remaining
+                )
+
+        yield show

@@ -1,0 +1,239 @@
+"""A sweep's verdicts for the terminal. Lines are built as rich Text, so users' words are never markup."""
+
+import shutil
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from raybench.analysis.document import Document, blocking, scores_of
+from raybench.analysis.sentences import config_text, counted, interval, listing, number
+from raybench.report.escaping import one_line
+from raybench.report.progress import Status
+
+COLOURS = {"helps": "green", "no worse": "green", "harms": "red", "not judged": "magenta"}
+SEVERITY_COLOURS = {"blocking": "bold red", "warning": "yellow", "note": "dim"}
+ORDER = ("helps", "no worse", "harms", "no effect", "inconclusive", "not judged")
+IN_FULL = 8
+"""Beyond this many verdicts, only wins are shown in full. The table has them all."""
+WIDEST = 110
+
+Lines = Iterator[Text]
+
+
+def show(*parts: Iterable[Text], stderr: bool = False) -> None:
+    console = Console(stderr=stderr, soft_wrap=True, highlight=False)
+    encoding = console.encoding
+    for line in (line for part in parts for line in part):
+        line.plain = line.plain.encode(encoding, "replace").decode(encoding)
+        console.print(line)
+
+
+def as_text(lines: Iterable[Text]) -> str:
+    return "\n".join(line.plain for line in lines)
+
+
+def verdicts(documents: Sequence[Document]) -> Lines:
+    judged = [document for document in documents if document["system_judged"]]
+    for document in judged:
+        if len(judged) <= IN_FULL or document["practical_verdict"] in ("helps", "no worse"):
+            yield from _verdict(document)
+    yield from failures(documents)
+    if len(documents) > 1:
+        yield from _table(documents)
+        yield from _across_tracks(documents)
+
+
+def failures(documents: Sequence[Document]) -> Lines:
+    """Ideas that failed alike, as all do when their track does, share one entry."""
+    alike = defaultdict(list)
+    for document in documents:
+        if document["failure"]:
+            alike[
+                document["bench_report"]["track"], document["summary"], document["failure"]["detail"]
+            ].append(document)
+    for (track, summary, detail), failed in alike.items():
+        names = [document["idea"] for document in failed]
+        who = listing(names if len(names) <= 5 else [*names[:4], f"{len(names) - 4} more"])
+        yield _heading(who, track, failed[0])
+        yield from _wrapped(summary)
+        yield from (Text(f"  {one_line(line.expandtabs())}") for line in detail.splitlines())
+        yield Text()
+
+
+def footer(status: Status, lake: str) -> Lines:
+    runs = f"{counted(status.trained, 'run')} trained, {status.cached:,} from the lake"
+    yield Text(f"{runs} at {one_line(lake)}", "dim")
+
+
+def dry_run(plan: Document) -> Lines:
+    for comparison in plan["comparisons"]:
+        done = " (decided from the lake)" if comparison["decided"] else ""
+        yield Text(one_line(f"{comparison['idea']['name']} on {comparison['track']}{done}"), "bold")
+        for role in ("baseline", "idea"):
+            arm = comparison[role]
+            grid = "; ".join(f"{knob} {_axis(axis)}" for knob, axis in arm["grid"].items()) or "no knobs"
+            if role == "idea" and comparison["inherited"]:
+                grid += f"; the baseline's best {listing(comparison['inherited'])}"
+            yield from _labelled(role, f"{counted(arm['configs'], 'config')}: {grid}")
+    runs = plan["runs"]
+    yield Text()
+    yield Text(
+        f"{plan['tuning_seeds']} tuning seeds, then looks at {listing(list(map(str, plan['looks'])))} seeds."
+    )
+    to_train = f"{runs['least']:,} to {runs['most']:,}" if runs["most"] else "none"
+    yield Text(f"Runs: {runs['cached']:,} in the lake, {to_train} to train.")
+    yield from (Text(f"Warning: {one_line(warning)}", "yellow") for warning in plan["warnings"])
+
+
+def _axis(axis: Any) -> str:
+    if isinstance(axis, dict):
+        return f"{axis['low']:g} to {axis['high']:g} ({axis['scale']})"
+    values = [number(value) if isinstance(value, float) else str(value) for value in axis]
+    return ", ".join(values if len(values) <= 8 else [*values[:6], "...", values[-1]])
+
+
+def _verdict(document: Document) -> Lines:
+    report = document["bench_report"]
+    comparison, signature = report["comparison"], report["mechanism_signature"]
+    yield _heading(document["idea"], report["track"], document)
+    yield from _wrapped(document["summary"])
+    for role in ("baseline", "idea"):
+        arm, mean = report[role], number(scores_of(document, role)["mean"])
+        name = f"{arm['name']} with " if role == "baseline" and arm["name"] != role else ""
+        tuned = f"{name}{config_text(arm['best_cfg'])}; best of {len(arm['sweep'])}"
+        yield from _labelled(role, f"{report['metric']} {mean} ({tuned})")
+    change = number(comparison["delta_mean"], signed=True, digits=3)
+    yield from _labelled(
+        "change", f"{change}, 95% interval {interval(comparison['ci95'])} ({report['metric_direction']})"
+    )
+    p_values = (number(comparison[key], digits=2) for key in ("p_value", "p_adjusted"))
+    yield from _labelled(
+        "p", "{}, adjusted {}, on ".format(*p_values) + counted(comparison["n_pairs"], "paired seed")
+    )
+    yield from _labelled("cost", _cost(report["cost_ratio"]))
+    if document["practical_verdict"] in ("helps", "no worse"):
+        yield from _labelled("risk", _risk(comparison))
+    if signature["status"] != "undeclared":
+        each = "; ".join(f"{item['name']}: {item['status']}" for item in signature["predictions"])
+        yield from _labelled("signature", f"{signature['status']} ({each})")
+    if covers := _covers(report):
+        yield from _labelled("covers", covers, "dim")
+    if reason := report["idea"]["engine_reason"]:
+        yield from _labelled("engine", f"reference loop: {reason}", "dim")
+    if unchecked := document["unchecked"]:
+        yield from _labelled("unchecked", ", ".join(entry["code"] for entry in unchecked), "dim")
+    for finding in document["findings"]:
+        severity = finding["severity"]
+        yield from _labelled(severity, f"{finding['code']}: {finding['message']}", SEVERITY_COLOURS[severity])
+    yield Text()
+
+
+def _heading(idea: str, track: str | None, document: Document) -> Text:
+    return Text.assemble((one_line(f"{idea} on {track}" if track else idea), "bold"), ": ", _word(document))
+
+
+def _word(document: Document) -> Text:
+    verdict = document["practical_verdict"]
+    word = Text(verdict, f"bold {COLOURS.get(verdict, '')}")
+    if document["bench_report"]["comparison"]["replicated"]:
+        word.append(", replicated")
+    if codes := blocking(document):
+        word.append(f", blocked by {listing(codes)}", SEVERITY_COLOURS["blocking"])
+    return word
+
+
+def _cost(ratios: dict[str, float | None]) -> str:
+    words = {
+        "steps": "steps",
+        "backward_passes": "backward passes",
+        "parameters": "parameters",
+        "seconds": "time",
+    }
+    known = [f"{word} {ratios[key]:.3g}×" for key, word in words.items() if ratios[key] is not None]
+    return ", ".join(known) or "not known"
+
+
+def _risk(comparison: dict[str, Any]) -> str:
+    worst = comparison["worst_seed"]
+    change = "diverged" if worst["diff"] is None else number(worst["diff"], True, 3)
+    bound = f"{comparison['failure_rate_bound']:.0%}"
+    return f"worst seed {worst['seed']} ({change}); blow-ups on up to {bound} of seeds could have gone unseen"
+
+
+def _covers(report: dict[str, Any]) -> str:
+    if report["sampling"] == "fixed":
+        return "one fixed test set, whose own luck the p-value allows for"
+    return "new splits of this one data set, not new data" if report["sampling"] == "resplit" else ""
+
+
+def _table(documents: Sequence[Document]) -> Lines:
+    rows = [
+        [
+            Text(title, "dim")
+            for title in (
+                "idea",
+                "track",
+                "baseline",
+                "idea",
+                "change",
+                "95% interval",
+                "adj. p",
+                "seeds",
+                "verdict",
+            )
+        ]
+    ]
+    for document in sorted(documents, key=lambda item: ORDER.index(item["practical_verdict"])):
+        report = document["bench_report"]
+        comparison = report["comparison"]
+        figures = [""] * 6
+        if document["system_judged"]:
+            figures = [number(scores_of(document, role)["mean"]) for role in ("baseline", "idea")]
+            figures += [number(comparison["delta_mean"], True, 3), interval(comparison["ci95"])]
+            figures += [number(comparison["p_adjusted"], digits=2), str(comparison["n_pairs"])]
+        names = [one_line(document["idea"]), one_line(report["track"] or "")]
+        rows.append([*map(Text, [*names, *figures]), _word(document)])
+    if len({row[1].plain for row in rows[1:]} - {""}) < 2:
+        rows = [[row[0], *row[2:]] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        for cell, width in zip(row[:-1], widths, strict=False):
+            cell.pad_right(width - cell.cell_len)
+        yield Text("  ").join(row)
+    if len(documents) > IN_FULL:
+        counts = Counter(document["practical_verdict"] for document in documents)
+        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
+        yield Text(f"\n{tally}. `raybench report` shows each in full.")
+    yield Text()
+
+
+def _across_tracks(documents: Sequence[Document]) -> Lines:
+    tracks: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for document in documents:
+        tracks[document["idea"]][document["practical_verdict"]].append(document["bench_report"]["track"])
+    if len(tracks) < len(documents):
+        for idea, found in tracks.items():
+            clauses = [f"{verdict} on {listing(found[verdict])}" for verdict in ORDER if verdict in found]
+            yield Text.assemble((one_line(idea), "bold"), one_line(f": {'; '.join(clauses)}."))
+        yield Text()
+
+
+def _labelled(label: str, text: str, style: str = "") -> Lines:
+    return _wrapped(text, f"  {label:<10} ", style)
+
+
+def _wrapped(text: str, opening: str = "  ", style: str = "") -> Lines:
+    width = max(60, min(shutil.get_terminal_size((WIDEST, 0)).columns, WIDEST))
+    lines = textwrap.wrap(
+        one_line(" ".join(text.split("\n"))),
+        width,
+        initial_indent=opening,
+        subsequent_indent=" " * len(opening),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return (Text(line, style) for line in lines)

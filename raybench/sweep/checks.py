@@ -1,0 +1,52 @@
+"""Which check each arm needs, and the comparison that two passed checks allow."""
+
+from dataclasses import replace
+from typing import Any
+
+from raybench.plugins.description import digest
+from raybench.plugins.space import Axis, Config, is_number
+from raybench.protocol.comparison import Comparison, Platform
+from raybench.protocol.design import Design
+from raybench.protocol.grids import first_configs
+from raybench.protocol.outcome import Role
+from raybench.protocol.plan import Space
+from raybench.sweep.lineup import Pairing
+from raybench.training.jobs import Check, Checked, Engine
+from raybench.version import __version__
+
+NUMBERS_CHECKED, CHOICES_CHECKED = 3, 8
+
+
+def check_job(pairing: Pairing, role: Role, platform: Platform, engine: Engine) -> tuple[str, Check]:
+    """The job, and the id under which the lake keeps its result."""
+    plan = pairing.plan
+    inherited = {knob: plan.baseline[knob] for knob in plan.inherited}
+    arm, space = (
+        (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
+    )
+    job = Check(pairing.track, platform.device, arm, _varied_configs(space), engine)
+    return digest(job.track.id, arm.checks_id, job.configs, engine, platform, __version__), job
+
+
+def comparison_of(
+    pairing: Pairing, baseline: Checked, idea: Checked, platform: Platform, design: Design
+) -> Comparison:
+    kernel = next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
+    track = replace(pairing.track, sampling="fixed") if baseline.fixed_test_set else pairing.track
+    return Comparison(track, pairing.baseline, pairing.idea, platform, kernel, design.protocol == "v1")
+
+
+def _varied_configs(space: Space) -> tuple[Config, ...]:
+    values = {knob: _values(knob, axis) for knob, axis in space.items()}
+    count = max(map(len, values.values()), default=1)
+    return tuple({knob: listed[i % len(listed)] for knob, listed in values.items()} for i in range(count))
+
+
+def _values(knob: str, axis: Axis) -> list[Any]:
+    values = list(axis.values) or [config[knob] for config in first_configs({knob: axis}, NUMBERS_CHECKED)]
+    if not all(map(is_number, values)):
+        return values[:CHOICES_CHECKED]
+    values.sort()
+    if knob == "lr":  # a run that diverges shows nothing about its code
+        return values[: (len(values) + 1) // 2][-NUMBERS_CHECKED:]
+    return list(dict.fromkeys([values[len(values) // 2], values[0], values[-1]]))

@@ -1,0 +1,128 @@
+"""The comparisons of a sweep, settled and validated before anything trains."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from raybench import limits
+from raybench.errors import InputError, suggest
+from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
+from raybench.plugins.stacking import stacked
+from raybench.protocol.design import ALPHA, Design
+from raybench.protocol.grids import natural_size
+from raybench.protocol.plan import Grids, Plan, make_plan
+from raybench.stats.power import fewest_seeds, smallest_p
+from raybench.sweep.catalog import Catalog, Stack, Unloaded
+from raybench.sweep.options import Options
+
+DEFAULT_TRACK = "tabular"
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A comparison whose kernel is not known yet."""
+
+    track: TrackDescription
+    baseline: Arm
+    idea: Arm
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A comparison that counts in the error budget, but whose idea could not be imported."""
+
+    track: TrackDescription | str
+    idea: Unloaded
+
+
+Lineup = list[Pairing | Absent]
+
+
+def line_up(ideas: Sequence[str], options: Options, catalog: Catalog) -> Lineup:
+    grids = options.grids()
+    tracks = list({id(track): track for track in map(catalog.track, options.track)}.values())
+    found = _distinct(catalog.ideas(ideas))
+    limits.COMPARISONS.check(len(found) * max(1, len(tracks)), "The sweep")
+    other = options.baseline or options.against
+    baseline = _arm(catalog.one_idea(other)) if other else Arm(BASELINE)
+    lineup: Lineup = []
+    for parts in found:
+        if isinstance(parts, Unloaded):
+            lineup += [Absent(track, parts) for track in tracks] or [Absent("", parts)]
+            continue
+        idea = _arm(parts + baseline.parts if options.baseline else parts)
+        if idea.name == baseline.name:
+            raise InputError(
+                f"{idea.name} is the name of both arms.", "Leave it out of the ideas, or rename one."
+            )
+        naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
+        for track in tracks or [catalog.track(naming.track, of=naming)]:
+            plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
+            lineup.append(Pairing(track, baseline, idea, plan))
+    pairings = [entry for entry in lineup if isinstance(entry, Pairing)]
+    _check_track_names(pairings)
+    _check_grids(pairings, grids, options.budget)
+    return lineup
+
+
+def design_warnings(design: Design, comparisons: int) -> Iterator[str]:
+    """Says so if not even a clean sweep of the seeds could reach significance."""
+    size, weight = design.looks[-1]
+    shared = 1 if design.protocol == "v1" else 2 if design.replicate else comparisons
+    level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
+    if smallest_p(size) > level:
+        among = f" among {comparisons} comparisons" if comparisons > 1 and shared == comparisons else ""
+        yield (
+            f"{size} seeds cannot reach significance{among}, so no idea can be found to help or harm. "
+            f"Use --seeds {fewest_seeds(level)} or more, or leave --seeds out."
+        )
+
+
+def _arm(parts: Stack) -> Arm:
+    return stacked("+".join(part.name for part in parts), parts)
+
+
+def _place(plugin: Plugin) -> str:
+    return f"{plugin.code.main.path}:{plugin.code.class_name}"
+
+
+def _distinct(found: list[Stack | Unloaded]) -> list[Stack | Unloaded]:
+    """An idea that was named twice is kept once. Two different ideas may not share a name."""
+    kept: dict[str, Stack | Unloaded] = {}
+    for idea in found:
+        name = idea.name if isinstance(idea, Unloaded) else "+".join(part.name for part in idea)
+        first = kept.setdefault(name, idea)
+        if first != idea:
+            places = [
+                "a file that fails to import" if isinstance(item, Unloaded) else "+".join(map(_place, item))
+                for item in (first, idea)
+            ]
+            raise InputError(
+                f"Two ideas are named {name}: {places[0]} and {places[1]}.",
+                "Rename one class, or give it a `name` of its own.",
+            )
+    return list(kept.values())
+
+
+def _check_track_names(pairings: list[Pairing]) -> None:
+    named: dict[str, TrackDescription] = {}
+    for track in (pairing.track for pairing in pairings):
+        if _place(first := named.setdefault(track.name, track)) != _place(track):
+            raise InputError(
+                f"Two tracks are named {track.name}: {_place(first)} and {_place(track)}.",
+                "Rename one class, or give it a `name` of its own.",
+            )
+
+
+def _check_grids(pairings: list[Pairing], grids: Grids, budget: int | None) -> None:
+    baseline = {knob for pairing in pairings for knob in pairing.plan.baseline}
+    idea = {knob for pairing in pairings for knob in pairing.plan.idea}
+    for given, known in ((grids.both, baseline | idea), (grids.baseline, baseline), (grids.idea, idea)):
+        for knob in given:
+            if pairings and knob not in known:
+                raise InputError(
+                    f"--grid names {knob!r}, but no such arm has that knob.", suggest(knob, known)
+                )
+    for pairing in pairings if budget is None else ():
+        limits.CONFIGS.check(natural_size(pairing.plan.baseline), f"The grid of {pairing.baseline.name}")
+        limits.CONFIGS.check(natural_size(pairing.plan.idea), f"The grid of {pairing.idea.name}")
