@@ -9,7 +9,10 @@ from raybench.version import __version__
 
 if TYPE_CHECKING:
     from raybench.analysis.paired import paired_deltas, paired_statistics
-    from raybench.lake import Lake
+    from raybench.lake.lake import Lake, compact
+    from raybench.lake.queries import query
+    from raybench.lake.standings import coverage_note
+    from raybench.lake.status import status
     from raybench.plugins.data import Batch, Data, Split, map_tensors
     from raybench.plugins.intervention import Backward, Intervention
     from raybench.plugins.predictions import Bound, Contrast, Invariant, Match, Monotone, Trend
@@ -20,7 +23,10 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
     "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
-    "raybench.lake": ("Lake",),
+    "raybench.lake.lake": ("Lake", "compact"),
+    "raybench.lake.queries": ("query",),
+    "raybench.lake.standings": ("coverage_note",),
+    "raybench.lake.status": ("status",),
     "raybench.plugins.data": ("Batch", "Data", "Split", "map_tensors"),
     "raybench.plugins.intervention": ("Backward", "Intervention"),
     "raybench.plugins.predictions": ("Bound", "Contrast", "Invariant", "Match", "Monotone", "Trend"),
@@ -52,10 +58,14 @@ __all__ = [
     "Trend",
     "Unfit",
     "__version__",
-    "sweep",
+    "compact",
+    "coverage_note",
     "map_tensors",
     "paired_deltas",
     "paired_statistics",
+    "query",
+    "status",
+    "sweep",
 ]
 
 

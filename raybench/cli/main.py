@@ -10,6 +10,9 @@ from raybench.version import __version__
 
 COMMANDS = {
     "sweep": "sweep",
+    "query": "query",
+    "status": "status",
+    "compact": "compact",
 }
 """Each command's module in this package, which defines `command` and keeps heavy imports inside it."""
 

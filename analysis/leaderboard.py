@@ -1,0 +1,25 @@
+"""The standing verdict on each idea and track, best first.
+
+A gain is the change in the metric as a percentage of the baseline's mean, positive when the idea is better.
+"""
+
+import polars as pl
+
+import raybench as rb
+
+ORDER = ["helps", "no worse", "inconclusive", "no effect", "harms", "not judged"]
+
+
+def query(lake: rb.Lake) -> pl.LazyFrame:
+    rank = pl.col("verdict").replace_strict(ORDER, range(len(ORDER)), default=len(ORDER))
+    return lake.standings.sort(
+        rank, "blocked", -pl.col("gain_pct"), "idea", "track", "baseline", nulls_last=True
+    ).select(
+        *("idea", "track", "verdict", "gain_pct", "gain_low_pct", "gain_high_pct", "p_adjusted", "n_seeds"),
+        *("needs_replicate", "blocked", "signature", "baseline", "protocol", "imported"),
+        *("replicated", "baseline_mean", "idea_mean", "delta_mean", "comparisons_covered", "sweep_id"),
+    )
+
+
+def note(table: pl.DataFrame) -> str:
+    return rb.coverage_note(table)

@@ -1,0 +1,68 @@
+"""Which of a lake's many verdicts stand, and how far each can be trusted."""
+
+import polars as pl
+
+CONTEST = ("track", "idea", "baseline", "protocol", "imported")
+"""Verdicts that agree on these answer one question, perhaps about different versions of the idea."""
+WINS = ("helps", "no worse")
+
+_TEST = ("comparison_id", *CONTEST, "baseline_config", "idea_config", "n_seeds", "replication")
+
+
+def with_standing(verdicts: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the gains, `comparisons_covered` and `needs_replicate`."""
+    judged = pl.col("verdict") != "not judged"
+    # Running a sweep again repeats its verdicts from the cache, which tests nothing new.
+    covered = verdicts.filter(judged).select(_TEST).unique().select(pl.len()).collect().item()
+    sign = pl.when("lower_is_better").then(-1).otherwise(1)
+    scale = pl.when(pl.col("baseline_mean") != 0).then(sign * 100 / pl.col("baseline_mean").abs())
+    ends = {end: pl.col(end) * scale for end in ("ci_low", "ci_high")}
+    beyond_its_budget = (
+        (pl.col("comparisons").fill_null(1) < covered)
+        | pl.col("findings").list.contains("retested").fill_null(False)
+        | pl.col("protocol").eq_missing("v1")
+        | pl.col("imported").fill_null(False)
+    )
+    return verdicts.with_columns(
+        gain_pct=pl.col("delta_mean") * scale + 0.0,
+        gain_low_pct=pl.when("lower_is_better").then(ends["ci_high"]).otherwise(ends["ci_low"]),
+        gain_high_pct=pl.when("lower_is_better").then(ends["ci_low"]).otherwise(ends["ci_high"]),
+        needs_replicate=pl.col("verdict").is_in(WINS)
+        & ~pl.col("replicated").fill_null(False)
+        & beyond_its_budget,
+        comparisons_covered=pl.lit(covered, pl.Int64),
+    )
+
+
+def standing_verdicts(verdicts: pl.LazyFrame) -> pl.LazyFrame:
+    """For each contest, the verdict on the version of the code that was swept last.
+
+    Among that version's verdicts a replication counts before all else, won or lost, since the others
+    are on seeds that had been seen. Then a judgement counts before a failure, and then the latest.
+    """
+    when = ("written_at", "sweep_id")
+    chosen = (
+        verdicts.select(*CONTEST, *when, "comparison_id", "replication", "verdict")
+        .sort(when)
+        .filter(pl.col("comparison_id").eq_missing(pl.col("comparison_id").last().over(CONTEST)))
+        .sort(pl.col("verdict") != "not judged", pl.col("replication").fill_null(0), *when)
+        .unique(CONTEST, keep="last")
+        .select("sweep_id", "track", "idea")
+    )
+    return with_standing(verdicts).join(
+        chosen, on=["sweep_id", "track", "idea"], how="semi", nulls_equal=True
+    )
+
+
+def coverage_note(standings: pl.DataFrame) -> str:
+    """What a reader must know before believing the top of a leaderboard."""
+    if standings.is_empty():
+        return "There are no verdicts yet."
+    covered, open_wins = standings["comparisons_covered"][0], standings["needs_replicate"].sum()
+    note = f"This covers {covered:,} comparison{'' if covered == 1 else 's'}."
+    if open_wins:
+        note += (
+            " The 5% error budget holds within one sweep, not across them, so "
+            f"{open_wins:,} {'win needs' if open_wins == 1 else 'wins need'} `raybench sweep --replicate`."
+        )
+    return note

@@ -1,0 +1,39 @@
+"""Users' text, made inert for each kind of output. HTML is escaped by the templates."""
+
+import re
+
+_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.I)
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these would be read as arguments of the `\\` before it.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def one_line(text: str) -> str:
+    """With line breaks, terminal escapes and changes of writing direction spelt out."""
+    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def spreadsheet(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
+
+
+def markdown(text: str) -> str:
+    # An underscore inside a word is no emphasis, and snake_case names read better without backslashes.
+    return re.sub(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", r"\\\g<0>", one_line(text))
+
+
+def latex(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in one_line(text))

@@ -1,0 +1,68 @@
+"""`raybench status` as text."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from raybench.report.escaping import one_line
+
+LISTED = 5
+
+
+def status_lines(status: dict[str, Any]) -> Iterator[str]:
+    yield f"{one_line(status['lake'])}: {count(status['sweeps_in_lake'], 'sweep')}, {count(status['runs'], 'run')}"
+    for sweep in status["sweeps"]:
+        yield ""
+        yield one_line(f"{sweep['sweep_id']}  {_state(sweep)}")
+        yield from (f"  {label:<9} {one_line(text)}" for label, text in _details(sweep))
+    if (older := status["sweeps_in_lake"] - len(status["sweeps"])) and len(status["sweeps"]) > 1:
+        yield f"\n--all shows {count(older, 'older sweep')}."
+    if status["problems"]:
+        yield "\nLeft out of the tables. Move these away; a sweep trains again any run that is lost:"
+        yield from (one_line(f"  {problem['path']}: {problem['reason']}") for problem in status["problems"])
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((86_400, "days"), (3_600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _state(sweep: dict[str, Any]) -> str:
+    silent, left = _duration(sweep["silent_seconds"]), sweep["seconds_left"]
+    if sweep["state"] == "running":
+        return f"running{'' if left is None else f', about {_duration(left)} left'} (last heard {silent} ago)"
+    if sweep["state"] == "dead":
+        return f"dead: silent for {silent}, so it was killed or cannot reach the lake"
+    return f"{sweep['state']} {silent} ago"
+
+
+def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if sweep["ideas"]:
+        yield "ideas", f"{_some(sweep['ideas'])} on {_some(sweep['tracks'] or [])}"
+    if sweep["trained"] is not None:
+        runs = f"{sweep['trained']:,} trained, {sweep['cached'] or 0:,} from the lake"
+        unfinished = sweep["remaining"] and sweep["state"] != "finished"
+        yield "runs", runs + (f", about {sweep['remaining']:,} to go" if unfinished else "")
+    if verdicts := Counter(row["verdict"] for row in sweep["verdicts"]):
+        yield "verdicts", ", ".join(f"{verdict}: {number}" for verdict, number in verdicts.most_common())
+    elif sweep["comparisons"]:
+        yield "decided", f"{sweep['decided'] or 0} of {count(sweep['comparisons'], 'comparison')}"
+    for failure in sweep["failures"][:LISTED]:
+        yield "failure", "{arm} on {track} ({kind} at {stage}): {message}".format_map(failure)
+    if len(sweep["failures"]) > LISTED:
+        yield "", f"and {len(sweep['failures']) - LISTED} more: raybench query failures"
+    if sweep["resumed_by"]:
+        yield "resumed", f"by {sweep['resumed_by']}"
+    elif sweep["command"]:
+        yield "resume" if sweep["resume"] else "command", sweep["command"]
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - LISTED
+    return ", ".join(names[:LISTED]) + (f" and {more} more" if more > 0 else "")
