@@ -22,6 +22,11 @@ def stream_seed(seed: int, stream: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed}/{stream}".encode()).digest()[:4], "little")
 
 
+def epoch_order(seed: int, epoch: int, examples: int) -> Tensor:
+    generator = torch.Generator().manual_seed(stream_seed(seed, f"order/{epoch}"))
+    return torch.randperm(examples, generator=generator)
+
+
 class Knobs:
     """A run's config, read as attributes or by key."""
 
@@ -75,8 +80,7 @@ class Run:
 
     def order(self) -> Tensor:
         """This epoch's order of the training examples, the same on both arms."""
-        generator = torch.Generator().manual_seed(stream_seed(self.seed, f"order/{self.epoch}"))
-        return torch.randperm(len(self.train), generator=generator).to(self.device)
+        return epoch_order(self.seed, self.epoch, len(self.train)).to(self.device)
 
     def criterion(self, output: Any, y: Any) -> Tensor:
         """The track's loss for each example."""

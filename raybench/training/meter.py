@@ -13,8 +13,8 @@ from raybench.plugins.data import tensors_in
 from raybench.plugins.description import digest
 from raybench.plugins.run import Run
 from raybench.training.jobs import RunResult
-from raybench.training.scoring import Scores
-from raybench.training.setup import optimizers_of
+from raybench.training.scoring import Scores, evaluate
+from raybench.training.setup import Task, optimizers_of
 
 CURVE_POINTS = 200
 """A longer logged series is thinned to this many points for the lake."""
@@ -82,6 +82,13 @@ class Meter:
             self.add_point("train_loss", mean)
             self._losses.clear()
 
+    def validate(self, task: Task) -> None:
+        self.add_point("val_metric", evaluate(self.run, task, score_test=False).val)
+
+    def steps(self) -> int:
+        """An idea that steps an optimizer twice for each batch has taken twice the steps."""
+        return max([self.run.step, *self._optimizer_steps])
+
     def add_point(self, curve: str, value: float) -> None:
         self.curves.setdefault(curve, []).append((self.run.step, value))
 
@@ -100,7 +107,7 @@ class Meter:
             val_metric=scores.val if ok else None,
             test_metric=scores.test if ok else None,
             test_blocks=scores.test_blocks if ok else None,
-            steps=max([self.run.step, *self._optimizer_steps]),
+            steps=self.steps(),
             examples=self.examples,
             backward_passes=self.backward_passes,
             update_norm=norm if ok and math.isfinite(norm) else None,

@@ -40,7 +40,7 @@ def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep 
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter
     try:
-        _descend(run, task, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
+        descend(run, task, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
     except Exception:
         # The loss is read once an epoch, to spare the GPU a sync. A solver that chokes on NaN before
         # then has only found the divergence first.
@@ -49,7 +49,7 @@ def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep 
     return meter
 
 
-def _descend(run: Run, task: Task, meter: Meter, validate_after: set[int], around_step: AroundStep) -> None:
+def descend(run: Run, task: Task, meter: Meter, validate_after: set[int], around_step: AroundStep) -> None:
     idea = run.idea
     initial_rates = [group["lr"] for group in run.optimizer.param_groups]
 
@@ -80,4 +80,4 @@ def _descend(run: Run, task: Task, meter: Meter, validate_after: set[int], aroun
         if run.stopped or meter.diverged():
             return
         if run.epoch in validate_after:
-            meter.add_point("val_metric", evaluate(run, task, score_test=False).val)
+            meter.validate(task)

@@ -4,7 +4,7 @@ import inspect
 import io
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -69,15 +69,21 @@ def predicting(run: Run) -> Iterator[nn.Module]:
             next(undo, None)
 
 
+def any_nan(output: Any) -> bool:
+    return any(tensor.isnan().any() for tensor in tensors_in(output))
+
+
 @torch.no_grad()
-def example_scores(track: Track, model: nn.Module, split: Split) -> Tensor | None:
+def example_scores(
+    track: Track, model: nn.Module, split: Split, is_lost: Callable[[Any], bool] = any_nan
+) -> Tensor | None:
     """The metric of each example, or None if an output is NaN, which an error rate would hide."""
     size = track.batch_size * EVALUATION_BATCHES
     scores = []
     for start in range(0, len(split), size):
         batch = split[start : start + size]
         output = track.forward(model, batch.x)
-        if any(tensor.isnan().any() for tensor in tensors_in(output)):
+        if is_lost(output):
             return None
         score = track.metric(output, batch.y)
         if score.shape[:1] != batch.index.shape:

@@ -102,22 +102,27 @@ class Bench:
     def initial_model(self, seed: int) -> nn.Module:
         """The track's model as both arms receive it."""
         track = self.task(seed).track
-        seed_globals(stream_seed(seed, "init"), self.device)
+        self._enter_stream(seed, "init")
         return self._place(track.model())
 
     def start(self, config: Config, seed: int) -> Run:
         """A run that is ready for its first step, with the global generators seeded for training."""
-        task = self.task(seed)
-        run = Run(task.track, config, seed, task.train, task.val)
+        run = self._new_run(self.task(seed), config, seed)
         run.model = self.initial_model(seed)
-        seed_globals(stream_seed(seed, "setup"), self.device)
+        self._enter_stream(seed, "setup")
         run.idea = self.idea()
         run.model = self._place(returned_module(run.idea.model(run, run.model), "model"))
         if not overrides(self.idea, "fit"):
             run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
         run.model.train()
-        seed_globals(stream_seed(seed, "training"), self.device)
+        self._enter_stream(seed, "training")
         return run
+
+    def _new_run(self, task: Task, config: Config, seed: int) -> Run:
+        return Run(task.track, config, seed, task.train, task.val)
+
+    def _enter_stream(self, seed: int, stream: str) -> None:
+        seed_globals(stream_seed(seed, stream), self.device)
 
     def _place(self, model: nn.Module) -> nn.Module:
         return model.to(self.device, self.dtype)
