@@ -8,6 +8,9 @@ from raybench.sweep.api import sweep
 from raybench.version import __version__
 
 if TYPE_CHECKING:
+    from raybench.analysis.audit import audit
+    from raybench.analysis.compare import compare
+    from raybench.analysis.importing import import_reports
     from raybench.analysis.paired import paired_deltas, paired_statistics
     from raybench.lake.lake import Lake, compact
     from raybench.lake.queries import query
@@ -22,6 +25,9 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
+    "raybench.analysis.audit": ("audit",),
+    "raybench.analysis.compare": ("compare",),
+    "raybench.analysis.importing": ("import_reports",),
     "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
     "raybench.lake.lake": ("Lake", "compact"),
     "raybench.lake.queries": ("query",),
@@ -58,8 +64,11 @@ __all__ = [
     "Trend",
     "Unfit",
     "__version__",
+    "audit",
     "compact",
+    "compare",
     "coverage_note",
+    "import_reports",
     "map_tensors",
     "paired_deltas",
     "paired_statistics",

@@ -94,7 +94,7 @@ def diverged(document: Document) -> str | None:
     return (
         f"Runs diverged: {listing(counts)} of {comparison['n_pairs']} seeds, "
         "and a diverged arm loses its pair. "
-        "Try lower learning rates, or find the instability with `raybench replay`."
+        "Try lower learning rates, or find the instability."
     )
 
 
@@ -199,17 +199,17 @@ def baseline_at_grid_edge(document: Document) -> str | None:
 
 @_check
 def idea_at_grid_edge(document: Document) -> str | None:
-    return _edge(document, "idea", "its best config")
+    return _edge(document, "idea", "a better one")
 
 
 def _edge(document: Document, role: str, beyond: str) -> str | None:
     arm = document["bench_report"][role]
-    values = [f"{knob} ({number(arm['best_cfg'][knob])})" for knob in arm["edges"]]
+    values = [f"{knob}={number(arm['best_cfg'][knob])}" for knob in arm["edges"]]
     if not values:
         return None
     return (
-        f"The {role}'s best {listing(values)} lies at the edge of its grid, so {beyond} may lie beyond. "
-        "Widen it."
+        f"The {role}'s best config is at the edge of its grid ({', '.join(values)}). "
+        f"Widen the grid, since {beyond} may lie beyond."
     )
 
 

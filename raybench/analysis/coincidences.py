@@ -49,8 +49,8 @@ def borrowed_figure(document: Document) -> str | None:
     full, own, theirs = baseline["full"], baseline["full"]["per_seed"], idea["per_seed"]
     own_means, their_means = leading_means(own), leading_means(theirs)
     figures = [("mean", full["mean"])]
-    # With run ids a tuning mean has a known source, and an idea may rightly repeat a baseline config.
-    if not baseline["run_ids"]:
+    # A sweep's own figures come from runs with known ids, and an idea may rightly repeat a baseline config.
+    if made_elsewhere := not document["bench_report"]["tuning_seeds"]:
         figures += [("tuning mean", tried["mean"]) for tried in baseline["sweep"]]
     found = [
         f"{name} {figure:.10g}"
@@ -63,7 +63,7 @@ def borrowed_figure(document: Document) -> str | None:
         found.append(f"std {full['std']:.10g}")
     # On the same seed, equal scores only mean that the idea did nothing there.
     moved = {score for score, twin in zip(theirs, own, strict=True) if score != twin} - {None}
-    if not baseline["run_ids"] and len(repeats := moved.intersection(own)) > 1:
+    if made_elsewhere and len(repeats := moved.intersection(own)) > 1:
         found.append(f"score {min(repeats):.10g}")
     return found[0] if found and not is_coarse([*own, *theirs]) else None
 
@@ -74,7 +74,9 @@ def repeats_final_metric(document: Document) -> str | None:
     signature = report["mechanism_signature"]
     series = [(prediction["name"], prediction["idea"]) for prediction in signature["predictions"]]
     series += [
-        (name, values) for name, values in _number_lists(signature, "") if name not in ("per_seed", "seeds")
+        (name, values)
+        for name, values in _number_lists(signature.get("stated"), "")
+        if name not in ("per_seed", "seeds")
     ]
     for name, values in series:
         for scores in (scores_of(document, "idea")["per_seed"], report["idea"]["val_per_seed"]):
@@ -88,7 +90,7 @@ def repeats_final_metric(document: Document) -> str | None:
 def _number_lists(value: Any, name: str) -> Iterator[tuple[str, list[float]]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            if key != "predictions" and "sweep" not in key:
+            if "sweep" not in key:
                 yield from _number_lists(item, key)
     elif isinstance(value, list):
         if all(type(item) in (int, float) for item in value):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from raybench.analysis.shape import DOCUMENT, conformed
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import Role
 
@@ -21,82 +22,7 @@ _V1_VERDICTS = {"helps": "idea better (significant)", "harms": "idea worse (sign
 
 def blank_document() -> Document:
     """Every key of a report, with nothing known."""
-    return {
-        "idea": None,
-        "description": "",
-        "practical_verdict": NOT_JUDGED,
-        "verdict": "",
-        "summary": "",
-        "findings": [],
-        "worked": False,
-        "system_verdict": "failed",
-        "system_judged": False,
-        "mechanism_ok": 0,
-        "metrics": dict.fromkeys(("baseline", "idea", "comparison", "cost", "mechanism"), ""),
-        "limitations": "",
-        "unchecked": [],
-        "how_to_run": "",
-        "files": [],
-        "failure": None,
-        "bench_report": {
-            **_nulls("bench_version sweep_id comparison_id track track_id model metric metric_direction"),
-            **_nulls("sampling tuned_on"),
-            "n_seeds": 0,
-            "seeds": [],
-            "tuning_seeds": [],
-            "yardsticks": _nulls("constant linear"),
-            "allowed": [],
-            "baseline": {**_blank_arm(), "full": _blank_scores()},
-            "idea": {**_blank_arm(), **_blank_scores()},
-            "comparison": _blank_comparison(),
-            "cost_ratio": dict.fromkeys(COSTS),
-            "mechanism_signature": {
-                "status": "undeclared",
-                "confirmed": False,
-                "seeds": [],
-                "predictions": [],
-            },
-        },
-    }
-
-
-def _nulls(keys: str) -> dict[str, Any]:
-    return dict.fromkeys(keys.split())
-
-
-def _blank_scores() -> dict[str, Any]:
-    return {"mean": None, "std": None, "n": 0, "per_seed": []}
-
-
-def _blank_arm() -> dict[str, Any]:
-    return {
-        **_nulls("name arm_id best_cfg sampled_from test_blocks"),
-        **_nulls("model model_shape engine kernel device engine_reason read_validation reads_files"),
-        **{key: [] for key in ("hooks", "sweep", "edges", "val_per_seed", "run_ids")},
-        "cost": dict.fromkeys(COSTS),
-    }
-
-
-def _blank_comparison() -> dict[str, Any]:
-    return {
-        "n_pairs": 0,
-        "per_seed_diffs": [],
-        **_nulls("delta_mean delta_rel_pct idea_wins"),
-        "failures": dict.fromkeys(ROLES),
-        "p_value": None,
-        "ci95": [None, None],
-        **_nulls("mde mde_rel_pct mde80 test_set_error generator_seed p_adjusted"),
-        "ci_adjusted": [None, None],
-        **_nulls("alpha_adjusted mde80_adjusted comparisons claim margin verdict"),
-        "system_worked": False,
-        **_nulls("worst_seed failure_rate_bound seeds_needed"),
-        "looks": [],
-        "stop": None,
-        "step_size_only": False,
-        "replication": None,
-        "replicated": False,
-        "earlier_tests": 0,
-    }
+    return conformed(None, DOCUMENT)
 
 
 def scores_of(document: Document, role: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raybench.analysis.document import WINS, comparison_verdict, strict
+from raybench.analysis.document import COSTS, WINS, comparison_verdict, strict
 from raybench.protocol.design import ALPHA
 from raybench.stats import power, signflip
 from raybench.stats.pairs import Pairs
@@ -36,6 +36,7 @@ def plain_figures(pairs: Pairs, seeds: Sequence[Any], *, v1: bool = False) -> di
         "idea_wins": pairs.wins,
         "failures": {"baseline": pairs.baseline_failures, "idea": pairs.idea_failures},
         "p_value": pairs.p_value_v1() if v1 else pairs.p_value(),
+        "p_exact": pairs.p_value() if v1 else None,
         "ci95": [unit * end for end in pairs.interval(ALPHA)],
         "mde": mde,
         "mde_rel_pct": mde * percent,
@@ -55,13 +56,13 @@ def decided_figures(
     p_adjusted: float,
     alpha: float,
     comparisons: int,
-    design_alpha: float | None = None,
+    replication: int | None = None,
     claim: str = "better",
     margin: float | None = None,
     cross_check: Pairs | None = None,
     v1: bool = False,
 ) -> dict[str, Any]:
-    """The figures that go with a verdict. `design_alpha` is the level of a study that would settle it."""
+    """The figures that go with a verdict. `alpha` is the two-sided level that it was held to."""
     ends = (math.nan, math.nan)
     if pairs.in_units:
         ends = pairs.interval(alpha)
@@ -72,7 +73,9 @@ def decided_figures(
         ends = _agreeing(ends, pairs, verdict, boundary, sampled=v1 or pairs.n > signflip.EXACT_UP_TO)
     needed = None
     if verdict == "inconclusive" and pairs.in_units and pairs.sd > 0:
-        level = (design_alpha or ALPHA / comparisons) * (2 if claim == "no-worse" else 1)
+        # Another replication takes the next share of the lake's budget.
+        shares = 1 if v1 else (replication + 1) * (replication + 2) if replication else comparisons
+        level = (2 if claim == "no-worse" else 1) * ALPHA / shares
         needed = _seeds_needed(pairs, margin, level)
     figures = {
         "p_adjusted": p_adjusted,
@@ -86,6 +89,11 @@ def decided_figures(
         "seeds_needed": needed,
     }
     return strict(figures)
+
+
+def cost_ratio(report: dict[str, Any]) -> dict[str, float | None]:
+    idea, baseline = report["idea"]["cost"], report["baseline"]["cost"]
+    return strict({key: idea[key] / baseline[key] if idea[key] and baseline[key] else None for key in COSTS})
 
 
 def _detectable(pairs: Pairs, alpha: float) -> float:

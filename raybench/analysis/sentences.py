@@ -19,16 +19,20 @@ def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
     return f"{value:{sign},.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:{sign}.{digits}g}"
 
 
-def interval(ends: Sequence[float | None]) -> str:
+def interval(ends: Sequence[float | None], digits: int = 3) -> str:
     low, high = ends
     if low is None and high is None:
         return "unbounded"
     low, high = -math.inf if low is None else low, math.inf if high is None else high
-    return f"{number(low, True, 3)} to {number(high, True, 3)}"
+    return f"{number(low, True, digits)} to {number(high, True, digits)}"
 
 
 def listing(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def some(items: Sequence[str], most: int = 5) -> str:
+    return listing([*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items)
 
 
 def counted(count: int, noun: str) -> str:
@@ -110,13 +114,17 @@ def metric_name(document: Document) -> str:
     return document["bench_report"]["metric"] or "the metric"
 
 
+def summary_of(document: Document) -> str:
+    report = document["bench_report"]
+    verdict, ratio = document["practical_verdict"], report["cost_ratio"]["seconds"]
+    return summary(verdict, report["comparison"], metric_name(document), time_ratio=ratio)
+
+
 def write_sentences(document: Document) -> None:
     """Fill in a judged document's `summary`, `verdict`, `metrics` and `limitations`."""
     report = document["bench_report"]
     comparison, metric = report["comparison"], metric_name(document)
-    document["summary"] = summary(
-        document["practical_verdict"], comparison, metric, time_ratio=report["cost_ratio"]["seconds"]
-    )
+    document["summary"] = summary_of(document)
     document["metrics"] = {
         "baseline": _arm(document, "baseline"),
         "idea": _arm(document, "idea"),

@@ -19,13 +19,13 @@ from raybench.analysis.document import (
     verdict_row,
 )
 from raybench.analysis.evidence import Evidence, Row, RunIds
-from raybench.analysis.figures import decided_figures, plain_figures, score_figures
+from raybench.analysis.figures import cost_ratio, decided_figures, plain_figures, score_figures
 from raybench.analysis.sentences import write_sentences
 from raybench.analysis.signature import signature
 from raybench.lake import Lake
 from raybench.plugins.description import Arm, TrackDescription
 from raybench.protocol.comparison import Comparison
-from raybench.protocol.design import ALPHA, SIGNATURE_SEEDS, Design
+from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import Look, Outcome, Role, Tuning
 from raybench.stats.pairs import Pairs
 
@@ -139,10 +139,7 @@ def _document(
         if pairs.test_set_error is not None:
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]
             report[role]["test_blocks"] = np.array(blocks, dtype=float).mean(axis=0) if any(blocks) else []
-    costs = report["idea"]["cost"], report["baseline"]["cost"]
-    report["cost_ratio"] = {
-        key: costs[0][key] / costs[1][key] if all(c[key] for c in costs) else None for key in COSTS
-    }
+    report["cost_ratio"] = cost_ratio(report)
 
     cross_check = None
     if check := outcome.shown.cross_check:
@@ -236,7 +233,7 @@ def _statistics(pairs: Pairs, cross_check: Pairs | None, outcome: Outcome, desig
             p_adjusted=outcome.p_adjusted,
             alpha=outcome.alpha_adjusted,
             comparisons=outcome.comparisons,
-            design_alpha=ALPHA if v1 else ALPHA / ((j + 1) * (j + 2)) if j else None,
+            replication=j,
             claim=design.claim,
             margin=design.margin.absolute(pairs.baseline_mean) if design.margin else None,
             cross_check=cross_check,

@@ -10,6 +10,9 @@ from raybench.version import __version__
 
 COMMANDS = {
     "sweep": "sweep",
+    "compare": "compare",
+    "audit": "audit",
+    "import": "import_",
     "query": "query",
     "status": "status",
     "compact": "compact",

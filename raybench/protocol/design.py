@@ -1,7 +1,10 @@
 """The rules of a sweep, fixed before any training."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
+
+from raybench.errors import InputError
 
 ALPHA = 0.05
 SEQUENTIAL_LOOKS = ((8, 0.2), (16, 0.2), (32, 0.3), (64, 0.3))
@@ -20,6 +23,20 @@ class Margin:
 
     size: float
     relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Margin":
+        relative = text.strip().endswith("%")
+        try:
+            size = float(text.strip().removesuffix("%"))
+        except ValueError:
+            size = math.nan
+        if not 0 < size < math.inf:
+            raise InputError(
+                f"--margin is {text!r}.",
+                "Give a share of the baseline's mean, such as 1%, or a positive number in the metric's units.",
+            )
+        return cls(size / 100 if relative else size, relative)
 
     def absolute(self, baseline_mean: float) -> float:
         return self.size * abs(baseline_mean) if self.relative else self.size

@@ -146,10 +146,10 @@ class Pairs:
             2 * self._tail(margin + side * self.d, alpha) <= alpha for side in (1, -1)
         )
 
-    def p_value_v1(self) -> float:
+    def p_value_v1(self, ties: bool = True) -> float:
         """Protocol v1's: the share of 20,000 fixed random sign patterns that reach the observed |mean|."""
         flipped = _v1_flips(self.n)
-        x = math.copysign(1.0, self.mean) * self.d - self._slack
+        x = math.copysign(1.0, self.mean) * self.d + (-self._slack if ties else self._slack)
         return int(np.count_nonzero((flipped @ x <= 0) | (~flipped @ x <= 0))) / V1_PATTERNS
 
     @cached_property

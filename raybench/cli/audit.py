@@ -1,0 +1,32 @@
+import click
+
+from raybench.cli.options import json_option, print_json
+
+reports_argument = click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
+allow_option = click.option(
+    "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning. Repeatable."
+)
+
+
+@click.command("audit")
+@reports_argument
+@allow_option
+@json_option
+def command(reports: tuple[str, ...], allow: tuple[str, ...], as_json: bool) -> None:
+    """Recompute reports, and list their findings.
+
+    REPORT is a report of protocol v1, the output of `raybench sweep --json`, a folder of such files, or
+    - for standard input. Text around the JSON is ignored.
+
+    \b
+    Example:
+      raybench audit old-reports/ sweep.json
+    """
+    from raybench.analysis.audit import audit
+    from raybench.report.elsewhere import audit_lines
+
+    documents = audit(*reports, allow=allow)
+    if as_json:
+        print_json(documents)
+    else:
+        click.echo("\n".join(audit_lines(documents)))

@@ -1,0 +1,59 @@
+from typing import Any
+
+import click
+
+from raybench.cli.options import json_option, print_json
+
+
+@click.command("compare")
+@click.argument("file")
+@click.option("--lower-is-better", is_flag=True, help="The scores are losses or errors.")
+@click.option("--higher-is-better", is_flag=True, help="The scores are accuracies or rewards.")
+@click.option("--seed", metavar="COLUMN", help="What pairs the scores. [default: seed]")
+@click.option(
+    "--baseline", metavar="NAME", help="Its column, or its label in a long table. [default: baseline]"
+)
+@click.option(
+    "--idea", metavar="NAME", multiple=True, help="The same for an idea. Repeatable. [default: all]"
+)
+@click.option("--arm", metavar="COLUMN", help="In a long table, the column of labels.")
+@click.option("--value", metavar="COLUMN", help="In a long table, the column of scores.")
+@click.option("--margin", metavar="SIZE", help="The largest change that does not matter, such as 1% or 0.02.")
+@click.option(
+    "--claim",
+    type=click.Choice(["better", "no-worse"]),
+    default="better",
+    help="no-worse tests only that an idea is not worse by the margin.",
+)
+@click.option(
+    "--missing",
+    type=click.Choice(["refuse", "drop", "diverged"]),
+    default="refuse",
+    show_default=True,
+    help="What to do with a seed that lacks a score. nan is always a diverged run.",
+)
+@click.option(
+    "--decimal", type=click.Choice(["point", "comma"]), help="For a file in which 1,234 could be either."
+)
+@json_option
+def command(file: str, lower_is_better: bool, higher_is_better: bool, as_json: bool, **options: Any) -> None:
+    """Paired statistics for results made elsewhere.
+
+    FILE is a CSV, TSV, Parquet or JSON table, or - for standard input. It is wide (seed, baseline, idea)
+    or long (seed, arm, value), with one idea or many.
+
+    \b
+    Examples:
+      raybench compare results.csv --lower-is-better
+      raybench compare runs.parquet --higher-is-better --arm method --value accuracy --baseline sgd
+    """
+    from raybench.analysis.compare import compare
+    from raybench.report.elsewhere import comparison_lines
+
+    result = compare(
+        file, lower_is_better=lower_is_better or None, higher_is_better=higher_is_better or None, **options
+    )
+    if as_json:
+        print_json(result)
+    else:
+        click.echo("\n".join(comparison_lines(result if isinstance(result, list) else [result])))

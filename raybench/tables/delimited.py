@@ -1,0 +1,183 @@
+"""Finding the table in a text file: its separator, its header, and the lines around it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+import polars as pl
+
+from raybench.errors import InputError
+from raybench.tables.numbers import MISSING, looks_numeric
+from raybench.tables.table import Table, unique_names
+
+SEPARATORS = "\t;|,"
+"""In order of preference: a comma may as well be a decimal mark."""
+MOST_COLUMNS = 20_000
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS, _CHUNK_CELLS = 300, 2_000_000, 500_000
+_DECORATION = re.compile(
+    r"^(```.*|[ \t|:+=]*-{3}[-| \t:+=]*|\"?sep=.\"?[,;\t]*)$", re.MULTILINE | re.IGNORECASE
+)
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-%$€£]|°.?|[kcmµμn]?(m|g|s|l)[²³23]?|h|hrs?|min|sec|(hour|day|year|second|unit|point)s?|"
+    r"usd|eur|gbp|sq ?ft|in|ft|lbs?|pcs|count|no\.?|text|n/a",
+    re.IGNORECASE,
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    after_gap: bool
+
+
+def read_delimited(text: str, name: str) -> Table:
+    declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
+    if "---" in text or "```" in text or declared:
+        text = _DECORATION.sub("", text)
+    separator = declared[1] if declared else _separator(text[:_SAMPLE_CHARACTERS])
+    rows = _rows(text, separator, name)
+    sample = list(islice(rows, _SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{name} has no rows.", "Check the export that made it.")
+    header, start = _header(sample, separator)
+    if len(header) > MOST_COLUMNS:
+        raise InputError(
+            f"{name} has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}.", "Keep fewer."
+        )
+    table = _body(header, chain(sample[start:], rows), name)
+    table.point_is_usual = separator != ";"
+    return table
+
+
+def _rows(text: str, separator: str, name: str) -> Iterator[Row]:
+    """The rows that hold anything. A space as the separator stands for any run of blanks."""
+    lines: Iterator[str] = io.StringIO(text, newline="\n")
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    # One more line, which only a quote that was never closed can swallow.
+    reader = csv.reader(chain(lines, ["\0"]), delimiter=separator, skipinitialspace=True)
+    line, gap = 1, False
+    try:
+        for record in reader:
+            if record == ["\0"]:
+                return
+            if record and record[-1].endswith("\0"):
+                raise csv.Error
+            cells = [cell.strip() for cell in record]
+            if filled := any(cells):
+                yield Row(line, cells, gap)
+            line, gap = reader.line_num + 1, not filled
+    except csv.Error:
+        raise InputError(
+            f"{name} has a quote on line {line} that is never closed, or a cell of over 131,072 characters.",
+            "Close or remove the quote.",
+        ) from None
+
+
+def _separator(text: str) -> str:
+    """The one that gives most rows of one width, and numbers in their cells."""
+
+    def merit(separator: str) -> tuple[float, int]:
+        rows: list[list[str]] = []
+        with suppress(InputError):  # the sample may end inside a quoted cell
+            rows.extend(row.cells for row in islice(_rows(text, separator, ""), _SAMPLE_ROWS))
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        if not widths:
+            return 0.0, len(rows)
+        width, count = widths.most_common(1)[0]
+        cells = [cell for row in rows if len(row) == width for cell in row[:50] if cell]
+        return count * (1 + sum(map(looks_numeric, cells)) / max(1, len(cells))), len(rows)
+
+    merits = {separator: merit(separator) for separator in SEPARATORS}
+    best = max(merits, key=lambda separator: merits[separator][0])
+    score, rows = merits[best]
+    # Spaces must split nearly every line, header included, and better than anything else does.
+    if (
+        score < 2 * rows - 2
+        and (by_spaces := merit(" ")[0]) > max(score, 1.2 * rows)
+        and by_spaces > 1.5 * score
+    ):
+        return " "
+    return best if score else ","
+
+
+def _header(sample: list[Row], separator: str) -> tuple[list[str], int]:
+    """The header's cells, and the position of the first row of data."""
+    width = Counter(len(row.cells) for row in sample[len(sample) // 2 :]).most_common(1)[0][0]
+    width = max(width, Counter(len(row.cells) for row in sample).most_common(1)[0][0])
+    later = [row.cells for row in sample[len(sample) // 2 :] if len(row.cells) == width]
+    used = [i for i in range(width) if any(cells[i] for cells in later)]
+    numeric = [i for i in used if _mostly_numbers([cells[i] for cells in later])]
+
+    def fills_table(row: Row) -> bool:
+        return 2 * sum(map(bool, row.cells)) > len(used) and not row.cells[0].endswith(":")
+
+    def is_data(row: Row) -> bool:
+        cells = [row.cells[i] for i in numeric if i < len(row.cells)]
+        readable = all(looks_numeric(cell) or cell.lower() in MISSING for cell in cells)
+        return readable and any(map(looks_numeric, cells)) and fills_table(row)
+
+    def likeness(position: int) -> int:
+        names = set(sample[position].cells[: width + 1]) - {""}
+        return len(names) + sum(not looks_numeric(name) for name in names)
+
+    first_data = next((i for i, row in enumerate(sample) if is_data(row)), len(sample))
+    above = [i for i in range(first_data) if fills_table(sample[i])]
+    if not above:
+        return [""] * width, 0 if first_data == len(sample) else first_data
+    if not numeric:
+        position = next((i for i in above if len(sample[i].cells) >= width), above[0])
+    else:
+        # Details of the export stand apart from the table; rows of data that were not recognised do not.
+        block = max((i for i in above if sample[i].after_gap and likeness(i) > 1.5 * len(used)), default=0)
+        position = max(
+            (i for i in above if i >= block), key=lambda i: (min(likeness(i), 2 * len(used) - 2), -i)
+        )
+    header, start = sample[position].cells, position + 1
+    if numeric and start < first_data and all(_UNIT.fullmatch(cell) for cell in sample[start].cells if cell):
+        start += 1
+    if separator in " \t" and len(header) == width - 1 and used[-1] == width - 1:
+        header = ["", *header]  # R gives its row names no heading
+    return header, start
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    given = [cell for cell in cells if cell.lower() not in MISSING]
+    return 2 * sum(map(looks_numeric, given)) > len(given)
+
+
+def _body(header: list[str], rows: Iterator[Row], name: str) -> Table:
+    width, names = len(header), unique_names(header)
+    schema = dict.fromkeys(names, pl.String)
+    frames, chunk, lines = [], [], []
+    footer: list[Row] = []
+    named = sum(map(bool, header))
+    for row in rows:
+        cells = row.cells
+        if len(cells) != width or cells == header or not any(cells[1:]):
+            if cells == header or (cells[0].startswith("#") and len(cells) != width):
+                continue
+            if named > 1 and not any(cells[1:]) and not looks_numeric(cells[0]) and (row.after_gap or footer):
+                footer.append(row)
+                continue
+            if any(cells[width:]):
+                raise InputError(
+                    f"{name} has {len(cells)} cells on line {row.line}, under a header of {width}.",
+                    "Put quotes round a cell that holds the separator, as a decimal comma may be.",
+                )
+            cells = cells[:width] + [""] * (width - len(cells))
+        chunk.append(cells)
+        lines.append(row.line)
+        if len(chunk) * width >= _CHUNK_CELLS:
+            frames.append(pl.DataFrame(chunk, schema=schema, orient="row"))
+            chunk = []
+    frames.append(pl.DataFrame(chunk, schema=schema, orient="row"))
+    columns = [column.replace("", None) for column in pl.concat(frames, rechunk=True)]
+    kept = [column for column, cell in zip(columns, header, strict=True) if cell or column.count()]
+    notes = [f"Line {row.line} is a remark, not a row: {row.cells[0][:60]!r}." for row in footer[:5]]
+    return Table(name, pl.DataFrame(kept), lines, notes=notes)

@@ -1,0 +1,184 @@
+"""A table whose cells have been found, and whose columns are read on demand."""
+
+import logging
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from raybench.errors import InputError, suggest
+from raybench.tables.numbers import readings
+
+log = logging.getLogger("raybench.tables")
+
+Decimal = Literal["point", "comma"]
+NAMED_AT_ONCE = 5
+_POINT, _COMMA = pl.col("point"), pl.col("comma")
+_TWO_READINGS = (_POINT != _COMMA).fill_null(False)
+
+
+def folded(name: str) -> str:
+    """A name without what people vary freely: case, spacing, and how accents are stored."""
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
+
+
+class Numbers(NamedTuple):
+    values: pl.Series
+    """Floats; null where a cell is missing or unreadable. NaN and infinities stay as written."""
+    unreadable: pl.Series
+    """True where a cell holds something that is neither a number nor a mark for a missing value."""
+
+
+@dataclass
+class Table:
+    name: str
+    """Of the file, for messages."""
+    cells: pl.DataFrame
+    """Text for a text file, with null for an empty cell; typed for Parquet."""
+    lines: list[int] | None = None
+    """The line of the file on which each row starts, if it has lines."""
+    decimal: Decimal | None = None
+    """The decimal mark, if the user has named it."""
+    point_is_usual: bool = True
+    """False after semicolons, which are as often saved with decimal commas."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out of the rows."""
+    _readings: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
+
+    @property
+    def columns(self) -> list[str]:
+        return self.cells.columns
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, in any letter case."""
+        twins = [column for column in self.columns if folded(column) in (folded(name), folded(f"{name} (2)"))]
+        if name in twins and f"{name} (2)" not in twins:
+            return name
+        if len(twins) > 1:
+            raise InputError(f"{self.name} has two columns called {name!r}.", "Rename or remove one.")
+        return twins[0] if twins else None
+
+    def column(self, name: str) -> str:
+        """As `find`, but the column must be there."""
+        if (found := self.find(name)) is None:
+            raise InputError(f"{self.name} has no column {name!r}.", suggest(name, self.columns))
+        return found
+
+    def numeric_share(self, column: str) -> float:
+        """Of the cells that are not missing, the share that are numbers; 0 if there are none."""
+        read = self._read(column).filter(~pl.col("missing"))
+        return read.select(pl.coalesce(_POINT, _COMMA).is_not_null().mean()).item() or 0.0
+
+    def numbers(self, column: str) -> Numbers:
+        """Raises an InputError only for a number that the whole file leaves with two readings."""
+        read = self._read(column)
+        mark = self.decimal or self._decimal_mark(column)
+        values = (
+            read[mark]
+            if self.decimal
+            else read[mark].fill_null(read["comma" if mark == "point" else "point"])
+        )
+        return Numbers(values.alias(column), values.is_null() & ~read["missing"])
+
+    def name_cells(self, column: str, rows: list[int]) -> str:
+        shown = [
+            f"{str(self.cells[column][row])[:40]!r} on {self.place(row)}" for row in rows[:NAMED_AT_ONCE]
+        ]
+        more = len(rows) - len(shown)
+        return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+    def typed(self) -> pl.DataFrame:
+        """Columns of numbers as Int64 or Float64, and the others as they are. Missing values are null."""
+        return pl.DataFrame([self._typed(column) for column in self.columns])
+
+    def _typed(self, column: str) -> pl.Series:
+        cells = self.cells[column]
+        if cells.dtype != pl.String:
+            return cells
+        share = self.numeric_share(column)
+        if share == 1:
+            whole = cells.cast(pl.Int64, strict=False)
+            values = self.numbers(column).values
+            return whole if whole.null_count() == values.null_count() else values
+        read = self._read(column)
+        if share >= 0.9:
+            rows = (read["point"].is_null() & read["comma"].is_null() & ~read["missing"]).arg_true().to_list()
+            log.warning(
+                "Column %r of %s is read as text because of %s.",
+                column,
+                self.name,
+                self.name_cells(column, rows),
+            )
+        # Only an empty cell is missing here, since "None" and "NA" can be real categories.
+        return cells.str.normalize("NFC")
+
+    def _read(self, column: str) -> pl.DataFrame:
+        if column not in self._readings:
+            cells = self.cells[column]
+            if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+                values = cells.cast(pl.Float64)
+            elif cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+                cells = cells.cast(pl.String)
+                values = cells.cast(pl.Float64, strict=False)
+            else:
+                values = pl.Series([None] * len(cells), dtype=pl.Float64)
+            plain = (
+                self.point_is_usual and self.decimal != "comma" and values.null_count() == cells.null_count()
+            )
+            if cells.dtype == pl.String and not plain:
+                self._readings[column] = readings(cells)
+            else:
+                self._readings[column] = pl.DataFrame(
+                    {"missing": cells.is_null(), "point": values, "comma": values}
+                )
+        return self._readings[column]
+
+    def _marks_shown(self, column: str) -> set[Decimal]:
+        """The decimal marks that some cell of the column can only be read with."""
+        read = self._read(column)
+        point, comma = read["point"].is_not_null(), read["comma"].is_not_null()
+        shown: dict[Decimal, bool] = {"point": (point & ~comma).any(), "comma": (comma & ~point).any()}
+        if "cell" not in read.columns and self.cells[column].dtype == pl.String:
+            shown["point"] = self.cells[column].str.contains(r"^-?0\.|\.(\d{1,2}|\d{4,})$").any()
+        return {mark for mark, seen in shown.items() if seen}
+
+    @cached_property
+    def _marks_in_file(self) -> set[Decimal]:
+        numeric = (column for column in self.columns if self.numeric_share(column) > 0.5)
+        return {mark for column in numeric for mark in self._marks_shown(column)}
+
+    def _decimal_mark(self, column: str) -> Decimal:
+        doubtful = self._read(column).with_row_index().filter(_TWO_READINGS)
+        if doubtful.is_empty():
+            return "point"
+        marks = self._marks_shown(column) or self._marks_in_file
+        if len(marks) == 1:
+            return next(iter(marks))
+        row, cell, point, comma = doubtful.select("index", "cell", _POINT, _COMMA).row(0)
+        if not marks and self.point_is_usual and not doubtful["cell"].str.contains(",").any():
+            return "point"
+        raise InputError(
+            f"{self.name} has two readings: "
+            f"{cell!r} in column {column!r} on {self.place(row)} is {point:.15g} "
+            f"with a decimal point, and {comma:.15g} with a decimal comma.",
+            "Say which with --decimal point or --decimal comma.",
+        )
+
+
+def unique_names(header: list[str]) -> list[str]:
+    """A name for each column: `column_3` for none, and `loss (2)` for the second `loss`."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        name = base = " ".join(unicodedata.normalize("NFC", cell).split()) or f"column_{position}"
+        copies = 1
+        while name in names:
+            copies += 1
+            name = f"{base} ({copies})"
+        names[name] = None
+    return list(names)
