@@ -1,6 +1,8 @@
 """Reading a cluster's address, and seeing that something answers there. Ray takes 14 minutes to say no."""
 
+import os
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from raybench.errors import InputError, RaybenchError
@@ -9,8 +11,30 @@ SECONDS_TO_CONNECT = 5
 FORMS = "Give the head's HOST:PORT on a node of the cluster, or http://HOST:8265 from anywhere else."
 WRONG_TOKEN = (
     "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the token that the head was started with. "
-    "Ray also reads ~/.ray/auth_token."
+    "Ray also reads ~/.ray/auth_token. For a cluster without authentication, set RAY_AUTH_MODE=disabled."
 )
+
+
+def find_token() -> str | None:
+    """The cluster's token, from where Ray itself looks for it."""
+    mode = os.environ.get("RAY_AUTH_MODE", "").lower()
+    if mode == "disabled":
+        return None
+    token = os.environ.get("RAY_AUTH_TOKEN", "").strip()
+    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    file = Path(named or "~/.ray/auth_token").expanduser()
+    if not token and (named or file.is_file()):
+        try:
+            token = file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise InputError(
+                f"The token file {file} cannot be read: {error.strerror}.", WRONG_TOKEN
+            ) from None
+    if not (token.isascii() and token.isprintable()):
+        raise InputError("The cluster's token is not one line of plain text.", WRONG_TOKEN)
+    if not token and mode == "token":
+        raise InputError("RAY_AUTH_MODE is token, but no token was found.", WRONG_TOKEN)
+    return token or None
 
 
 def is_jobs_api(address: str | None) -> bool:

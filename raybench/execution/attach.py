@@ -39,7 +39,6 @@ def attach(address: str, driver: "Driver") -> None:
             runtime_env={"py_modules": [*_take_jobs_modules(), str(PACKAGE)], "excludes": ["__pycache__"]},
             logging_level=logging.ERROR,
             _node_ip_address=node.node_manager_address,
-            _node_name=node.node_name,
         )
     except RuntimeError as error:
         if "Version mismatch" not in str(error):

@@ -176,13 +176,13 @@ class Dispatcher:
         for slot in self.slots:
             if slot.seat is None or slot.running:
                 continue
-            if self.hosts and slot.seat.node not in self.hosts.ready:
-                self.hosts.open(slot.seat.node)
-                continue
             if not slot.warming:
                 slot.warming = True
                 self.trials.start(slot.group, None, partial(self.events.post, self.warmed, slot))
-            idle.append(slot)
+            if self.hosts and slot.seat.node not in self.hosts.ready:
+                self.hosts.open(slot.seat.node)
+            else:
+                idle.append(slot)
         while idle:
             able = [slot for slot in idle if slot.can_tune]
             queues = [queue for queue in (self.tuning if able else None, self.others) if queue]

@@ -10,10 +10,10 @@ import sys
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Pipe
-from pathlib import Path
 from queue import SimpleQueue
 
 from raybench.errors import RaybenchError
+from raybench.execution.addresses import find_token
 from raybench.execution.messages import Cancel, Capacity, Done, Plan, Platform, Printed
 from raybench.execution.tether import Tether
 
@@ -41,12 +41,9 @@ def sealed() -> dict[str, str]:
 
 
 def authentication() -> dict[str, str]:
-    """Use the user's token if there is one. A cluster that asks for none ignores it."""
-    named = os.environ.get("RAY_AUTH_TOKEN_PATH")
-    found = named or os.environ.get("RAY_AUTH_TOKEN") or Path.home().joinpath(".ray", "auth_token").is_file()
-    settings = {"RAY_AUTH_MODE": os.environ.get("RAY_AUTH_MODE", "token")} if found else {}
-    # The conductor runs in another folder.
-    return settings | ({"RAY_AUTH_TOKEN_PATH": os.path.abspath(named)} if named else {})
+    """With no token, try without: a cluster that wants one then refuses, where Ray itself would abort."""
+    token = find_token()
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {"RAY_AUTH_MODE": "disabled"}
 
 
 class Link:
@@ -58,6 +55,7 @@ class Link:
         self.done: list[Done] = []
         self.cancelled: list[Cancel] = []
         self.changed = threading.Condition()
+        environment = QUIET | (authentication() if plan.address else sealed())
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._tether = Tether()
         self._log = self._tether.folder / "conductor.log"
@@ -67,7 +65,7 @@ class Link:
                 "raybench.execution.conductor",
                 theirs.fileno(),
                 log.fileno(),
-                QUIET | (authentication() if plan.address else sealed()),
+                environment,
                 cwd=self._tether.folder,
             )
         self.send(plan)
@@ -112,8 +110,9 @@ class Link:
     def _lost(self) -> RaybenchError:
         last_words = ""
         with suppress(OSError), self._log.open("rb") as log:
-            log.seek(max(0, os.fstat(log.fileno()).st_size - 600))
-            last_words = "\n".join(log.read().decode(errors="replace").strip().splitlines()[-3:])
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 20_000))
+            before_stack = log.read().decode(errors="replace").partition("*** StackTrace")[0]
+            last_words = before_stack.strip().rpartition("\n")[2][:500]
         what = "Lost the Ray cluster" if self.plan.address else "Ray stopped"
         return RaybenchError(
             f"{what} before the sweep ended.\n{last_words}".strip(),
