@@ -45,7 +45,13 @@ class Errand:
     def _perform(self) -> Result:
         if self.files is None:
             return requests.perform(self.nursery, self.job, self.gpus, self.timeout)
-        job = shipping.unpack(self.job, self.files, Path(self.nursery).with_name("files"))
+        try:
+            job = shipping.unpack(self.job, self.files, ray.get, Path(self.nursery).with_name("files"))
+        except OSError as error:
+            raise RaybenchError(
+                f"Cannot copy data files to {node_name()}: {error}.",
+                "Free some space there, or list the files by their absolute path on shared storage.",
+            ) from None
         result = requests.perform(self.nursery, job, self.gpus, self.timeout)
         if isinstance(result, Failure) and result.kind == "input":
             # The plug-in loaded on the driver, so the mistake may be this node's: a missing package, say.

@@ -54,10 +54,12 @@ def conduct(driver: Driver) -> None:
     if plan.address:
         from raybench.execution.attach import attach
 
+        driver.receive()
         attach(plan.address, driver)
     else:
         from raybench.execution.embedded import start_embedded
 
+        driver.receive()
         start_embedded(plan, Path.cwd())
     from raybench.execution.dispatcher import Dispatcher
 

@@ -52,7 +52,7 @@ class Dispatcher:
         self.events = Events()
         self.share = cluster.choose_share(plan)
         self.hosts = Hosts(self.events, self.share > 0, driver.send, self.node_lost) if plan.address else None
-        self.cargo = Cargo()
+        self.cargo = Cargo(ray.put)
         self.slots: list[Slot] = []
         self.tuning: deque[Submit] = deque()
         self.others: deque[Submit] = deque()

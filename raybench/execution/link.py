@@ -14,7 +14,7 @@ from queue import SimpleQueue
 
 from raybench.errors import RaybenchError
 from raybench.execution.addresses import find_token
-from raybench.execution.messages import Cancel, Capacity, Done, Plan, Platform, Printed
+from raybench.execution.messages import Begin, Cancel, Capacity, Done, Plan, Platform, Printed
 from raybench.execution.tether import Tether
 
 QUIET = {
@@ -49,6 +49,7 @@ def authentication() -> dict[str, str]:
 class Link:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self._begun = False
         self.slots: int | None = None
         self.platform: Platform | None = None
         self.error: RaybenchError | None = None
@@ -71,6 +72,11 @@ class Link:
         self.send(plan)
         threading.Thread(target=self._speak, name="to conductor", daemon=True).start()
         threading.Thread(target=self._listen, name="from conductor", daemon=True).start()
+
+    def begin(self) -> None:
+        if not self._begun:
+            self._begun = True
+            self.send(Begin())
 
     def send(self, message: object) -> None:
         self._outbox.put(message)

@@ -17,6 +17,11 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Begin:
+    """The driver's second. Until it comes, the conductor only imports Ray."""
+
+
+@dataclass(frozen=True)
 class Submit:
     ticket: int
     job: Job

@@ -1,13 +1,12 @@
-"""Taking the data files that plug-ins declare to nodes that cannot see the driver's disk."""
+"""Taking the data files that plug-ins declare to machines that cannot see the driver's disk."""
 
 import hashlib
 import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
-
-import ray
+from typing import Any, TypeVar
 
 from raybench.errors import RaybenchError
 from raybench.plugins.description import Arm, Code, Plugin, digest
@@ -30,70 +29,75 @@ def _shipped(code: Code) -> dict[str, str]:
     return {name: checksum for name, checksum in code.files.items() if not os.path.isabs(name)}
 
 
+def _folder(code: Code, root: Path) -> Path:
+    # The whole path is kept, so that `../data.csv` stays under `root`.
+    return root / digest(code.folder, code.files) / code.folder.lstrip("/")
+
+
+def copies(code: Code, root: Path) -> dict[Path, Path]:
+    """Where each of a plug-in's files goes under `root`, with its original."""
+    folder = _folder(code, root)
+    return {Path(os.path.normpath(folder / name)): Path(code.folder, name) for name in _shipped(code)}
+
+
+def moved(plugin: AnyPlugin, root: Path) -> AnyPlugin:
+    """The plug-in, reading its files from their copies under `root`."""
+    if not _shipped(plugin.code):
+        return plugin
+    folder = _folder(plugin.code, root)
+    folder.mkdir(parents=True, exist_ok=True)
+    return replace(plugin, code=replace(plugin.code, folder=str(folder)))
+
+
+def moved_arm(arm: Arm, root: Path) -> Arm:
+    return replace(arm, parts=tuple(moved(part, root) for part in arm.parts))
+
+
 class Cargo:
-    """The driver's side: puts each file in Ray's object store once."""
+    """The driver's side: hands each file to `put` once, and keeps the reference that it returns."""
 
-    def __init__(self) -> None:
-        self._stored: dict[str, ray.ObjectRef] = {}
+    def __init__(self, put: Callable[[bytes], Any]) -> None:
+        self._put = put
+        self._stored: dict[str, Any] = {}
 
-    def files_of(self, job: Job) -> dict[str, ray.ObjectRef]:
+    def files_of(self, job: Job) -> dict[str, Any]:
         return {
             checksum: self._store(Path(plugin.code.folder, name), checksum)
             for plugin in _plugins_of(job)
             for name, checksum in _shipped(plugin.code).items()
         }
 
-    def _store(self, path: Path, checksum: str) -> ray.ObjectRef:
+    def _store(self, path: Path, checksum: str) -> Any:
         if checksum not in self._stored:
             content = path.read_bytes() if path.is_file() else b""
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise RaybenchError(f"{path} changed during the sweep.", "Run the same command again.")
-            self._stored[checksum] = ray.put(content)
+            self._stored[checksum] = self._put(content)
         return self._stored[checksum]
 
 
-def unpack(job: Job, files: dict[str, ray.ObjectRef], root: Path) -> Job:
-    """A worker's side: the job, with each plug-in's folder swapped for a copy under `root`."""
-
-    def moved(plugin: AnyPlugin) -> AnyPlugin:
-        code = plugin.code
-        if not _shipped(code):
-            return plugin
-        # The whole path is kept, so that `../data.csv` stays under `root`.
-        folder = root / digest(code.folder, code.files) / code.folder.lstrip("/")
-        folder.mkdir(parents=True, exist_ok=True)
+def unpack(job: Job, files: Mapping[str, Any], get: Callable[[Any], bytes], root: Path) -> Job:
+    """A worker's side: fetch what is not yet under `root`. Several workers of a node may do it at once."""
+    for code in (plugin.code for plugin in _plugins_of(job)):
+        folder = _folder(code, root)
         for name, checksum in _shipped(code).items():
-            _fetch(files[checksum], Path(os.path.normpath(folder / name)), root / checksum)
-        return replace(plugin, code=replace(code, folder=str(folder)))
-
-    def moved_arm(arm: Arm) -> Arm:
-        return replace(arm, parts=tuple(map(moved, arm.parts)))
-
-    try:
-        if isinstance(job, Measure):
-            job = replace(job, probes_of=moved_arm(job.probes_of))
-        if isinstance(job, Check | Train | Measure):
-            job = replace(job, arm=moved_arm(job.arm))
-        return replace(job, track=moved(job.track)) if isinstance(job, TrackJob) else job
-    except OSError as error:
-        raise RaybenchError(
-            f"Cannot copy data files to node {ray.util.get_node_ip_address()}: {error}.",
-            "Free some space there, or list the files by their absolute path on shared storage.",
-        ) from None
+            copy = Path(os.path.normpath(folder / name))
+            if copy.exists():
+                continue
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if not (root / checksum).exists():
+                draft = root / f"{checksum}.{os.getpid()}"
+                draft.write_bytes(get(files[checksum]))
+                _link(draft, root / checksum)
+                draft.unlink()
+            _link(root / checksum, copy)
+    if isinstance(job, Measure):
+        job = replace(job, probes_of=moved_arm(job.probes_of, root))
+    if isinstance(job, Check | Train | Measure):
+        job = replace(job, arm=moved_arm(job.arm, root))
+    return replace(job, track=moved(job.track, root)) if isinstance(job, TrackJob) else job
 
 
-def _fetch(content: ray.ObjectRef, target: Path, only_copy: Path) -> None:
-    """Safe when several workers of a node do it at once."""
-    if target.exists():
-        return
-    if not only_copy.exists():
-        draft = only_copy.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(ray.get(content))
-        # Older than any job, so that it is not taken for a file that the idea wrote itself.
-        os.utime(draft, (0, 0))
-        with suppress(FileExistsError):
-            os.link(draft, only_copy)
-        draft.unlink()
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _link(existing: Path, new: Path) -> None:
     with suppress(FileExistsError):
-        os.link(only_copy, target)
+        os.link(existing, new)

@@ -107,22 +107,27 @@ class Workers:
         slots = slots_on(plan.workers or machine.cores(), gpus, share)
         return max(1, min(slots, plan.workers or slots))
 
-    def start(self) -> None:
-        """Begin starting Ray, without waiting for it."""
-        self._started()
+    def prepare(self) -> None:
+        """Have Ray imported in the background, which is most of the time that starting it takes."""
+        if self._link is None and not self._plan.address:
+            kept = _kept.pop() if _kept else None
+            if kept and (kept.plan != self._plan or kept.error):
+                kept.close()
+                kept = None
+            self._link = kept or Link(self._plan)
 
     def submit(self, job: Job) -> None:
-        link = self._started()
         nursery = None if self._plan.address else self._nursery_factory().address
+        link = self._started()
         ticket = next(_tickets)
         self._outstanding[ticket] = job
         link.send(Submit(ticket, job, self.settings.timeout, nursery))
 
     def expect(self, jobs: int) -> None:
         """Say how many jobs are yet to be submitted, so that an autoscaler can add nodes for them."""
-        if self._link and jobs != self._expected:
+        if jobs != self._expected:
             self._expected = jobs
-            self._link.send(Expect(jobs))
+            self._started().send(Expect(jobs))
 
     def wait(self, timeout: float | None = None) -> list[Finished]:
         """The jobs that have finished, as soon as there is one. Empty after `timeout`, or with none due."""
@@ -160,21 +165,17 @@ class Workers:
             return
         # A cluster is shared, so its slots are always given back.
         if self.settings.keep_ray and not (self._plan.address or self._outstanding or link.error or _kept):
-            link.send(Expect(0))
+            if self._expected:
+                link.send(Expect(0))
             _kept.append(link)
         else:
             link.close()
         self._outstanding.clear()
 
     def _started(self) -> Link:
-        if self._link is None:
-            if not self._plan.address:
-                self._nursery_factory()
-            kept = _kept.pop() if _kept else None
-            if kept and (kept.plan != self._plan or kept.error):
-                kept.close()
-                kept = None
-            self._link = kept or Link(self._plan)
+        self.prepare()
+        self._link = self._link or Link(self._plan)
+        self._link.begin()
         return self._link
 
     def _platform(self) -> Platform:

@@ -166,7 +166,7 @@ from execution.kit import Kit, Nursery, finish
 from raybench.execution.workers import Settings, Workers
 with Nursery() as nursery, Workers(Settings(workers=2), lambda: nursery) as workers:
     assert (workers.device, workers.slots) in (("cpu", 2), ("cuda", 2)) and not workers._link
-    workers.start()
+    workers.prepare()
     print(nursery.folder, workers._link._tether.folder, flush=True)
     kit = Kit(nursery)
     workers.submit(kit.job("hangs", "tune"))
