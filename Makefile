@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-all lint
+.PHONY: tools install demo test test-all lint
 
 install: $(INSTALLED)
 
@@ -25,3 +25,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# SeaweedFS, the S3 server of the tests. Those that need it skip without it.
+tools: $(INSTALLED)
+	@if command -v weed >/dev/null || test -x .venv/tools/bin/weed; then :; \
+	elif command -v micromamba >/dev/null; then micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge seaweedfs; \
+	else echo "Install micromamba and run this again, or put SeaweedFS's weed on PATH."; fi

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from raybench.errors import InputError, RaybenchError, Unfit
+from raybench.report.writing import report
 from raybench.sweep.api import sweep
 from raybench.version import __version__
 
@@ -73,6 +74,7 @@ __all__ = [
     "paired_deltas",
     "paired_statistics",
     "query",
+    "report",
     "status",
     "sweep",
 ]

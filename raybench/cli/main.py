@@ -15,6 +15,7 @@ COMMANDS = {
     "import": "import_",
     "query": "query",
     "status": "status",
+    "report": "report",
     "compact": "compact",
 }
 """Each command's module in this package, which defines `command` and keeps heavy imports inside it."""

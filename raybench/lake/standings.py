@@ -5,6 +5,7 @@ import polars as pl
 CONTEST = ("track", "idea", "baseline", "protocol", "imported")
 """Verdicts that agree on these answer one question, perhaps about different versions of the idea."""
 WINS = ("helps", "no worse")
+VERDICTS = (*WINS, "inconclusive", "no effect", "harms", "not judged")
 
 _TEST = ("comparison_id", *CONTEST, "baseline_config", "idea_config", "n_seeds", "replication")
 
@@ -52,6 +53,11 @@ def standing_verdicts(verdicts: pl.LazyFrame) -> pl.LazyFrame:
     return with_standing(verdicts).join(
         chosen, on=["sweep_id", "track", "idea"], how="semi", nulls_equal=True
     )
+
+
+def best_first(standings: pl.LazyFrame) -> pl.LazyFrame:
+    rank = pl.col("verdict").replace_strict(VERDICTS, range(len(VERDICTS)), default=len(VERDICTS))
+    return standings.sort(rank, "blocked", -pl.col("gain_pct"), *CONTEST, nulls_last=True)
 
 
 def coverage_note(standings: pl.DataFrame) -> str:

@@ -1,5 +1,6 @@
 """Users' text, made inert for each kind of output. HTML is escaped by the templates."""
 
+import itertools
 import re
 
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -37,3 +38,17 @@ def markdown(text: str) -> str:
 
 def latex(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in one_line(text))
+
+
+class Slugs:
+    """Names that are safe as a file's name or a link's target, and distinct even where case is ignored."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def new(self, text: str) -> str:
+        stem = re.sub(r"[^a-z0-9_+]+", "-", text.lower())[:80].strip("-") or "unnamed"
+        numbered = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+        slug = next(slug for slug in numbered if slug not in self._taken)
+        self._taken.add(slug)
+        return slug

@@ -10,7 +10,8 @@ LISTED = 5
 
 
 def status_lines(status: dict[str, Any]) -> Iterator[str]:
-    yield f"{one_line(status['lake'])}: {count(status['sweeps_in_lake'], 'sweep')}, {count(status['runs'], 'run')}"
+    sweeps, runs = count(status["sweeps_in_lake"], "sweep"), count(status["runs"], "run")
+    yield f"{one_line(status['lake'])}: {sweeps}, {runs}"
     for sweep in status["sweeps"]:
         yield ""
         yield one_line(f"{sweep['sweep_id']}  {_state(sweep)}")

@@ -1,0 +1,149 @@
+"""The charts of one verdict's pairs, learning curves and signature, and the forest plot of many."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from raybench.analysis.document import ROLES, scores_of
+from raybench.report import scales
+from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
+from raybench.report.entries import Curve, Entry
+from raybench.report.scales import figure
+
+VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
+LOGGED_CURVES_SHOWN = 4
+
+
+def pair_charts(entry: Entry) -> Iterator[Chart]:
+    if any(score is not None for role in ROLES for score in scores_of(entry.document, role)["per_seed"]):
+        yield _slopes(entry)
+    if any(delta is not None for delta in entry.comparison["per_seed_diffs"]):
+        yield _differences(entry)
+
+
+def _outcome_ink(entry: Entry, delta: float | None) -> Ink:
+    if not delta:
+        return "plain"
+    return "good" if (delta < 0) == bool(entry.row["lower_is_better"]) else "bad"
+
+
+def _slopes(entry: Entry) -> Chart:
+    arms = [scores_of(entry.document, role) for role in ROLES]
+    finite = [score for arm in arms for score in arm["per_seed"] if score is not None]
+    x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
+    chart = Chart("pairs", "Each seed's two scores", x, scales.fitting(f"test {entry.metric}", finite))
+    chart.legend = [("good", "idea better"), ("bad", "idea worse")]
+    for seed, *pair in zip(entry.seeds, *(arm["per_seed"] for arm in arms), strict=False):
+        if None not in pair:
+            ends = [chart.point(side, score) for side, score in enumerate(pair)]
+            chart.marks.append(Line(ends, _outcome_ink(entry, pair[1] - pair[0]), "thin"))
+        for side, (role, score) in enumerate(zip(ROLES, pair, strict=True)):
+            if score is not None:
+                chart.dot(side, score, role, tip=f"seed {seed}: {figure(score, 6)}")
+    for side, arm in enumerate(arms):
+        if failed := arm["per_seed"].count(None):
+            at = x.position(side), entry.worst_border
+            chart.marks += [Marker(at, "bad", "cross"), Label(at, "bad", f"{failed} diverged")]
+    return chart
+
+
+def _differences(entry: Entry) -> Chart:
+    comparison = entry.comparison
+    deltas, interval = comparison["per_seed_diffs"], comparison["ci95"]
+    y = scales.linear("idea − baseline", [value for value in (0, *deltas, *interval) if value is not None])
+    x = scales.categories("seed", [str(seed) for seed in entry.seeds], most=8)
+    chart = Chart("differences", "Their differences", x, y, legend=[("idea", "mean and 95% interval")])
+    if interval != [None, None]:
+        chart.band(interval[0], interval[1], "idea")
+    chart.level(0, "plain")
+    if comparison["delta_mean"] is not None:
+        chart.level(comparison["delta_mean"], "idea", "solid")
+    pairs = zip(*(scores_of(entry.document, role)["per_seed"] for role in ROLES), strict=False)
+    for index, (seed, delta, pair) in enumerate(zip(entry.seeds, deltas, pairs, strict=False)):
+        if delta is not None:
+            tip = f"seed {seed}: {figure(delta)}" + (", a run diverged" if None in pair else "")
+            chart.dot(index, delta, _outcome_ink(entry, delta), "cross" if None in pair else "dot", tip)
+    return chart
+
+
+def learning_charts(entry: Entry) -> Iterator[Chart]:
+    titles = {"val_metric": ("Validation", entry.metric), "train_loss": ("Training loss", "loss")}
+    logged = sorted(entry.curves.keys() - titles.keys())[:LOGGED_CURVES_SHOWN]
+    for name in (*titles, *logged):
+        if name in entry.curves:
+            yield _curves(entry, name, *titles.get(name, (name, "")))
+
+
+def _curves(entry: Entry, name: str, title: str, label: str) -> Chart:
+    curves: dict[Any, Curve] = entry.curves[name]
+    x = scales.linear("step", [step for curve in curves.values() for step in curve.step])
+    values = [value for curve in curves.values() for value in (*curve.low, *curve.high)]
+    chart = Chart(f"curve-{name}", title, x, scales.fitting(label, values, log_beyond=5))
+    for role in (role for role in ROLES if role in curves):
+        curve = curves[role]
+        low, middle, high = (
+            list(map(chart.point, curve.step, ys)) for ys in (curve.low, curve.middle, curve.high)
+        )
+        chart.marks += [Area(low + high[::-1], role), Line(middle, role), Marker(middle[-1], role)]
+        chart.legend.append((role, entry.arm_name(role)))
+    return chart
+
+
+def signature_charts(entry: Entry) -> Iterator[Chart]:
+    for prediction in entry.report["mechanism_signature"]["predictions"]:
+        values = [value for role in ROLES for value in prediction[role] or [] if value is not None]
+        if not values:
+            continue
+        limits = [prediction[end] for end in ("low", "high") if prediction[end] is not None]
+        x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
+        y = scales.fitting("measured", values + limits, log_beyond=1000)
+        chart = Chart(f"signature-{prediction['name']}", prediction["name"], x, y)
+        if limits:
+            chart.band(prediction["low"], prediction["high"], "good")
+            chart.legend.append(("good", "predicted"))
+        for limit in limits:
+            chart.level(limit, "good", "dashed")
+        for side, role in enumerate(ROLES):
+            measured = prediction[role] or []
+            for index, value in enumerate(measured):
+                if value is not None:
+                    chart.dot(
+                        side + 0.4 * ((index + 0.5) / len(measured) - 0.5), value, role, tip=figure(value)
+                    )
+            if all(value is None for value in measured):
+                chart.marks.append(Label((x.position(side), 0.45), "plain", "no value"))
+        yield chart
+
+
+def gain_scale(entries: Sequence[Entry]) -> scales.Scale:
+    ends = (end for entry in entries for end in (entry.row["gain_pct"], *entry.gain_interval("ci95")))
+    return scales.gains(end for end in ends if end is not None)
+
+
+def forest_positions(entry: Entry, scale: scales.Scale) -> dict[str, tuple[float, float]]:
+    """Where its two intervals start and end. An unbounded one runs to the border."""
+    return {
+        key: (0.0 if low is None else scale.clamped(low), 1.0 if high is None else scale.clamped(high))
+        for key in ("ci_adjusted", "ci95")
+        for low, high in [entry.gain_interval(key)]
+        if not entry.row["imported"] or (low, high) != (None, None)
+    }
+
+
+def forest(entries: Sequence[Entry], name: str) -> Chart:
+    several_tracks = len({entry.row["track"] for entry in entries}) > 1
+    names = [entry.heading if several_tracks else entry.contender for entry in reversed(entries)]
+    x, y = gain_scale(entries), scales.categories("", names, most=len(names), longest=44)
+    chart = Chart(name, "Thick: the plain 95% interval. Thin: adjusted, as the verdict is.", x, y)
+    chart.marks.append(Line([(x.position(0), 0), (x.position(0), 1)], "plain", "dashed"))
+    for index, entry in enumerate(reversed(entries)):
+        ink, height = VERDICT_INKS.get(entry.row["verdict"], "plain"), y.position(index)
+        for key, ends in forest_positions(entry, x).items():
+            chart.marks.append(
+                Line([(end, height) for end in ends], ink, "thick" if key == "ci95" else "thin")
+            )
+        chart.marks.append(Marker((x.clamped(entry.row["gain_pct"]), height), ink))
+    verdicts = dict.fromkeys(entry.row["verdict"] for entry in entries)
+    for ink in ("good", "plain", "bad"):
+        if meanings := [verdict for verdict in verdicts if VERDICT_INKS.get(verdict, "plain") == ink]:
+            chart.legend.append((ink, " or ".join(meanings)))
+    return chart

@@ -1,0 +1,76 @@
+"""A chart as plain marks in a unit square, so that the page and the figure files draw the same thing."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from raybench.report.scales import Scale
+
+Point = tuple[float, float]
+Ink = Literal["baseline", "idea", "good", "bad", "warn", "plain"]
+Shape = Literal["dot", "faint", "end", "ring", "cross", "above", "below"]
+Stroke = Literal["solid", "thin", "dashed", "thick"]
+
+
+@dataclass(frozen=True)
+class Line:
+    points: list[Point]
+    ink: Ink
+    stroke: Stroke = "solid"
+
+
+@dataclass(frozen=True)
+class Area:
+    outline: list[Point]
+    ink: Ink
+
+
+@dataclass(frozen=True)
+class Marker:
+    at: Point
+    ink: Ink
+    shape: Shape = "dot"
+    tip: str = ""
+
+
+@dataclass(frozen=True)
+class Label:
+    """Text above a point, or below it near the top."""
+
+    at: Point
+    ink: Ink
+    text: str
+
+    @property
+    def side(self) -> Literal["left", "center", "right"]:
+        return "left" if self.at[0] < 0.2 else "right" if self.at[0] > 0.8 else "center"
+
+    @property
+    def below(self) -> bool:
+        return self.at[1] > 0.85
+
+
+@dataclass
+class Chart:
+    name: str
+    title: str
+    x: Scale
+    y: Scale
+    marks: list[Line | Area | Marker | Label] = field(default_factory=list)
+    legend: list[tuple[Ink, str]] = field(default_factory=list)
+
+    def point(self, x: float, y: float) -> Point:
+        return self.x.clamped(x), self.y.clamped(y)
+
+    def level(self, y: float, ink: Ink, stroke: Stroke = "thin") -> None:
+        self.marks.append(Line([(0, self.y.clamped(y)), (1, self.y.clamped(y))], ink, stroke))
+
+    def band(self, low: float | None, high: float | None, ink: Ink) -> None:
+        """Across the chart, to its border where an end is None."""
+        bottom, top = 0 if low is None else self.y.clamped(low), 1 if high is None else self.y.clamped(high)
+        self.marks.append(Area([(0, bottom), (1, bottom), (1, top), (0, top)], ink))
+
+    def dot(self, x: float, y: float, ink: Ink, shape: Shape = "dot", tip: str = "") -> None:
+        """A value beyond the axis becomes an arrowhead at its border."""
+        height = self.y.position(y)
+        shape = "above" if height > 1 else "below" if height < 0 else shape
+        self.marks.append(Marker(self.point(x, y), ink, shape, tip))

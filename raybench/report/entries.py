@@ -1,0 +1,146 @@
+"""What a report shows, gathered from the lake."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from raybench.analysis.document import ROLES, Document
+from raybench.errors import InputError, suggest
+from raybench.lake import Lake
+from raybench.lake.standings import best_first, coverage_note
+from raybench.lake.status import find_sweep
+from raybench.protocol.outcome import Role
+
+CURVE_SEEDS = 16
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The quartiles of one series over an arm's seeds."""
+
+    step: list[int]
+    low: list[float]
+    middle: list[float]
+    high: list[float]
+
+
+@dataclass
+class Entry:
+    """One verdict: its row of `Lake.standings`, and its document."""
+
+    row: dict[str, Any]
+    document: Document
+    curves: dict[str, dict[Role, Curve]] = field(default_factory=dict)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self.document["bench_report"]
+
+    @property
+    def comparison(self) -> dict[str, Any]:
+        return self.report["comparison"]
+
+    @property
+    def seeds(self) -> Sequence[int]:
+        return self.report["seeds"] or range(self.comparison["n_pairs"])
+
+    @property
+    def metric(self) -> str:
+        return self.report["metric"] or "metric"
+
+    @property
+    def contender(self) -> str:
+        rival = self.row["baseline"]
+        return self.row["idea"] if rival in (None, "baseline") else f"{self.row['idea']} against {rival}"
+
+    @property
+    def heading(self) -> str:
+        return f"{self.contender} on {self.row['track']}"
+
+    @property
+    def worst_border(self) -> float:
+        """Where on a vertical axis a diverged run belongs."""
+        return 1.0 if self.row["lower_is_better"] else 0.0
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must stand on the verdict's line."""
+        row = self.row
+        blocking = [item["code"] for item in self.document["findings"] if item["severity"] == "blocking"]
+        flags = {
+            "needs --replicate": row["needs_replicate"],
+            "replicated": row["replicated"],
+            "failed to replicate": row["replication"] and not row["replicated"],
+            "imported": row["imported"],
+            "protocol v1": row["protocol"] == "v1" and not row["imported"],
+        }
+        return [*(f"blocked: {code}" for code in blocking), *(text for text, holds in flags.items() if holds)]
+
+    def arm_name(self, role: Role) -> str:
+        return self.report[role]["name"] or role
+
+    def gain_interval(self, key: str) -> tuple[float | None, float | None]:
+        """`ci95` or `ci_adjusted` in percent of the baseline, with better above zero."""
+        mean, lower_is_better = self.row["baseline_mean"], self.row["lower_is_better"]
+        if not mean:
+            return None, None
+        scale = (-100 if lower_is_better else 100) / abs(mean)
+        low, high = (None if end is None else end * scale + 0.0 for end in self.comparison[key])
+        return (high, low) if lower_is_better else (low, high)
+
+
+def gather(
+    lake: Lake, *, sweep: str | None, ideas: Sequence[str], tracks: Sequence[str]
+) -> tuple[list[Entry], str]:
+    """The chosen verdicts, best first, and the note on how many comparisons they were picked from."""
+    lake.check_exists()
+    chosen = lake.standings if sweep is None else lake.verdicts.filter(sweep_id=find_sweep(lake, sweep))
+    if chosen.select("idea").head(1).collect().is_empty():
+        raise InputError(
+            f"{'The lake' if sweep is None else 'That sweep in'} {lake.location} has no verdicts yet.",
+            "`raybench status` shows whether a sweep is still running, and how to resume one.",
+        )
+    for column, names in (("track", tracks), ("idea", ideas)):
+        if names:
+            known = set(chosen.select(column).collect().to_series())
+            if unknown := [name for name in names if name not in known]:
+                raise InputError(
+                    f"There is no verdict on the {column} {unknown[0]!r}.", suggest(unknown[0], known)
+                )
+            chosen = chosen.filter(pl.col(column).is_in(names))
+    table = best_first(chosen).collect()
+    entries = [Entry(row, json.loads(row.pop("document"))) for row in table.iter_rows(named=True)]
+    return entries, coverage_note(table)
+
+
+def add_curves(lake: Lake, entries: Sequence[Entry]) -> None:
+    members = pl.LazyFrame(
+        [
+            (index, role, run_id)
+            for index, entry in enumerate(entries)
+            for role in ROLES
+            for run_id in entry.report[role]["run_ids"][:CURVE_SEEDS]
+        ],
+        schema={"index": pl.Int32, "role": pl.Enum(ROLES), "run_id": pl.String},
+        orient="row",
+    )
+    series, value = ("index", "role", "name"), pl.col("value")
+    quartiles = (
+        lake.curves.filter(pl.col("run_id").is_in(members.collect()["run_id"].unique().implode()))
+        .join(members, on="run_id")
+        .select(*series, "step", "value")
+        .explode("step", "value")
+        .filter(value.is_finite())
+        .group_by(*series, "step")
+        .agg(pl.len(), low=value.quantile(0.25), middle=value.median(), high=value.quantile(0.75))
+        # A step that few seeds reached would show their luck, not the arm.
+        .filter(2 * pl.col("len") >= pl.max("len").over(series))
+        .sort("step")
+        .group_by(series)
+        .agg("step", "low", "middle", "high")
+    )
+    for index, role, name, *columns in quartiles.collect().iter_rows():
+        entries[index].curves.setdefault(name, {})[role] = Curve(*columns)

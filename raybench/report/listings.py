@@ -1,0 +1,84 @@
+"""The ideas' source, as the lake recorded it."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from raybench.lake import Lake
+
+WHOLE_UP_TO_LINES = 80
+HIGHLIGHTED_UP_TO = 200_000
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return re.split(r"\r\n|\r|\n", self.text)
+
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        try:
+            nodes = [
+                node for node in ast.parse(self.text.lstrip("\ufeff")).body if isinstance(node, ast.ClassDef)
+            ]
+        except (SyntaxError, ValueError):
+            return {}
+        return {
+            node.name: "\n".join(self.lines[(*node.decorator_list, node)[0].lineno - 1 : node.end_lineno])
+            for node in nodes
+        }
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    excerpt: str | None
+    anchor: str | None
+    """Where the whole file stands, unless the excerpt is all of it."""
+
+
+class Listings:
+    """A long or shared file stands once on the page, and each idea shows its own class from it."""
+
+    def __init__(self, lake: Lake, arm_ids: Iterable[str | None]) -> None:
+        self.whole_files: dict[File, str] = {}
+        self.of: dict[str, list[Listing]] = defaultdict(list)
+        rows = (
+            lake.sources.filter(pl.col("owner_id").is_in([arm_id for arm_id in arm_ids if arm_id]))
+            .sort("owner_id", "part", "module")
+            .select("owner_id", "class_name", "module", "path", "text")
+        )
+        seen: dict[File, File] = {}
+        for arm_id, class_name, module, path, text in rows.collect().iter_rows():
+            # The folder is left out, since the page is for sharing.
+            file = File(re.split(r"[/\\]", path or "source")[-1], text or "")
+            listing = self._listing(seen.setdefault(file, file), None if module else class_name)
+            if listing not in self.of[arm_id]:
+                self.of[arm_id].append(listing)
+
+    def _listing(self, file: File, class_name: str | None) -> Listing:
+        if class_name and len(file.lines) <= WHOLE_UP_TO_LINES and len(file.classes) <= 2:
+            return Listing(file.name, file.text, None)
+        anchor = self.whole_files.setdefault(file, f"file.{len(self.whole_files) + 1}")
+        return Listing(file.name, file.classes.get(class_name) if class_name else None, anchor)
+
+
+def highlighted(code: str) -> Markup:
+    if len(code) > HIGHLIGHTED_UP_TO:
+        return Markup.escape(code)
+    marked = highlight(code, PythonLexer(), HtmlFormatter(nowrap=True))
+    # Names, operators and punctuation take no colour, and are most of the markup.
+    return Markup(re.sub(r'<span class="(?:n|nn|o|p|w)">([^<]*)</span>', r"\1", marked))

@@ -1,0 +1,102 @@
+"""Axes: each maps values to positions from 0 to 1, and knows its ticks."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+MARGIN = 0.06
+MOST_TICKS = 7
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    position: Callable[[Any], float]
+    ticks: tuple[tuple[float, str], ...]
+
+    def clamped(self, value: Any) -> float:
+        return min(1.0, max(0.0, self.position(value)))
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """A number as a table would print it, with a true minus sign."""
+    text = f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:.{digits}g}"
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
+
+
+def _continuous(
+    label: str, warp: Callable[[float], float], low: float, high: float, ticks: Iterable[tuple[float, str]]
+) -> Scale:
+    start, span = warp(low), warp(high) - warp(low)
+
+    def position(value: float) -> float:
+        return MARGIN + (1 - 2 * MARGIN) * (warp(value) - start) / span
+
+    placed = ((position(value), text) for value, text in ticks)
+    return Scale(label, position, tuple(tick for tick in placed if 0 <= tick[0] <= 1))
+
+
+def linear(label: str, values: Iterable[float], unit: str = "") -> Scale:
+    # Bounded, so that the span of two huge values stays finite.
+    known = [min(1e300, max(-1e300, value)) for value in values]
+    low, high = min(known, default=0.0), max(known, default=0.0)
+    if high - low <= max(1e-12 * max(abs(low), abs(high)), 1e-290):
+        room = abs(low) / 10 if abs(low) > 1e-280 else 1.0
+        low, high = low - room, high + room
+    decade = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (decade * factor) <= 5.5)
+    digits = max(3, math.ceil(math.log10(max(abs(low), abs(high)) / step)) + 1)
+    ticks = (k * step for k in range(math.floor(low / step), math.ceil(high / step) + 1))
+    return _continuous(label, float, low, high, ((tick, figure(tick, digits) + unit) for tick in ticks))
+
+
+def logarithmic(label: str, values: Sequence[float]) -> Scale:
+    low, high = min(values), max(values)
+    decades = range(math.floor(math.log10(low)), min(307, math.ceil(math.log10(high))) + 1)
+    span = math.log10(high) - math.log10(low)
+    factors = (1, 2, 5) if span < 1.7 else (1, 3) if span < 3.2 else (1,)
+    ticks = [factor * 10.0**k for k in decades[:: math.ceil(len(decades) / MOST_TICKS)] for factor in factors]
+    return _continuous(label, math.log10, low, high, ((tick, figure(tick)) for tick in ticks))
+
+
+def fitting(label: str, values: Sequence[float], log_beyond: float = 20) -> Scale:
+    """Logarithmic if the values are positive and the largest is many times the smallest."""
+    if values and min(values) > 0 and max(values) >= log_beyond * min(values):
+        return logarithmic(label, values)
+    return linear(label, values)
+
+
+def categories(label: str, names: Sequence[str], most: int = MOST_TICKS, longest: int = 14) -> Scale:
+    """Evenly spaced, by index."""
+
+    def position(index: float) -> float:
+        return (index + 0.5) / max(1, len(names))
+
+    every = math.ceil(len(names) / most) or 1
+    ticks = ((position(index), shortened(name, longest)) for index, name in enumerate(names))
+    return Scale(label, position, tuple(ticks)[::every])
+
+
+def gains(values: Iterable[float]) -> Scale:
+    """Percentages about zero. Far from it the axis turns logarithmic if a few would squash the rest."""
+    known = [0.0, *(min(1e12, max(-1e12, value)) for value in values)]
+    sizes = [abs(value) for value in known if value]
+    if not sizes or max(sizes) <= 15 * median(sizes):
+        return linear("Gain over the baseline", known, "%")
+    first = round(math.log10(median(sizes)))
+    last = math.ceil(math.log10(max(sizes)))
+    decades = range(first, last + 1, math.ceil((last - first + 1) / 4))
+    ticks = [0.0, *(sign * 10.0**k for k in decades for sign in (-1, 1))]
+    return _continuous(
+        "Gain over the baseline (logarithmic away from 0)",
+        lambda value: math.asinh(value / (0.3 * 10.0**first)),
+        min(known),
+        max(known),
+        ((tick, f"{figure(tick)}%") for tick in sorted(ticks)),
+    )
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
