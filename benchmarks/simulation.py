@@ -1,0 +1,209 @@
+"""Made-up scores with a known truth, fed to raybench's own protocol.
+
+A score is lower when better: 10, plus the seed's luck (shared by all arms), plus the run's own noise, plus a
+penalty for a bad rate, minus the idea's true gain. The noise is scaled so that sd(idea - baseline) is 1.
+"""
+
+import math
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from raybench.execution.workers import Finished
+from raybench.lake import Lake
+from raybench.plugins.description import BASELINE, Arm, Code, IdeaDescription, Source, TrackDescription
+from raybench.plugins.space import Config, Grid
+from raybench.protocol.campaign import Campaign
+from raybench.protocol.design import Design
+from raybench.protocol.needs import Scores
+from raybench.protocol.outcome import Outcome
+from raybench.protocol.plan import Plan
+from raybench.sweep.lineup import Pairing
+from raybench.sweep.options import Options
+from raybench.sweep.session import Completed, Order, conduct
+from raybench.training import jobs
+
+BEST_RATE = 0.01
+RATES = Grid([0.001, BEST_RATE, 0.1])
+PLAN = Plan(baseline={"lr": RATES}, idea={"lr": RATES, "knob": Grid(["a", "b", "c"])})
+"""The idea has three times the baseline's configs, and its knob does nothing."""
+BLOCKS = 20
+
+Noise = Callable[[np.random.Generator, int], np.ndarray]
+
+
+def gaussian(generator: np.random.Generator, size: int) -> np.ndarray:
+    return generator.standard_normal(size)
+
+
+def skewed(generator: np.random.Generator, size: int) -> np.ndarray:
+    """Log-normal, with mean 0 and sd 1."""
+    return (generator.lognormal(size=size) - math.exp(0.5)) / math.sqrt(math.e * (math.e - 1))
+
+
+@dataclass
+class Idea:
+    name: str
+    gain: float = 0.0
+    rate_factor: float = 1.0
+    """What it multiplies the rate by, and nothing more."""
+    parent: "Idea | None" = None
+    """The idea it is an edit of, whose luck on each seed it mostly keeps."""
+
+
+@dataclass
+class World:
+    number: int
+    """Seeds everything."""
+    baseline_noise: Noise = gaussian
+    idea_noise: Noise = gaussian
+    resolution: float = 0.0
+    """Scores are rounded to multiples of this, as an accuracy is."""
+    divergence: float = 0.0
+    test_set_luck: float = 0.0
+    """The sd of a config's luck on a fixed test set, which is the same on every seed."""
+    curvature: float = 0.0
+    """Of the score in log rate. At 0, all rates within a factor of 5 of the best are equally good."""
+    noise_by_config: bool = False
+    """Otherwise an arm's test noise is the same at every config, and a cross-check is no second hurdle."""
+    likeness: float = 0.9
+    _drawn: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict, repr=False)
+
+    def scores(self, idea: Idea | None, split: str, config: Config, seeds: range) -> Scores:
+        """`idea` is None for the baseline."""
+        name, cell = idea.name if idea else BASELINE, tuple(sorted(config.items()))
+        stream = (split, cell if self.noise_by_config or split == "val" else (), seeds.start)
+        rate = config["lr"] * (idea.rate_factor if idea else 1.0)
+        miss = abs(math.log(rate / BEST_RATE))
+        penalty = self.curvature * miss**2 if self.curvature else 20.0 * (miss > math.log(5))
+        size = len(seeds)
+        values = 10 + 3 * self._draw(gaussian, "seed", split, seeds.start)[:size] + penalty
+        values = values + self._noise(idea, stream)[:size] * math.sqrt(0.5) - (idea.gain if idea else 0.0)
+        blocks: list[Any] = [None] * size
+        if self.test_set_luck:
+            luck = self._draw(gaussian, "blocks", name, *stream[:2])[:BLOCKS] * self.test_set_luck
+            blocks = (values[:, None] + luck * math.sqrt(BLOCKS)).tolist()
+            values = np.mean(blocks, axis=1)
+        if self.resolution:
+            values = np.round(values / self.resolution) * self.resolution
+        metrics: list[float | None] = values.tolist()
+        if self.divergence:
+            dice = self._draw(np.random.Generator.random, "dice", name, *stream)
+            metrics = [None if die < self.divergence else m for m, die in zip(metrics, dice, strict=False)]
+        return Scores(metrics, [rate] * size, blocks)
+
+    def _noise(self, idea: Idea | None, stream: tuple[Any, ...]) -> np.ndarray:
+        if idea is None:
+            return self._draw(self.baseline_noise, BASELINE, *stream)
+        own = self._draw(self.idea_noise, idea.name, *stream)
+        if idea.parent is None or stream[0] == "val":
+            return own
+        key = ("edited", idea.name, *stream)
+        if key not in self._drawn:
+            kept = self.likeness * self._noise(idea.parent, stream)
+            self._drawn[key] = kept + math.sqrt(1 - self.likeness**2) * own
+        return self._drawn[key]
+
+    def _draw(self, noise: Noise, *key: Any) -> np.ndarray:
+        if key not in self._drawn:
+            seed = int.from_bytes(blake2b(repr((self.number, key)).encode(), digest_size=8).digest())
+            self._drawn[key] = noise(np.random.default_rng(seed), 64)
+        return self._drawn[key]
+
+
+def decide(
+    world: World, ideas: Sequence[Idea], design: Design, replication: int | None = None
+) -> list[Outcome]:
+    """One sweep through the protocol alone."""
+    campaign = Campaign(design, len(ideas))
+    plan = replace(PLAN, fixed_test_set=bool(world.test_set_luck))
+    for index in range(len(ideas)):
+        campaign.begin(index, plan, replication)
+    for index, needs in campaign.requests():
+        answers = []
+        for role, phase, config, seeds in needs:
+            split = "test" if phase == "confirm" or design.protocol == "v1" else "val"
+            answers.append(world.scores(ideas[index] if role == "idea" else None, split, config, seeds))
+        campaign.answer(index, answers)
+    return [outcome for outcome in campaign.outcomes() if outcome]
+
+
+class SimulatedWorkers:
+    """Stands where Ray would, and finishes its jobs in a random order."""
+
+    device, torch_minor = "cpu", "simulated"
+
+    def __init__(self, world: World, ideas: Sequence[Idea], slots: int = 3, order: int = 0) -> None:
+        self.world = world
+        self.ideas = {idea.name: idea for idea in ideas}
+        self.slots = slots
+        self.trained: list[str] = []
+        self._waiting: list[jobs.Job] = []
+        self._order = np.random.default_rng(order)
+
+    def submit(self, job: jobs.Job) -> None:
+        self._waiting.append(job)
+
+    def wait(self, timeout: float) -> list[Finished]:
+        job = self._waiting.pop(self._order.integers(len(self._waiting)))
+        return [Finished(job, self.perform(job), "node", (), "simulated")]
+
+    def cancel(self, predicate: Callable[[jobs.Job], bool]) -> list[jobs.Job]:
+        dropped = [job for job in self._waiting if predicate(job)]
+        self._waiting = [job for job in self._waiting if not predicate(job)]
+        return dropped
+
+    def expect(self, jobs: int) -> None:
+        """There is no autoscaler to tell."""
+
+    def close(self) -> None:
+        """There is nothing to give back."""
+
+    def perform(self, job: jobs.Job) -> jobs.Result:
+        if isinstance(job, jobs.Check):
+            return jobs.Checked("ok", kernels=("simulated", jobs.REFERENCE), lanes=32, seconds=0.1)
+        if isinstance(job, jobs.Yardsticks):
+            return jobs.YardstickScores((100.0,) * len(job.seeds), (50.0,) * len(job.seeds))
+        assert isinstance(job, jobs.Train)
+        self.trained += [spec.run_id for spec in job.runs]
+        return jobs.Trained(tuple(self._run(job, spec) for spec in job.runs))
+
+    def _run(self, job: jobs.Train, spec: jobs.RunSpec) -> jobs.RunResult:
+        # Every kind of seed starts at a multiple of 10,000.
+        seeds = range(spec.seed - spec.seed % 10_000, spec.seed + 1)
+        split = "test" if job.score_test else "val"
+        scores = self.world.scores(self.ideas.get(job.arm.name), split, spec.config, seeds)
+        metric, norm, blocks = (column[-1] for column in scores)
+        status = "diverged" if metric is None else "ok"
+        test = (metric, blocks) if job.score_test else (None, None)
+        return jobs.RunResult(
+            spec.run_id, status, metric, *test, 100, 6400, 100, 50, "Model", "", norm, False, 0.1
+        )
+
+
+def pairings(world: World, ideas: Sequence[Idea], plan: Plan = PLAN) -> list[Pairing]:
+    def described(name: str) -> tuple[str, str, Code, str, str]:
+        return name, "", Code(Source(f"{name}.py", ""), name, {}, "."), name, name
+
+    sampling = "fixed" if world.test_set_luck else "fresh"
+    track = TrackDescription(*described("simulated"), "model", "score", True, sampling, 1, 64, plan.baseline)
+    arms = (
+        Arm(i.name, (IdeaDescription(*described(i.name), "simulated", {}, ("loss",), (), ()),)) for i in ideas
+    )
+    return [Pairing(track, Arm(BASELINE), arm, plan) for arm in arms]
+
+
+def sweep(workers: SimulatedWorkers, lake: Lake, plan: Plan = PLAN, **options: Any) -> Completed:
+    """One sweep through the driver, the lake and the analysis, with only the training made up."""
+    lineup = pairings(workers.world, list(workers.ideas.values()), plan)
+    return conduct(Order(list(lineup), Options(**options), "simulated"), lake, workers, lambda news: None)
+
+
+def reported_verdicts(world: World, ideas: Sequence[Idea], **options: Any) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        completed = sweep(SimulatedWorkers(world, ideas), Lake(folder), **options)
+    return [document["practical_verdict"] for document in completed.documents]
