@@ -31,3 +31,8 @@ tools: $(INSTALLED)
 	@if command -v weed >/dev/null || test -x .venv/tools/bin/weed; then :; \
 	elif command -v micromamba >/dev/null; then micromamba create --yes --quiet --prefix $(CURDIR)/.venv/tools --channel conda-forge seaweedfs; \
 	else echo "Install micromamba and run this again, or put SeaweedFS's weed on PATH."; fi
+
+# Sets up a cluster of network namespaces, runs every cluster test on it, and tears it down. Needs root.
+.PHONY: testbed
+testbed: tools
+	$(BIN)/pytest -rPs --durations 0 tests/execution/test_cluster*.py
