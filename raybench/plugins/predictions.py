@@ -6,12 +6,15 @@ instead, and its values form a series; written as a generator, it runs up to its
 and returns its value after it.
 """
 
+import math
+import numbers
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
+from raybench.errors import InputError
 from raybench.plugins.description import PredictionDescription
 
 Direction = Literal["up", "down"]
@@ -25,6 +28,14 @@ class Prediction:
     each_step: bool = False
     reduce: Callable[[np.ndarray], Any] | None = None
     """Applied to the probe's values first, as an array."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not callable(self.probe):
+            raise InputError(
+                f"rb.{type(self).__name__} takes a name and then a probe, "
+                f"but it was given {self.name!r} and {self.probe!r}.",
+                'Write it as rb.Bound("the loss stays low", probe, at_most=1.0), the probe being a function.',
+            )
 
     def describe(self) -> PredictionDescription:
         raise NotImplementedError
@@ -40,6 +51,18 @@ def _sign(direction: str, down: str, up: str) -> Literal[-1, 1]:
     return -1 if direction == down else 1
 
 
+def _limit(name: str, value: Any, least: float = -math.inf) -> float:
+    if not (isinstance(value, numbers.Real) and math.isfinite(value) and float(value) >= least):
+        wanted = "a finite number" if math.isinf(least) else f"a number of at least {least:g}"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    return float(value)
+
+
+def _series(values: np.ndarray) -> np.ndarray:
+    """A row for each point in time, and a column for each quantity."""
+    return values.reshape(len(np.atleast_1d(values)), -1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Bound(Prediction):
     """The value stays within a limit. Of a series, every value must."""
@@ -50,7 +73,13 @@ class Bound(Prediction):
     def describe(self) -> PredictionDescription:
         if self.at_most is None and self.at_least is None:
             raise ValueError("a Bound needs at_most or at_least")
-        return PredictionDescription(self.name, "bound", self.at_least, self.at_most)
+        low = None if self.at_least is None else _limit("at_least", self.at_least)
+        high = (
+            None
+            if self.at_most is None
+            else _limit("at_most", self.at_most, -math.inf if low is None else low)
+        )
+        return PredictionDescription(self.name, "bound", low, high)
 
     def one_number(self, values: np.ndarray) -> float:
         too_low = self.at_least is not None and values.min() < self.at_least
@@ -59,17 +88,20 @@ class Bound(Prediction):
 
 @dataclass(frozen=True, kw_only=True)
 class Monotone(Prediction):
-    """A series never moves against `direction` by more than `tolerance`."""
+    """A series never moves against `direction` by more than `tolerance`.
+
+    A series that stands still satisfies it, unless the tolerance is negative.
+    """
 
     direction: Direction
     tolerance: float = 0.0
 
     def describe(self) -> PredictionDescription:
         _sign(self.direction, "down", "up")
-        return PredictionDescription(self.name, "monotone", high=self.tolerance)
+        return PredictionDescription(self.name, "monotone", high=_limit("tolerance", self.tolerance))
 
     def one_number(self, values: np.ndarray) -> float:
-        against = -_sign(self.direction, "down", "up") * np.diff(values.ravel())
+        against = -_sign(self.direction, "down", "up") * np.diff(_series(values), axis=0)
         return float(against.max()) if against.size else np.nan
 
 
@@ -81,7 +113,8 @@ class Invariant(Prediction):
     equals: float = 0.0
 
     def describe(self) -> PredictionDescription:
-        return PredictionDescription(self.name, "invariant", high=self.tolerance)
+        _limit("equals", self.equals)
+        return PredictionDescription(self.name, "invariant", high=_limit("tolerance", self.tolerance, 0))
 
     def one_number(self, values: np.ndarray) -> float:
         return float(np.abs(values - self.equals).max())
@@ -95,12 +128,14 @@ class Match(Prediction):
     relative: bool = True
 
     def describe(self) -> PredictionDescription:
-        return PredictionDescription(self.name, "match", -self.tolerance, self.tolerance)
+        tolerance = _limit("tolerance", self.tolerance, 0)
+        return PredictionDescription(self.name, "match", -tolerance, tolerance)
 
     def one_number(self, values: np.ndarray) -> float:
-        if values.shape[-1:] != (2,):
+        pairs = values.swapaxes(0, 1) if self.each_step and values.ndim > 1 else values
+        if pairs.shape[:1] != (2,) or (self.each_step and self.reduce is None and values.ndim < 2):
             raise ValueError(f"the probe of {self.name!r} must return (observed, predicted)")
-        observed, predicted = values.reshape(-1, 2).mean(axis=0)
+        observed, predicted = pairs.reshape(2, -1).mean(axis=1)
         if not self.relative:
             return float(observed - predicted)
         return float((observed - predicted) / abs(predicted)) if predicted else np.nan
@@ -116,7 +151,7 @@ class Trend(Prediction):
         return PredictionDescription(self.name, "trend", sign=_sign(self.direction, "down", "up"))
 
     def one_number(self, values: np.ndarray) -> float:
-        series = values.ravel()
+        series = _series(values).mean(axis=1)
         if series.size < 2:
             return np.nan
         position = np.arange(series.size) - (series.size - 1) / 2

@@ -3,18 +3,20 @@
 import copy
 import inspect
 import math
-import traceback
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from raybench.plugins.data import map_tensors, tensors_in
 from raybench.plugins.predictions import Prediction
 from raybench.plugins.run import Knobs, Run, stream_seed
 from raybench.plugins.space import Config
+from raybench.training.failures import own_traceback
 from raybench.training.jobs import Measurement, RunSpec
 from raybench.training.reference import train
 from raybench.training.scoring import predicting, undisturbed
@@ -32,29 +34,23 @@ def measure(
     @contextmanager
     def around_step(_: Run) -> Iterator[None]:
         for probe in step_probes:
-            probe.begin()
+            probe.before(run.model)
         yield
         for probe in step_probes:
-            probe.finish()
+            probe.after(run.model)
 
-    if train(run, bench.task(spec.seed), around_step=around_step).diverged():
+    diverged = train(run, bench.task(spec.seed), around_step=around_step).diverged()
+    # The last step can ruin the weights without a loss to show for it.
+    if diverged or any(weight.isnan().any() for weight in run.model.parameters()):
         return [
             Measurement(spec.run_id, p.name, "not_finite", message="the run diverged") for p in predictions
         ]
     with predicting(run) as model:
         for probe in probes:
             if not probe.prediction.each_step:
-                probe.view.model = _own_copy(model)
-                probe.begin()
-                probe.finish()
+                probe.before(model)
+                probe.after(model)
     return [probe.measurement(spec.run_id) for probe in probes]
-
-
-def _own_copy(model: torch.nn.Module) -> torch.nn.Module:
-    try:
-        return copy.deepcopy(model)
-    except RuntimeError:  # a module that holds a tensor with a graph; `_restored` still protects it
-        return model
 
 
 class _Probe:
@@ -62,61 +58,72 @@ class _Probe:
 
     def __init__(self, prediction: Prediction, run: Run, probe_config: Config) -> None:
         self.prediction = prediction
-        self.run = run
-        self.view = copy.copy(run)
-        self.view.hp = Knobs({**probe_config, **vars(run.hp)})
-        self.view.generator = torch.Generator(run.device).manual_seed(stream_seed(run.seed, "probe"))
-        self._values: list[Any] = []
+        self._run = run
+        self._view = copy.copy(run)
+        self._view.hp = Knobs({**probe_config, **vars(run.hp)})
+        self._view.generator = torch.Generator(run.device).manual_seed(stream_seed(run.seed, "probe"))
+        self._values: list[np.ndarray] = []
         self._error = ""
+        self._spans_step = inspect.isgeneratorfunction(prediction.probe)
         self._waiting: Any = None
+        self._grad_enabled = True
 
-    def begin(self) -> None:
-        if inspect.isgeneratorfunction(self.prediction.probe):
-            self._waiting = self.prediction.probe(self.view)
-            self._advance()
+    def before(self, model: nn.Module) -> None:
+        if self._spans_step and not self._error:
+            self._waiting = self.prediction.probe(self._view)
+            self._call(model, last=False)
 
-    def finish(self) -> None:
-        if self._waiting is not None or not inspect.isgeneratorfunction(self.prediction.probe):
-            self._advance()
+    def after(self, model: nn.Module) -> None:
+        if not self._error and (self._waiting is not None or not self._spans_step):
+            self._call(model, last=True)
 
-    def _advance(self) -> None:
-        if self._error:
-            return
-        run, view = self.run, self.view
-        view.step, view.epoch = run.step, run.epoch
+    def _call(self, model: nn.Module, last: bool) -> None:
+        run, view = self._run, self._view
+        view.model, view.step, view.epoch = model, run.step, run.epoch
         view.logs = {name: list(points) for name, points in run.logs.items()}
-        if hasattr(run, "batch"):
-            view.batch = map_tensors(torch.Tensor.detach, copy.copy(run.batch))
-        with undisturbed(run), _restored(run):
+        for name in vars(run).keys() & {"batch", "optimizer"}:
+            setattr(view, name, map_tensors(torch.Tensor.detach, getattr(run, name)))
+        # A generator may wait inside `no_grad`, which must hold for it and not for the step.
+        with undisturbed(run), _restored(run, model), torch.set_grad_enabled(self._grad_enabled):
             seed_globals(stream_seed(run.seed, f"probe/{run.step}"), run.device)
             try:
-                self._keep(self.prediction.probe(view) if self._waiting is None else next(self._waiting))
-            except StopIteration as done:
-                self._waiting = None
-                self._keep(done.value)
-            except Exception:
-                self._error = traceback.format_exc()
+                self._keep(self._resume(last) if self._spans_step else self.prediction.probe(view))
+            except Exception as error:
+                self._error = own_traceback(error)
+            self._grad_enabled = last or self._waiting is None or torch.is_grad_enabled()
+
+    def _resume(self, last: bool) -> Any:
+        try:
+            yielded = next(self._waiting)
+        except StopIteration as done:
+            self._waiting = None
+            return done.value
+        if last or yielded is not None:
+            self._waiting.close()
+            raise TypeError("a probe may `yield` once, with no value, and must `return` what it measured")
+        return None
 
     def _keep(self, value: Any) -> None:
+        if inspect.isgenerator(value):
+            raise TypeError("the probe returned a generator: pass the generator function itself, or a list")
         if value is not None:
             plain = map_tensors(lambda tensor: tensor.detach().cpu().double().numpy().copy(), value)
-            self._values.append(np.asarray(plain, dtype=np.float64))
+            self._values.append(np.array(plain, dtype=np.float64))
 
     def measurement(self, run_id: str) -> Measurement:
         name = self.prediction.name
-        if not self._error and not self._values:
-            return Measurement(run_id, name, "not_applicable")
-        try:
-            value = math.nan if self._error else self._one_number()
-        except Exception:
-            self._error = traceback.format_exc()
         if self._error:
             return Measurement(run_id, name, "error", message=self._error)
-        return (
-            Measurement(run_id, name, "ok", value)
-            if math.isfinite(value)
-            else Measurement(run_id, name, "not_finite")
-        )
+        if not self._values:
+            return Measurement(run_id, name, "not_applicable")
+        try:
+            with np.errstate(all="ignore"):
+                value = self._one_number()
+        except Exception as error:
+            return Measurement(run_id, name, "error", message=own_traceback(error))
+        if not math.isfinite(value):
+            return Measurement(run_id, name, "not_finite")
+        return Measurement(run_id, name, "ok", value)
 
     def _one_number(self) -> float:
         values = np.stack(self._values) if self.prediction.each_step else self._values[0]
@@ -129,28 +136,31 @@ class _Probe:
 
 
 @contextmanager
-def _restored(run: Run) -> Iterator[None]:
-    """Undo whatever a probe does to the weights, the gradients, the batch and the optimizer."""
-    parameters = list(run.model.parameters())
-    gradients = [(parameter, parameter.grad, parameter.requires_grad) for parameter in parameters]
-    buffers = [(module, dict(module.named_buffers(recurse=False))) for module in run.model.modules()]
-    optimizers = optimizers_of(run)
-    states = [{key: dict(state) for key, state in optimizer.state.items()} for optimizer in optimizers]
-    groups = [(group, dict(group)) for optimizer in optimizers for group in optimizer.param_groups]
-    held = [parameters, gradients, buffers, states, getattr(run, "batch", ())]
-    saved = [(tensor, tensor.data, tensor.data.clone()) for tensor in dict.fromkeys(tensors_in(held))]
+def _restored(run: Run, model: nn.Module) -> Iterator[None]:
+    """Undo whatever a probe does to the model, its gradients, the batch, the optimizer and the idea."""
+    modules = list(dict.fromkeys([*run.model.modules(), *model.modules()]))
+    parameters = [weight for module in modules for weight in module.parameters(recurse=False)]
+    gradients = [(weight, weight.grad, weight.requires_grad) for weight in parameters]
+    containers: list[Any] = [vars(module) for module in modules]
+    containers += [held for m in modules for held in (m._parameters, m._buffers, m._modules)]
+    for optimizer in optimizers_of(run):
+        containers += [optimizer.state, *optimizer.state.values(), *optimizer.param_groups]
+    containers.append(vars(run.idea))
+    # Tensors inside the idea's own lists are left out: a history would make each step dearer than the last.
+    tensors = [item for held in containers for item in held.values() if isinstance(item, torch.Tensor)]
+    tensors += tensors_in([gradients, getattr(run, "batch", ())])
+    containers += [item for item in vars(run.idea).values() if isinstance(item, list | dict | set | deque)]
+
+    contents = [(held, copy.copy(held)) for held in containers]
+    values = [(tensor, tensor.data, tensor.data.clone()) for tensor in dict.fromkeys(tensors)]
     try:
         yield
     finally:
-        for tensor, data, values in saved:
-            tensor.data = data.copy_(values)
-        for parameter, gradient, requires_grad in gradients:
-            parameter.requires_grad_(requires_grad).grad = gradient
-        for module, named in buffers:
-            for name, buffer in named.items():
-                setattr(module, name, buffer)
-        for optimizer, state in zip(optimizers, states, strict=True):
-            optimizer.state.clear()
-            optimizer.state.update(state)
-        for group, settings in groups:
-            group.update(settings)
+        for tensor, data, kept in values:
+            # An expanded tensor cannot be written to, even with its own values.
+            tensor.data = data if not data.is_sparse and torch.equal(data, kept) else data.copy_(kept)
+        for weight, gradient, requires_grad in gradients:
+            weight.requires_grad_(requires_grad).grad = gradient
+        for held, kept in contents:
+            held.clear()
+            (held.update if isinstance(held, dict | set) else held.extend)(kept)
