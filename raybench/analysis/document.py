@@ -8,11 +8,10 @@ import numpy as np
 
 from raybench.analysis.shape import DOCUMENT, conformed
 from raybench.plugins.space import canonical
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ROLES
 
 Document = dict[str, Any]
 
-ROLES: tuple[Role, Role] = ("baseline", "idea")
 COSTS = ("steps", "examples", "backward_passes", "parameters", "seconds")
 WINS = ("helps", "no worse")
 NOT_JUDGED = "not judged"

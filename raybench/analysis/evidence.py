@@ -8,14 +8,14 @@ from typing import Any
 
 import polars as pl
 
-from raybench.analysis.document import NOT_JUDGED, ROLES
+from raybench.analysis.document import NOT_JUDGED
 from raybench.analysis.signature import Reading
 from raybench.errors import RaybenchError
 from raybench.lake import Lake
 from raybench.plugins.space import Config, canonical
 from raybench.protocol.comparison import Comparison, Phase
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
-from raybench.protocol.outcome import Outcome, Role
+from raybench.protocol.outcome import ROLES, Outcome, Role
 
 Row = dict[str, Any]
 _TUNING_COLUMNS = ("run_id", "status", "val_metric", "test_metric", "read_validation")
@@ -89,7 +89,7 @@ class Evidence:
 
     def earlier_tests(self, comparison: Comparison, outcome: Outcome, sweep_id: str) -> int:
         configs = canonical(outcome.baseline.best), canonical(outcome.idea.best)
-        test = (comparison.id, *configs, len(outcome.shown.seeds))
+        test = (comparison.id, *configs, len(outcome.shown.seeds), outcome.verdict)
         return 0 if outcome.replication else self._history.before(comparison.track.name, test, sweep_id)
 
     def _run_ids(self, comparison: Comparison, outcome: Outcome, design: Design) -> RunIds:
@@ -133,7 +133,8 @@ class _History:
     """When each test was first made on a track's shared seeds. Repeating a command adds no test."""
 
     def __init__(self, lake: Lake, tracks: set[str]) -> None:
-        test = ("comparison_id", "baseline_config", "idea_config", "n_seeds")
+        # With the verdict, so that trying again alone, or with a wider margin, counts as another test.
+        test = ("comparison_id", "baseline_config", "idea_config", "n_seeds", "verdict")
         rows = (
             lake.scan("verdicts")
             .filter(pl.col("track").is_in(list(tracks)), ~pl.col("imported"), pl.col("verdict") != NOT_JUDGED)

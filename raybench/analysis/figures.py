@@ -118,9 +118,9 @@ def _agreeing(
 
 
 def _seeds_needed(pairs: Pairs, margin: float | None, alpha: float) -> dict[str, Any]:
-    seen = _detectable(pairs, ALPHA)
-    effect = margin or (seen if math.isfinite(seen) else pairs.sd) / 2
-    return {
-        "effect": effect,
-        "seeds": power.seeds_needed(effect, pairs.sd, alpha, pairs.test_set_error or 0.0),
-    }
+    """For the margin, unless these seeds were enough for that; and then for half of what they can find."""
+    seen, error = _detectable(pairs, ALPHA), pairs.test_set_error or 0.0
+    effect = (seen if math.isfinite(seen) else pairs.sd) / 2
+    if margin and margin < _detectable(pairs, alpha):
+        effect = margin
+    return {"effect": effect, "seeds": power.seeds_needed(effect, pairs.sd, alpha, error)}

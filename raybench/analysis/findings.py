@@ -75,4 +75,6 @@ def unchecked(document: Document) -> list[dict[str, str]]:
     claimed = document["practical_verdict"] in ("helps", "harms")
     if claimed and not any(look["cross_check"] for look in report["comparison"]["looks"]):
         gaps["step_size_only"] = "the arms were not run at one step size"
+    elif claimed and None in (report["baseline"]["update_norm"], report["idea"]["update_norm"]):
+        gaps["step_size_only"] = "step sizes were not measured, so only learning rates were matched"
     return [{"code": code, "reason": reason} for code, reason in gaps.items()]

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from raybench.analysis.document import ROLES, Document, scores_of
+from raybench.analysis.document import Document, scores_of
 from raybench.plugins.space import is_number
+from raybench.protocol.outcome import ROLES
 
 _NUMBER = r"([-+−]?\d+\.\d+(?:e[-+]?\d+)?|[-+−]?\d+e[-+]?\d+)"
 _IS = r"\s*(?:=|:|\bwas\b|\bis\b|\bof\b)?\s*"

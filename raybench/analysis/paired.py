@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 
-from raybench.analysis.document import ROLES
 from raybench.protocol.design import ALPHA
+from raybench.protocol.outcome import ROLES
 from raybench.stats import power, signflip
 from raybench.stats.pairs import Pairs, rounding_slack
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raybench.analysis.document import DIRECTIONS, ROLES, Document, strict
+from raybench.analysis.document import DIRECTIONS, Document, strict
 from raybench.errors import InputError
 from raybench.plugins.description import digest
 from raybench.plugins.space import is_number
+from raybench.protocol.outcome import ROLES
 from raybench.tables.files import decode, read_bytes
 
 MOST_BYTES = 200_000_000

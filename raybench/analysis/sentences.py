@@ -49,23 +49,23 @@ def summary(
     comparison: Mapping[str, Any],
     metric: str,
     rerun: str = "--seeds {}",
-    time_ratio: float | None = None,
+    cost_ratio: Mapping[str, float | None] | None = None,
 ) -> str:
     """The verdict in plain words. `rerun` says how to ask for a number of seeds."""
     delta, n = comparison["delta_mean"], comparison["n_pairs"]
     margin = number(comparison["margin"], digits=3)
     if verdict in ("helps", "harms"):
         if delta is None:
-            rival = "less" if verdict == "helps" else "more"
-            return f"Diverges {rival} often than the baseline: {_failures(comparison)}."
+            often = "less" if verdict == "helps" else "more"
+            return f"Diverges {often} often than the baseline: {_failures(comparison)}."
         share = comparison["delta_rel_pct"]
         size = number(abs(delta), digits=3) + ("" if share is None else f" ({number(abs(share), digits=3)}%)")
         better = f"better on {comparison['idea_wins']} of {n} seeds"
         ending = ", and replicated on unused seeds" if comparison.get("replicated") else ""
         return f"{'Lowers' if delta < 0 else 'Raises'} {metric} by {size}; {better}{ending}."
     if verdict == "no worse":
-        cost = "" if time_ratio is None else f", in {time_ratio:.2g}× its time"
-        return f"No worse than the baseline by the margin of {margin}{cost}."
+        cost = f", with {costs}" if (costs := listing(_unequal_costs(cost_ratio or {}))) else ""
+        return f"No worse than the baseline, to within the margin of {margin}{cost}."
     if verdict == "no effect":
         if not any(comparison["per_seed_diffs"]):
             return "Scores exactly as the baseline does on every seed."
@@ -104,6 +104,12 @@ def _next_step(comparison: Mapping[str, Any], rerun: str) -> str:
     if needed is None:
         return ""
     effect = number(needed["effect"], digits=2)
+    if (
+        needed["seeds"] is not None
+        and needed["effect"] == comparison["margin"]
+        and comparison["claim"] != "better"
+    ):
+        return f". If the arms are equal, {rerun.format(needed['seeds'])} would usually show it"
     if needed["seeds"] is not None:
         return f". To find {effect}, use {rerun.format(needed['seeds'])}"
     remedy = "a larger test set, not more seeds" if comparison["test_set_error"] else "over a million seeds"
@@ -116,8 +122,8 @@ def metric_name(document: Document) -> str:
 
 def summary_of(document: Document) -> str:
     report = document["bench_report"]
-    verdict, ratio = document["practical_verdict"], report["cost_ratio"]["seconds"]
-    return summary(verdict, report["comparison"], metric_name(document), time_ratio=ratio)
+    verdict, comparison = document["practical_verdict"], report["comparison"]
+    return summary(verdict, comparison, metric_name(document), cost_ratio=report["cost_ratio"])
 
 
 def write_sentences(document: Document) -> None:
@@ -169,10 +175,15 @@ def _comparison(comparison: Mapping[str, Any]) -> str:
 
 
 def _cost(ratios: Mapping[str, float | None]) -> str:
-    known = [
-        f"{ratio:.3g}× the {_COST_WORDS.get(key, key)}" for key, ratio in ratios.items() if ratio is not None
-    ]
-    return f"Against the baseline, a run takes {listing(known)}." if known else "The cost is not known."
+    equal = listing([_COST_WORDS.get(key, key) for key, ratio in ratios.items() if ratio == 1])
+    parts = filter(None, [listing(_unequal_costs(ratios)), equal and f"the same {equal}"])
+    costs = ", with ".join(parts)
+    return f"Against the baseline, a run takes {costs}." if costs else "The cost is not known."
+
+
+def _unequal_costs(ratios: Mapping[str, float | None]) -> list[str]:
+    unequal = {key: ratio for key, ratio in ratios.items() if ratio not in (None, 1)}
+    return [f"{number(ratio, digits=3)}× the {_COST_WORDS.get(key, key)}" for key, ratio in unequal.items()]
 
 
 def _mechanism(signature: Mapping[str, Any]) -> str:
@@ -212,6 +223,8 @@ def _limitations(document: Document) -> list[str]:
         lines.append(
             "Protocol v1 chooses configs on the test split and corrects for nothing, which flatters ideas."
         )
+    elif comparison["replication"] and report["sampling"] != "fresh":
+        lines.append("A replication here has new seeds, but no new data.")
     elif not comparison["replication"]:
         lines.append("The 5% error rate covers this sweep alone; --replicate covers a whole lake.")
     for reason in dict.fromkeys(entry["reason"] for entry in document["unchecked"]):

@@ -35,6 +35,7 @@ _ARM = {
     "run_ids": [""],
     "test_blocks": Optional([float]),
     "cost": _COSTS,
+    "update_norm": float,
     **_each("model model_shape engine kernel device engine_reason", str),
     "read_validation": bool,
 }

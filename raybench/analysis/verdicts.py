@@ -10,7 +10,6 @@ from raybench.analysis import checks, findings
 from raybench.analysis.document import (
     COSTS,
     DIRECTIONS,
-    ROLES,
     Document,
     blank_document,
     scores_of,
@@ -26,7 +25,7 @@ from raybench.lake import Lake
 from raybench.plugins.description import Arm, TrackDescription
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
-from raybench.protocol.outcome import Look, Outcome, Role, Tuning
+from raybench.protocol.outcome import ROLES, Look, Outcome, Role, Tuning
 from raybench.stats.pairs import Pairs
 
 __all__ = ["SweepContext", "judge", "not_judged", "verdict_row"]
@@ -199,8 +198,7 @@ def _training(runs: list[Row], tuning_runs: list[Row]) -> dict[str, Any]:
     whole = [run for run in runs if run["status"] == "ok"]
     cost = {}
     for key in COSTS:
-        amounts = [run[key] for run in (whole or (runs if key == "parameters" else []))]
-        mean = sum(amounts) / len(amounts) if amounts and all(amounts) else None
+        mean = _mean_of(whole or (runs if key == "parameters" else []), key)
         cost[key] = int(mean) if mean and key != "seconds" and mean.is_integer() else mean
     reads = {run["read_validation"] for run in (*runs, *tuning_runs)}
     return {
@@ -208,8 +206,15 @@ def _training(runs: list[Row], tuning_runs: list[Row]) -> dict[str, Any]:
         "val_per_seed": _scores(runs, "val_metric"),
         "run_ids": [run["run_id"] for run in runs],
         "cost": cost,
+        "update_norm": _mean_of(whole, "update_norm"),
         "read_validation": True if True in reads else None if None in reads else False,
     }
+
+
+def _mean_of(runs: list[Row], column: str) -> float | None:
+    """None unless every run has it. An arm that trains itself reports zero for what was not counted."""
+    amounts = [run[column] for run in runs]
+    return sum(amounts) / len(amounts) if amounts and all(amounts) else None
 
 
 def _engine_reason(comparison: Comparison, role: Role, evidence: Evidence) -> str | None:

@@ -8,7 +8,7 @@ from raybench.stats import signflip
 
 POWER = 0.8
 MOST_SEEDS = 1_000_000
-_SIMULATED = {6: 1.79, 7: 1.33, 8: 1.19, 9: 1.09, 10: 1.01, 11: 0.95}
+_SIMULATED = {6: 1.79, 7: 1.33, 8: 1.19, 9: 1.09, 10: 1.01, 11: 0.94}
 """`mde80` in units of sd(d) at α = 0.05, where the exact test has too few patterns to act like a t-test."""
 
 
@@ -78,7 +78,7 @@ def _standard_mde80(n: int, alpha: float) -> float:
     if k == 1:
         return all_agree
     # With few patterns in its tail the exact test is weaker than a t-test; the factor is fit to simulations.
-    coarseness = 1 + 0.25 / math.sqrt(k) if k < 100 else 1.0
+    coarseness = 1 + 0.2 / math.sqrt(k) if k < 100 else 1.0
     return min(all_agree, coarseness * _noncentrality(n - 1, alpha) / math.sqrt(n))
 
 

@@ -15,6 +15,7 @@ from raybench.tables.table import Decimal, Table, unique_names
 MOST_BYTES = 200_000_000
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
+_COMMENT = re.compile(r"^[ \t]*(//|#).*", re.MULTILINE)
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
@@ -40,6 +41,7 @@ def load_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) 
     else:
         text = decode(content, name)
         unfenced = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+        unfenced = _COMMENT.sub("", unfenced)
         table = read_json(unfenced, name) if _JSON_START.match(unfenced) else read_delimited(text, name)
         # JSON's own numbers have a decimal point, whatever its strings may have.
         decimal = decimal if table.lines is not None else None
