@@ -18,6 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import NoReturn
 
 from raybench.execution.requests import Answer, Ended, Request, Unusable
@@ -226,16 +227,18 @@ def _work(pipe: Connection, stack: int, request: Request) -> NoReturn:
 def main() -> NoReturn:
     # Imports make no garbage worth finding, and a child copies each page that a collection touches.
     gc.disable()
+    listener = socket.socket(fileno=int(sys.argv[1]))
     broken = None
     try:
-        from raybench.training import work
+        from raybench.training import lanes, work
 
         work.warm_up()
+        lanes.share_programs(Path(listener.getsockname()).with_name("programs"))
     except Exception as error:
         broken = f"{type(error).__name__}: {error}"
     gc.freeze()
     gc.enable()
-    Server(socket.socket(fileno=int(sys.argv[1])), broken).serve()
+    Server(listener, broken).serve()
 
 
 if __name__ == "__main__":

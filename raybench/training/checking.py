@@ -46,7 +46,7 @@ def check(job: Check, bench: Bench, parts: Sequence[type[Intervention]], tick: C
     if job.engine == "reference":
         return Checked("ok", seconds=seconds, fixed_test_set=fixed)
     tick()
-    earned = lanes.qualify(bench, job.configs)
+    earned = lanes.qualify(bench, job.configs, tick)
     return Checked("ok", earned.reason, (*earned.kernels, REFERENCE), earned.lanes, seconds, fixed)
 
 

@@ -30,7 +30,7 @@ def train_run(bench: Bench, spec: RunSpec, *, score_test: bool, curve: bool = Fa
     result = meter.result(spec.run_id, scores, time.perf_counter() - started)
     if bench.keep_weights and scores.finite:
         with predicting(run) as model:
-            return replace(result, weights=saved_weights(model))
+            return replace(result, weights=saved_weights(model.state_dict()))
     return result
 
 

@@ -105,10 +105,10 @@ def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test:
     return Scores(float(track.summarise(val)), float(track.summarise(test)), blocks)
 
 
-def saved_weights(model: nn.Module) -> bytes:
+def saved_weights(state: dict[str, Any]) -> bytes:
     """Copies on the CPU, since `torch.save` would write all of a storage that a weight is a view of."""
     file = io.BytesIO()
-    torch.save(map_tensors(lambda tensor: tensor.detach().to("cpu", copy=True), model.state_dict()), file)
+    torch.save(map_tensors(lambda tensor: tensor.detach().to("cpu", copy=True), state), file)
     return file.getvalue()
 
 

@@ -85,6 +85,8 @@ class Bench:
         self.idea = idea
         self.device = torch.device(device)
         self.dtype = dtype
+        self.identity: str | None = None
+        """Names the code of the track and the arm, so that processes can share what lanes record."""
         self.keep_weights = False
         """Whether results carry their predictor's weights."""
         self.task = lru_cache(CACHED_SEEDS)(self._draw_task)

@@ -22,6 +22,7 @@ from raybench.training.jobs import (
     LanesRefused,
     Measure,
     Measured,
+    Rehearse,
     Result,
     TrackJob,
     Train,
@@ -31,7 +32,9 @@ from raybench.training.jobs import (
 )
 from raybench.training.probing import measure
 from raybench.training.reference import train_run
+from raybench.training.rehearsal import rehearse, rehearse_trainer
 from raybench.training.setup import Bench, seed_globals
+from raybench.training.trainers import check_trainer, load_trainer, train_with
 from raybench.training.yardsticks import yardstick_scores
 
 Tick = Callable[[], None]
@@ -41,10 +44,10 @@ Tick = Callable[[], None]
 def warm_up() -> None:
     """Pay once, before forking, for what torch imports on first use. Starts no thread and no CUDA."""
     torch.set_num_threads(1)
+    lanes.warm_up()
     weight = torch.nn.Parameter(torch.zeros(1))
     weight.grad = torch.zeros(1)
     torch.optim.Adam([weight]).step()
-    lanes.warm_up()
 
 
 def perform(job: Job, tick: Tick = lambda: None) -> Result:
@@ -60,9 +63,18 @@ def _perform(job: Job, tick: Tick) -> Result:
             seed_globals(0, torch.device("cpu"))
             ideas, tracks = describe_file(job.path, job.cwd)
             return Described(tuple(ideas), tuple(tracks))
+        case Check() if job.arm.trainer:
+            with only_declared_files(job.arm.parts):
+                return check_trainer(load_trainer(job.arm), job.arm.name, job.configs[0], tick)
         case Check():
             with only_declared_files([job.track, *job.arm.parts]):
                 return check(job, *_load(job, job.arm), tick)
+        case Rehearse() if job.arm.trainer:
+            return rehearse_trainer(load_trainer(job.arm), job)
+        case Rehearse():
+            return rehearse(_load(job, job.arm).bench, job, tick)
+        case Train() if job.arm.trainer:
+            return train_with(load_trainer(job.arm), job, tick)
         case Train():
             return _train(job, tick)
         case Measure():
@@ -130,6 +142,7 @@ def _load(job: TrackJob, arm: Arm) -> _Loaded:
             if plugin.code.files:
                 os.chdir(plugin.code.folder)
         _LOADED[key] = _Loaded(Bench(classes[0], stack(classes[1:]), job.device), classes[1:])
+        _LOADED[key].bench.identity = key
     return _LOADED[key]
 
 

@@ -1,32 +1,53 @@
-"""Training many runs of one arm at once, from unchanged single-model PyTorch."""
+"""Training many runs of one arm at once, from unchanged single-model PyTorch. docs/lanes.md explains how."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from raybench.plugins.space import Config
+from raybench.training.failures import summary
 from raybench.training.jobs import RunResult, RunSpec
+from raybench.training.lanes.dynamo import defer_import
+from raybench.training.lanes.library import start_building
+from raybench.training.lanes.packs import WIDTH, Pack, best_kernel, stages_of
+from raybench.training.lanes.proof import prove
+from raybench.training.lanes.refusal import Refused
+from raybench.training.lanes.shelf import Shelf
 from raybench.training.setup import Bench
 
-__all__ = ["Qualification", "Refused", "qualify", "train_pack", "warm_up"]
-
-
-class Refused(Exception):
-    """Lanes met something that they cannot be trusted with."""
+__all__ = ["Qualification", "Refused", "qualify", "share_programs", "train_pack", "warm_up"]
 
 
 @dataclass(frozen=True)
 class Qualification:
     kernels: tuple[str, ...]
+    """The lane kernels earned, best first."""
     reason: str = ""
+    """Why there are none, with the line at fault."""
     lanes: int = 1
+    """How many runs a pack should hold."""
 
 
 def warm_up() -> None:
-    """Pay for one-off lazy imports."""
+    """For a process that serves only raybench's jobs. Call it before any optimizer is made."""
+    start_building()
+    defer_import()
 
 
-def qualify(bench: Bench, configs: Sequence[Config]) -> Qualification:
-    return Qualification((), "no lane kernel is available")
+def share_programs(folder: Path) -> None:
+    """Name a private folder, gone when the sweep ends, in which forked children leave what they record."""
+    Shelf.shared = folder
+
+
+def qualify(
+    bench: Bench, configs: Sequence[Config], tick: Callable[[], None] = lambda: None
+) -> Qualification:
+    kernel = best_kernel(bench.device)
+    try:
+        prove(bench, kernel, configs, tick)
+    except Exception as error:
+        return Qualification((), str(_as_refusal(error)))
+    return Qualification((kernel,), lanes=WIDTH)
 
 
 def train_pack(
@@ -38,4 +59,16 @@ def train_pack(
     curve: bool,
     tick: Callable[[], None],
 ) -> list[RunResult]:
-    raise Refused("no lane kernel is available")
+    """Train runs of any configs and seeds. A result does not depend on the other runs."""
+    stages = stages_of(score_test=score_test, curve=curve, weights=bench.keep_weights)
+    try:
+        return Pack(bench, kernel, stages, tick).train(specs)
+    except Refused:
+        raise
+    except Exception as error:
+        raise _as_refusal(error) from error
+
+
+def _as_refusal(error: Exception) -> Refused:
+    """If the fault is the user's, the reference loop will meet it too, and report it."""
+    return error if isinstance(error, Refused) else Refused(f"lanes raised {summary(error)}")

@@ -1,0 +1,84 @@
+"""Building native.c with the system's C compiler, once for each machine. Uses only the standard library."""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+SOURCE = Path(__file__).with_name("native.c")
+FLAGS = ("-O2", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast", "-shared", "-fPIC", "-w")
+TUNING = ("-march=native",) if platform.machine() in ("x86_64", "AMD64") else ()
+SECONDS_TO_BUILD = 120
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("RAYBENCH_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raybench")
+
+
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+
+
+def _file_name() -> str | None:
+    program = shutil.which(_compiler()[0])
+    if program is None:
+        return None
+    sources = [path.read_bytes() for path in sorted(SOURCE.parent.glob("native*.[ch]"))]
+    # Machines with different processors may share a home folder.
+    identity = (sources, _compiler(), os.stat(program).st_mtime, FLAGS, platform.machine(), _processor())
+    return f"native-{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.so"
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    """The native kernel, or None if this machine cannot build it."""
+    if name := _file_name():
+        with suppress(OSError, subprocess.SubprocessError, RuntimeError):
+            return _load(cache_folder() / name)
+        with suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as folder:
+            return _load(Path(folder, name))
+    return None
+
+
+def start_building() -> None:
+    """Begin the first build in another process, so that it overlaps the rest of a sweep's start."""
+    with suppress(OSError, RuntimeError):
+        if (name := _file_name()) and not (cache_folder() / name).exists():
+            os.posix_spawn(sys.executable, [sys.executable, "-I", "-S", __file__], os.environ)
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    if path.exists():
+        with suppress(OSError):
+            return ctypes.CDLL(str(path))
+        path.unlink(missing_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            unfinished = path.with_suffix(f".{platform.node()}.part")
+            command = [*_compiler(), *FLAGS, *TUNING, str(SOURCE), "-o", str(unfinished), "-lm"]
+            subprocess.run(command, check=True, capture_output=True, timeout=SECONDS_TO_BUILD)
+            unfinished.replace(path)
+    return ctypes.CDLL(str(path))
+
+
+def _processor() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return platform.processor()
+
+
+if __name__ == "__main__":
+    library()

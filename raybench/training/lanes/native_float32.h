@@ -1,0 +1,72 @@
+/* Vector forms of the functions that are hot in float32. Each is within a few units in the last place,
+ * except erf, whose error is below 4e-7 in absolute terms. */
+
+INLINE Vector sqrt_of_float32(Vector a) {
+#if defined(__AVX__) && !defined(__clang__)
+    return __builtin_ia32_sqrtps256(a);
+#else
+    return EACH(sqrtf(a[i]));
+#endif
+}
+
+INLINE Vector with_sign_of(Vector size, Vector sign) { return (Vector)((Mask)size | ((Mask)sign & INT32_MIN)); }
+INLINE Vector power_of_two(Mask exponent) { return (Vector)((exponent + 127) << 23); }
+
+/* Writes x as n ln 2 + r, and returns e^r - 1 by its Taylor series. */
+INLINE Vector reduced_expm1(Vector x, Mask *n) {
+    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves the nearest integer in the low bits */
+    const Vector shifted = x * 1.44269504f + rounder, whole = shifted - rounder;
+    const Vector r = x - whole * 0.693359375f + whole * 2.12194440e-4f;
+    *n = (Mask)shifted - (Mask)SPLAT(rounder);
+    Vector series = r * (1.0f / 5040) + 1.0f / 720;
+    series = (((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f;
+    return series * r * r + r;
+}
+
+INLINE Vector exp_of_float32(Vector x) {
+    const Mask vanishes = x < SPLAT(-104);
+    Mask n;
+    const Vector part = 1 + reduced_expm1(SELECT(x > SPLAT(89), SPLAT(89), SELECT(vanishes, SPLAT(0), x)), &n);
+    return SELECT(vanishes, SPLAT(0), part * power_of_two(n >> 1) * power_of_two(n - (n >> 1)));
+}
+
+/* For x from -20 to 20. */
+INLINE Vector moderate_expm1(Vector x) {
+    Mask n;
+    const Vector part = reduced_expm1(x, &n), scale = power_of_two(n);
+    return part * scale + (scale - 1);
+}
+
+INLINE Vector expm1_of_float32(Vector x) {
+    return SELECT(absolute_float32(x) < SPLAT(20), moderate_expm1(x), exp_of_float32(x) - 1);
+}
+
+INLINE Vector tanh_of_float32(Vector x) {
+    const Vector size = absolute_float32(x), grown = moderate_expm1(2 * SELECT(size > SPLAT(10), SPLAT(10), size));
+    return with_sign_of(grown / (grown + 2), x);
+}
+
+/* Abramowitz and Stegun's formula 7.1.26. */
+INLINE Vector erf_of_float32(Vector x) {
+    const Vector t = 1 / (1 + 0.3275911f * absolute_float32(x));
+    const Vector series = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
+    return with_sign_of(absolute_float32(1 - series * t * exp_of_float32(-x * x)), x);
+}
+
+INLINE void transpose_8_by_8(float *to, i64 to_row, const float *from, i64 row) {
+    Vector rows[8], pairs[8], fours[8];
+    _Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) rows[i] = VECTOR(from + i * row);
+    _Pragma("GCC unroll 8") for (int i = 0; i < 8; i += 2) {
+        pairs[i] = SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    _Pragma("GCC unroll 8") for (int i = 0; i < 4; i++) {
+        const int first = i / 2 * 4 + i % 2;
+        fours[2 * i] = SHUFFLE(pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[2 * i + 1] = SHUFFLE(pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+    _Pragma("GCC unroll 8") for (int i = 0; i < 4; i++) {
+        VECTOR(to + i * to_row) = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        VECTOR(to + (i + 4) * to_row) = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+}

@@ -1,0 +1,55 @@
+"""Saying no to lanes, and naming the line that is to blame."""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+from raybench.plugins.intervention import HOOKS, Intervention, overrides
+from raybench.plugins.source import is_local
+
+PACKAGE = Path(__file__).resolve().parents[2]
+
+
+class Refused(Exception):
+    """Lanes met something that they cannot be trusted with."""
+
+
+@cache
+def is_users(filename: str) -> bool:
+    """Whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
+    path = Path(filename).resolve()
+    if path.is_relative_to(PACKAGE):
+        return path.is_relative_to(PACKAGE / "builtin")
+    return not filename.startswith("<") and is_local(path)
+
+
+def line_of(frame: FrameType, line: int) -> str:
+    return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, line in frames:
+        if frame.f_globals.get("__name__") == f"{__package__}.tracing" and frame.f_code.co_name == "trace":
+            break
+        if is_users(frame.f_code.co_filename):
+            return line_of(frame, line)
+    return "the track or the idea"
+
+
+def users_line(error: BaseException | None = None) -> str:
+    """The file and line of the user's code that is running now, or that raised `error`."""
+    if error is None:
+        return _innermost(traceback.walk_stack(sys._getframe()))
+    return _innermost(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def hooks_line(idea: type[Intervention]) -> str:
+    """Where to start looking when no one line is known to be at fault: the idea's first hook."""
+    hooks = [inspect.unwrap(getattr(idea, hook)) for hook in HOOKS if overrides(idea, hook)]
+    codes = [hook.__code__ for hook in hooks if hasattr(hook, "__code__")]
+    return f"{os.path.basename(codes[0].co_filename)}:{codes[0].co_firstlineno}" if codes else "the track"
