@@ -61,7 +61,7 @@ class _Api:
             raise RaybenchError(f"Something listens at {self.url}, but not Ray's Jobs API.", FORMS) from None
         if theirs.split(".")[:2] != (ours := version("ray")).split(".")[:2]:
             raise RaybenchError(
-                f"Version mismatch: the cluster runs Ray {theirs}, and this raybench was installed with {ours}.",
+                f"Version mismatch: the cluster runs Ray {theirs}, and this machine has {ours}.",
                 f"Install ray[default,tune]=={ours} on the cluster.",
             )
 
@@ -108,7 +108,7 @@ def _archive(payload: bytes, files: Mapping[str, Path]) -> bytes:
     if (size := sum(path.stat().st_size for path in files.values())) > LARGEST_UPLOAD - (5 << 20):
         raise InputError(
             f"The data files hold {size >> 20} MB, and Ray's Jobs API takes under {LARGEST_UPLOAD >> 20} MB.",
-            "List them by their absolute path on storage that the nodes share, or run the command on the head.",
+            "List them by their absolute path on shared storage, or run the command on the head.",
         )
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:

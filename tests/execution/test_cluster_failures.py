@@ -1,0 +1,197 @@
+"""Things that die in the middle of a sweep. Each must end in the report of an undisturbed one."""
+
+import json
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+import pytest
+from execution.study import Sweep, stored, take_started, values, write_study
+from s3_server import needs_s3
+from testbed import Bed, needs_namespaces, wait_until
+
+pytestmark = needs_namespaces
+
+STUDY = ("ideas", "--track", "slow_speck.py", "--seeds", "8", "--engine", "reference", "--cluster")
+IN_FLIGHT = 4
+"""Packs that may be with the two workers, or on their way to the lake."""
+
+
+@pytest.fixture(scope="module")
+def bed(tmp_path_factory):
+    with Bed(write_study(tmp_path_factory.mktemp("user"), 8)) as bed:
+        yield bed
+
+
+@pytest.fixture(scope="module")
+def undisturbed(bed):
+    sweep = Sweep(bed.head, *STUDY, lake="undisturbed").ends()
+    sweep.started = take_started(bed.workers)
+    sweep.largest_pack = stored(sweep.lake).filter(phase="tune").group_by("worker").len()["len"].max()
+    return sweep
+
+
+@pytest.fixture
+def recovers(bed, undisturbed):
+    take_started(bed.workers)
+
+    def check(sweep, *, blows=1, started_on_the_lost=(), lake=None):
+        assert sweep.report() == undisturbed.report()
+        assert values(lake or sweep.lake) == values(undisturbed.lake)
+        again = take_started(bed.workers) + Counter(started_on_the_lost) - undisturbed.started
+        print(
+            f"{again.total()} of {undisturbed.started.total()} runs were started again; {sweep.seconds:.0f} s"
+        )
+        assert again.total() <= blows * IN_FLIGHT * undisturbed.largest_pack
+        assert len({run.split()[0] for run in again}) <= blows * IN_FLIGHT
+
+    return check
+
+
+def kill(machine, title):
+    victims = [process for process, command in machine.processes() if title in command]
+    assert victims
+    for victim in victims:
+        with suppress(psutil.NoSuchProcess):
+            victim.kill()
+
+
+def test_killed_workers_a_lost_node_and_a_new_one(bed, recovers):
+    sweep = Sweep(bed.head, *STUDY, lake="lost-node").until_stored(2)
+    lost, other = bed.workers
+    wait_until(lambda: "ray::PackTrial" in str(other.processes()))
+    kill(other, "ray::P")
+    wait_until(lambda: lost.path("/tmp/started").exists())
+    sweep.until_stored(3)
+    started = take_started([lost])
+    bed.remove_worker(lost)
+    bed.add_worker()
+    recovers(sweep, blows=2, started_on_the_lost=started)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "title", ["ray::PackTrial", "ray::PoolWorker", "ray::Keeper", "execution.forkserver"]
+)
+def test_a_killed_worker_process(bed, recovers, title):
+    sweep = Sweep(bed.head, *STUDY, lake=f"killed-{title[5:]}").until_stored(6)
+    kill(bed.workers[0], title)
+    recovers(sweep)
+
+
+@pytest.mark.slow
+def test_a_node_that_joins_gets_work_that_was_shown_to_the_autoscaler(bed, recovers):
+    bed.remove_worker(bed.workers[1])
+    sweep = Sweep(bed.head, *STUDY, lake="joined").until_stored(1)
+    wait_until(lambda: "pending placement groups" in bed.head.run("ray", "status").stdout, 30)
+    joined = bed.add_worker()
+    sweep.ends()
+    assert joined.path("/tmp/started").exists()
+    recovers(sweep)
+
+
+@pytest.mark.slow
+def test_a_killed_head(bed, recovers):
+    sweep = Sweep(bed.head, *STUDY, lake="lost-head").until_stored(6)
+    kill(bed.head, "/gcs_server ")
+    kill(bed.head, "/raylet ")
+    assert "same command again" in sweep.ends(1).stderr
+    started = take_started(bed.workers)
+    for machine in [bed.head, *bed.workers]:
+        machine.pull_the_plug()
+    bed.start_cluster(2)
+    recovers(Sweep(bed.head, *STUDY, lake="lost-head"), started_on_the_lost=started)
+
+
+@pytest.mark.slow
+def test_a_driver_killed_at_twenty_random_moments(bed, recovers):
+    """Most fall just after a pack is stored, when the driver is writing. The rest fall in its start-up."""
+    moments, lakes = random.Random(0), 0
+    for _ in range(20):
+        sweep = Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}")
+        driver, packs = sweep.driver(), len(list(sweep.lake.glob("runs/*.parquet")))
+        if moments.random() < 0.7:
+            wait_until(
+                lambda s=sweep, n=packs: len(list(s.lake.glob("runs/*"))) > n or s.process.poll() is not None
+            )
+            time.sleep(moments.expovariate(10))
+        else:
+            time.sleep(moments.uniform(0, 8))
+        with suppress(psutil.NoSuchProcess):
+            driver.kill()
+        if sweep.process.wait() == 0:
+            recovers(sweep, blows=20)
+            lakes += 1
+        wait_until(lambda: "raybench.execution" not in str(bed.head.processes()), 10)
+    recovers(Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}"), blows=20)
+    assert not list(bed.head.path("/tmp").glob("rb-*"))
+
+
+@pytest.mark.slow
+def test_ctrl_c(bed, recovers):
+    sweep = Sweep(bed.head, *STUDY, lake="ctrl-c").until_stored(6)
+    assert '"running"' in bed.head.run("raybench", "status", "--lake", "ctrl-c", "--json").stdout
+    sweep.driver().send_signal(signal.SIGINT)
+    assert "raybench sweep ideas" in sweep.ends(130).stderr
+    assert '"interrupted"' in bed.head.run("raybench", "status", "--lake", "ctrl-c", "--json").stdout
+    recovers(Sweep(bed.head, *STUDY, lake="ctrl-c"))
+
+
+@pytest.mark.slow
+def test_a_full_disk(bed, recovers):
+    bed.head.run("sh", "-ec", "mkdir /tmp/disk; mount -t tmpfs -o size=200k none /tmp/disk")
+    message = Sweep(bed.head, *STUDY, lake="/tmp/disk/lake").ends(1).stderr
+    assert "disk is full" in message
+    assert "Traceback" not in message
+    assert len(stored(bed.head.path("/tmp/disk/lake"))) > 0
+    bed.head.run("mount", "-o", "remount,size=100m", "/tmp/disk")
+    recovers(Sweep(bed.head, *STUDY, lake="/tmp/disk/lake"), lake=bed.head.path("/tmp/disk/lake"))
+
+
+COPY_LAKE = "import sys; from pyarrow import fs; fs.copy_files(*sys.argv[1:])"
+
+
+@pytest.fixture(scope="module")
+def s3(bed):
+    return bed.start_s3()
+
+
+def download(bed, s3, uri):
+    folder = bed.folder / uri.rpartition("/")[2]
+    folder.mkdir()
+    bed.head.run("python", "-c", COPY_LAKE, f"{uri}?region={s3['AWS_REGION']}", folder, env=s3)
+    return folder
+
+
+@pytest.mark.slow
+@needs_s3
+def test_the_s3_server_down_for_ten_seconds(bed, s3, recovers):
+    lake = "s3://lakes/outage"
+
+    def status():
+        done = bed.head.run("raybench", "status", "--lake", lake, "--json", env=s3, check=False)
+        return json.loads(done.stdout or "{}")
+
+    sweep = Sweep(bed.head, *STUDY, lake=lake, env=s3)
+    wait_until(lambda: status().get("runs"))
+    assert sweep.process.poll() is None
+    bed.interrupt_s3(10)
+    copy = sweep.ends() and download(bed, s3, lake)
+    recovers(sweep, lake=copy)
+    secret = s3["AWS_SECRET_ACCESS_KEY"].encode()
+    files = [
+        *copy.rglob("*"),
+        *(p for m in (bed.head, *bed.workers) for p in m.path("/tmp/ray").glob("*/logs/**/*")),
+    ]
+    assert [path for path in files if path.is_file() and secret in path.read_bytes()] == []
+
+
+@pytest.mark.slow
+@needs_s3
+def test_two_drivers_share_a_lake_on_s3(bed, s3, undisturbed):
+    sweeps = [Sweep(bed.head, *STUDY, "--workers", "1", lake="s3://lakes/shared", env=s3) for _ in range(2)]
+    assert [sweep.report() for sweep in sweeps] == [undisturbed.report()] * 2
+    assert set(values(download(bed, s3, "s3://lakes/shared"))) == set(values(undisturbed.lake))

@@ -1,0 +1,43 @@
+"""A whole sweep on one machine that has no network."""
+
+import ipaddress
+import re
+import shutil
+
+import pytest
+from execution.study import Sweep, stored, values, write_study
+from testbed import Machine, needs_namespaces
+
+pytestmark = needs_namespaces
+
+STUDY = ("ideas", "--track", "speck.py", "--seeds", "8")
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_path):
+    with Machine("alone", write_study(tmp_path, 1)) as machine:
+        # As a user's machine is: nothing but raybench keeps Ray quiet.
+        machine.run("rm", "/tmp/home/ray_bootstrap_config.yaml")
+        machine.environment = {name: machine.environment[name] for name in ("PATH", "HOME", "LANG")}
+        before = set(machine.path("/tmp").iterdir())
+        calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+        trace = ("strace", "--seccomp-bpf", "-f", "-qq", "-s", "0", "-e", calls, "-o", "calls")
+        machine.run(*trace, "raybench", "sweep", *STUDY)
+        assert machine.processes() == []
+        left = {path.name for path in set(machine.path("/tmp").iterdir()) - before}
+        assert {name for name in left if not name.startswith("torchinductor")} == set()
+        assert not machine.path("/tmp/home/.ray").exists()
+    named = re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', (tmp_path / "calls").read_text())
+    addresses = {ipaddress.ip_address(name.removeprefix("::ffff:")) for name in named}
+    assert len(stored(tmp_path / "raybench-lake")) > 0
+    assert addresses
+    assert [address for address in addresses if not address.is_loopback] == []
+
+
+def test_one_worker_and_two_give_the_same_numbers(tmp_path):
+    with Machine("alone", write_study(tmp_path, 2)) as machine:
+        one, two = (Sweep(machine, *STUDY, "--workers", n, lake=f"lake{n}").ends() for n in (1, 2))
+        assert one.report() == two.report()
+    assert values(one.lake) == values(two.lake)
+    kinds = {(phase, worker[:4]) for phase, worker in stored(two.lake).select("phase", "worker").rows()}
+    assert kinds == {("tune", "tune"), ("confirm", "pool")}
