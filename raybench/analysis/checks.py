@@ -7,7 +7,7 @@ from typing import Any
 from raybench.analysis import coincidences
 from raybench.analysis.document import WINS, Document, is_lower_better, scores_of
 from raybench.analysis.findings import Finding, finding
-from raybench.analysis.sentences import counted, listing, number
+from raybench.analysis.sentences import counted, listing, number, some
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import ROLES
 
@@ -162,6 +162,17 @@ def own_training_loop(document: Document) -> str | None:
     return (
         "The idea trains itself with `fit`, so its budget cannot be held to the baseline's. "
         "Read the verdict beside the time it takes."
+    )
+
+
+@_check
+def patches_torch(document: Document) -> str | None:
+    baseline, idea = _arms(document)
+    if not (own := [name for name in idea["patched"] if name not in baseline["patched"]]):
+        return None
+    return (
+        f"The idea changes {some(own)} for its whole process. No other arm is affected, but its own data "
+        "and scoring may be. Make the change in a hook, on the model or the optimizer."
     )
 
 

@@ -66,6 +66,10 @@ class Evidence:
             (track, arm): message
             for track, arm, message in checks.select("track_id", "arm_id", "message").collect().rows()
         }
+        self._patched = {
+            (track, arm): patched
+            for track, arm, patched in checks.select("track_id", "arm_id", "patched").collect().rows()
+        }
         self._history = _History(lake, set(tracks.values()))
 
     def runs(self, ids: Iterable[str]) -> list[Row]:
@@ -83,6 +87,9 @@ class Evidence:
 
     def yardsticks(self, track_id: str) -> dict[str, float | None]:
         return {key: self._yardsticks.get(track_id, {}).get(key) for key in ("constant", "linear")}
+
+    def patched(self, track_id: str, arm_id: str) -> list[str]:
+        return self._patched.get((track_id, arm_id)) or []
 
     def reference_reason(self, track_id: str, arm_id: str) -> str | None:
         return self._reasons.get((track_id, arm_id)) or None

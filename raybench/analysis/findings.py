@@ -18,6 +18,7 @@ CODES = {
     "dead_knob": "warning",
     "unequal_model": "warning",
     "own_training_loop": "warning",
+    "patches_torch": "warning",
     "outside_data": "warning",
     "weak_baseline": "warning",
     "baseline_at_grid_edge": "warning",

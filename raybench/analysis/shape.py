@@ -27,6 +27,7 @@ _ARM = {
     **_each("name arm_id", str),
     "hooks": [""],
     "reads_files": bool,
+    "patched": [""],
     "best_cfg": dict,
     "sweep": [{"cfg": {}, "mean": float, "failures": int, "per_seed": [float]}],
     "edges": [""],

@@ -134,6 +134,7 @@ def _document(
         report[role].update(_search(getattr(outcome, role), tuned, f"{report['tuned_on']}_metric"))
         report[role].update(_training(runs[role], [run for config in tuned for run in config]))
         report[role]["engine_reason"] = _engine_reason(comparison, role, evidence)
+        report[role]["patched"] = evidence.patched(comparison.track.id, comparison.arm(role).id)
         scores_of(document, role).update(score_figures(getattr(pairs, role)))
         if pairs.test_set_error is not None:
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]

@@ -120,6 +120,7 @@ CHECKS = Table(
         "lanes": (INT, "How many runs a pack of lanes holds."),
         "seconds": (FLOAT, "A rough time for one run in the reference loop."),
         "fixed_test_set": (BOOL, "Whether two seeds gave the same test split."),
+        "patched": (pa.list_(TEXT), "What the track or the arm replaced in torch or in raybench."),
     },
 )
 

@@ -69,6 +69,25 @@ class Checked:
     """A rough time for one run in the reference loop."""
     fixed_test_set: bool = False
     """Whether two seeds gave the same test split, whatever the track declares."""
+    patched: tuple[str, ...] = ()
+    """What the track or the arm replaced in torch or in raybench."""
+
+
+@dataclass(frozen=True)
+class Rehearse(TrackJob):
+    """Train the start of a run for each config, to see what the arm does."""
+
+    arm: Arm
+    configs: tuple[Config, ...]
+    share: float
+    """Of a run's steps."""
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    outcomes: tuple[str | None, ...]
+    """For each config, a hash of what the trained model predicts; None if it diverged."""
+    steps: int | None
 
 
 @dataclass(frozen=True)
@@ -91,17 +110,18 @@ class RunResult:
     test_metric: float | None
     test_blocks: list[float] | None
     """The test metric in each of `TEST_BLOCKS` contiguous blocks."""
-    steps: int
-    examples: int
-    backward_passes: int
-    parameters: int
+    steps: int | None
+    """None for a trainer, as is all else that only raybench's own loop can count."""
+    examples: int | None
+    backward_passes: int | None
+    parameters: int | None
     model: str
     """The class of the model that was trained."""
     model_shape: str
     """A hash of its parameters' shapes."""
     update_norm: float | None
     """The mean length of a step's change to the parameters."""
-    read_validation: bool
+    read_validation: bool | None
     seconds: float
     curves: dict[str, tuple[list[int], list[float]]] = field(default_factory=dict)
     """Steps and values, by name: `train_loss`, `val_metric` and whatever the idea logged."""
@@ -169,5 +189,5 @@ class Failure:
     """The traceback, or for a mistake in the input its fix."""
 
 
-Job = Describe | Check | Train | Measure | Yardsticks
-Result = Described | Checked | Trained | LanesRefused | Measured | YardstickScores | Failure
+Job = Describe | Check | Rehearse | Train | Measure | Yardsticks
+Result = Described | Checked | Rehearsed | Trained | LanesRefused | Measured | YardstickScores | Failure

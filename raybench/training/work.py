@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -30,6 +31,7 @@ from raybench.training.jobs import (
     Yardsticks,
     YardstickScores,
 )
+from raybench.training.patching import Patches
 from raybench.training.probing import measure
 from raybench.training.reference import train_run
 from raybench.training.rehearsal import rehearse, rehearse_trainer
@@ -67,8 +69,9 @@ def _perform(job: Job, tick: Tick) -> Result:
             with only_declared_files(job.arm.parts):
                 return check_trainer(load_trainer(job.arm), job.arm.name, job.configs[0], tick)
         case Check():
+            patches = Patches()
             with only_declared_files([job.track, *job.arm.parts]):
-                return check(job, *_load(job, job.arm), tick)
+                return replace(check(job, *_load(job, job.arm), tick), patched=patches.found())
         case Rehearse() if job.arm.trainer:
             return rehearse_trainer(load_trainer(job.arm), job)
         case Rehearse():

@@ -60,7 +60,8 @@ def test_bad_ideas_are_named_and_the_rest_get_the_numbers_of_one_machine(bed, al
     assert per_seed(alone.documents).items() <= per_seed(sweep.documents).items()
     assert set(values(alone.lake)) <= set(values(sweep.lake))
     assert "hello from an idea" in sweep.stderr
-    assert "patch" in str(documents["patches_torch"]["findings"] or documents["patches_torch"]["failure"])
+    named = {idea for idea, document in documents.items() if "patches_torch" in str(document["findings"])}
+    assert named == {"patches_torch"}
     assert not any(bed.token.encode() in path.read_bytes() for path in sweep.lake.rglob("*.parquet"))
     for worker in bed.workers:
         wait_until(lambda worker=worker: not list(worker.path("/tmp").glob("rb-*")), 20)

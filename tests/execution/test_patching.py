@@ -1,0 +1,37 @@
+import pytest
+
+from raybench.plugins.description import Arm
+from raybench.training.jobs import Check, Describe
+
+IDEA = """
+import functools, torch, raybench as rb
+import torch.nn.functional as F
+{at_import}
+class Idea(rb.Intervention):
+    def gradients(self, run):
+        {in_a_step}
+"""
+
+
+@pytest.mark.parametrize(
+    ("at_import", "in_a_step", "patched"),
+    [
+        ("", "torch.nn.utils.clip_grad_norm_(run.model.parameters(), 1.0)", ()),
+        ("import torch.distributions, torch.func", "torch.optim.SGD(run.model.parameters()).step()", ()),
+        ("F.relu = F.silu", "pass", ("torch.nn.functional.relu",)),
+        ("", "F.relu = F.gelu", ("torch.nn.functional.relu",)),
+        ("torch.randn = functools.partial(torch.rand)", "pass", ("torch.randn",)),
+        ("", "torch.Tensor.square = lambda self: self * self", ("torch.Tensor.square",)),
+        (
+            "rb.Track.summarise = lambda self, scores: 0.0",
+            "pass",
+            ("raybench.plugins.track.Track.summarise",),
+        ),
+        ("torch.set_default_dtype(torch.float64)", "pass", ("torch's default dtype",)),
+        ("torch.set_float32_matmul_precision('high')", "pass", ("torch's precision of matrix products",)),
+    ],
+)
+def test_a_check_names_what_an_idea_patched(nursery, kit, tmp_path, at_import, in_a_step, patched):
+    (tmp_path / "idea.py").write_text(IDEA.format(at_import=at_import, in_a_step=in_a_step))
+    arm = Arm("idea", nursery.perform(Describe(str(tmp_path / "idea.py"))).ideas)
+    assert nursery.perform(Check(kit.track, "cpu", arm, ({"lr": 0.1},), "auto")).patched == patched
