@@ -36,23 +36,30 @@ def with_standing(verdicts: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def standing_verdicts(verdicts: pl.LazyFrame) -> pl.LazyFrame:
-    """For each contest, the verdict on the version of the code that was swept last.
+    """For each contest, the verdict on the version of the code that was judged last.
 
-    Among that version's verdicts a replication counts before all else, won or lost, since the others
-    are on seeds that had been seen. Then a judgement counts before a failure, and then the latest.
+    Among that version's verdicts the latest replication counts, won or lost, since the others are on
+    seeds that had been seen; without one, the latest. A failure stands while it is the last word on its
+    idea and track, and displaces the verdicts on other versions of the idea.
     """
-    when = ("written_at", "sweep_id")
-    chosen = (
-        verdicts.select(*CONTEST, *when, "comparison_id", "replication", "verdict")
-        .sort(when)
+    key, when, subject = (
+        ["sweep_id", "track", "idea"],
+        ("written_at", "sweep_id"),
+        ("track", "idea", "imported"),
+    )
+    failed = pl.col("verdict") == "not judged"
+    rows = verdicts.select(*CONTEST, *when, "comparison_id", "idea_id", "replication", "verdict").sort(when)
+    failures = rows.unique(subject, keep="last").filter(failed)
+    judged = (
+        rows.filter(~failed)
         .filter(pl.col("comparison_id").eq_missing(pl.col("comparison_id").last().over(CONTEST)))
-        .sort(pl.col("verdict") != "not judged", pl.col("replication").fill_null(0), *when)
+        .sort(pl.col("replication").fill_null(0), *when)
         .unique(CONTEST, keep="last")
-        .select("sweep_id", "track", "idea")
+        .join(failures.select(*subject, failing=pl.col("idea_id").fill_null("")), on=subject, how="left")
+        .filter(pl.col("failing").is_null() | (pl.col("failing") == pl.col("idea_id")))
     )
-    return with_standing(verdicts).join(
-        chosen, on=["sweep_id", "track", "idea"], how="semi", nulls_equal=True
-    )
+    chosen = pl.concat([judged.select(key), failures.select(key)])
+    return with_standing(verdicts).join(chosen, on=key, how="semi", nulls_equal=True)
 
 
 def best_first(standings: pl.LazyFrame) -> pl.LazyFrame:

@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from raybench.report import charts
@@ -44,7 +44,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
     "above": {"marker": "^", "markersize": 5},
     "below": {"marker": "v", "markersize": 5},
 }
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     # Names are users' text, never TeX.
     "text.usetex": False,
     "text.parse_math": False,
@@ -73,27 +73,29 @@ def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator
 
 
 def _write(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> Path:
-    with rc_context(_STYLE), warnings.catch_warnings():
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=inches, layout="constrained")
-        axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1))
-        for axis, scale in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
-            axis.set_ticks([at for at, _ in scale.ticks], [one_line(text) for _, text in scale.ticks])
-            axis.set_label_text(one_line(shortened(scale.label, 50)))
-        axes.grid(axis=grid)
-        axes.set_title(one_line(shortened(chart.title, 70)), loc="left", fontsize=9)
-        for mark in chart.marks:
-            _draw(axes, mark)
-        if chart.legend:
-            handles = [Patch(color=_COLOURS[ink]) for ink, _ in chart.legend]
-            labels = [one_line(shortened(text, 28)) for _, text in chart.legend]
-            figure.legend(
-                handles, labels, loc="outside lower center", ncols=3, frameon=False, handlelength=0.8
-            )
+        draw_chart(figure, chart, grid)
         content = io.BytesIO()
         figure.savefig(content, format=path.suffix[1:], dpi=200)
     save(path, content.getvalue())
     return path
+
+
+def draw_chart(figure: Figure | SubFigure, chart: Chart, grid: Any) -> None:
+    axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1))
+    for axis, scale in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
+        axis.set_ticks([at for at, _ in scale.ticks], [one_line(text) for _, text in scale.ticks])
+        axis.set_label_text(one_line(shortened(scale.label, 50)))
+    axes.grid(axis=grid)
+    axes.set_title(one_line(shortened(chart.title, 70)), loc="left", fontsize=9)
+    for mark in chart.marks:
+        _draw(axes, mark)
+    if chart.legend:
+        handles = [Patch(color=_COLOURS[ink]) for ink, _ in chart.legend]
+        labels = [one_line(shortened(text, 28)) for _, text in chart.legend]
+        figure.legend(handles, labels, loc="outside lower center", ncols=3, frameon=False, handlelength=0.8)
 
 
 def _draw(axes: Axes, mark: Line | Area | Marker | Label) -> None:

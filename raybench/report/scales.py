@@ -82,7 +82,7 @@ def categories(label: str, names: Sequence[str], most: int = MOST_TICKS, longest
 def gains(values: Iterable[float]) -> Scale:
     """Percentages about zero. Far from it the axis turns logarithmic if a few would squash the rest."""
     known = [0.0, *(min(1e12, max(-1e12, value)) for value in values)]
-    sizes = [abs(value) for value in known if value]
+    sizes = [abs(value) for value in known if abs(value) > 1e-9]
     if not sizes or max(sizes) <= 15 * median(sizes):
         return linear("Gain over the baseline", known, "%")
     first = round(math.log10(median(sizes)))

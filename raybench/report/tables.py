@@ -20,8 +20,8 @@ HEADINGS = (
 )
 TEXT_COLUMNS = 3
 EXPLANATION = (
-    "Gain is the change in the mean test metric as a share of the tuned baseline's, positive when the idea is "
-    "better. The interval is plain; the verdict rests on the adjusted p."
+    "Gain is the change in the mean test metric as a share of the tuned baseline's, positive when the idea "
+    "is better. The interval is plain; the verdict rests on the adjusted p."
 )
 LONG_TABLE_ROWS = 35
 NOTHING = "–"

@@ -1,0 +1,190 @@
+"""Queries over a generated lake of 1,000,000 runs, and over one a tenth of its size.
+
+    python benchmarks/lake.py [--runs 1000000] [--repeats 3]
+
+The lake has the shape that sweeps of 100 ideas leave: one file for each table and sweep, 48 tuning runs
+for each idea, a shared baseline, and a full-sized document for each verdict. Its scores are random.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+import raybench as rb
+from raybench.analysis.document import blank_document, scores_of, verdict_row
+
+IDEAS_A_SWEEP = 100
+CONFIGS = [{"lr": lr, "strength": strength} for lr in (0.003, 0.01, 0.03, 0.1) for strength in (0.1, 1, 10)]
+SEEDS = {8: 0.05, 16: 0.50, 32: 0.35, 64: 0.10}
+"""The share of comparisons that stop at each look; most ideas do nothing, and stop as futile."""
+QUERIES = ("leaderboard", "recompute", "paired_deltas", "sensitivity", "power")
+LOOP_SAMPLE = 300
+
+Row = dict[str, Any]
+
+
+def arm_runs(name: str, seeds: int, effect: float, random: np.random.Generator) -> list[Row]:
+    cells = [("tune", config, 1000 + seed) for config in CONFIGS for seed in range(4)]
+    cells += [("confirm", CONFIGS[0], seed) for seed in range(seeds)]
+    shared = {"track": "generated", "track_id": "0" * 32, "arm": name, "arm_id": random.bytes(16).hex()}
+    shared |= {"status": "ok", "lower_is_better": True, "engine": "lanes", "steps": 320, "device": "cpu"}
+    ids, draws = (
+        random.bytes(16 * len(cells)).hex(),
+        random.normal(1.5 + effect, 0.03, (len(cells), 4)).tolist(),
+    )
+    return [
+        {
+            **shared,
+            "run_id": ids[32 * i : 32 * i + 32],
+            "phase": phase,
+            "seed": seed,
+            "config": json.dumps(config),
+            "val_metric": val,
+            "seconds": seconds,
+            "update_norm": norm,
+            "test_metric": test if phase == "confirm" else None,
+        }
+        for i, ((phase, config, seed), (val, test, seconds, norm)) in enumerate(
+            zip(cells, draws, strict=True)
+        )
+    ]
+
+
+def verdict(baseline: list[Row], idea: list[Row]) -> Row:
+    document, tuned = blank_document(), 4 * len(CONFIGS)
+    report, seeds = document["bench_report"], len(idea) - tuned
+    for role, runs in (("baseline", baseline), ("idea", idea)):
+        final, tuning = (
+            runs[tuned : tuned + seeds],
+            np.reshape([r["val_metric"] for r in runs[:tuned]], (-1, 4)),
+        )
+        scores = [run["test_metric"] for run in final]
+        scores_of(document, role).update(per_seed=scores, mean=sum(scores) / seeds, n=seeds)
+        report[role].update(name=runs[0]["arm"], arm_id=runs[0]["arm_id"], best_cfg=CONFIGS[0])
+        report[role]["run_ids"] = [run["run_id"] for run in final]
+        report[role]["val_per_seed"] = [run["val_metric"] for run in final]
+        report[role]["sweep"] = [
+            {"cfg": config, "mean": row.mean(), "failures": 0, "per_seed": row.tolist()}
+            for config, row in zip(CONFIGS, tuning, strict=True)
+        ]
+    deltas = np.subtract(*(scores_of(document, role)["per_seed"] for role in ("idea", "baseline")))
+    mean, reach = deltas.mean(), 3 * deltas.std() / seeds**0.5
+    report.update(track="generated", metric_direction="lower is better", n_seeds=seeds)
+    report["comparison_id"] = idea[0]["arm_id"]
+    report["comparison"].update(n_pairs=seeds, per_seed_diffs=deltas.tolist(), delta_mean=mean, mde80=reach)
+    report["comparison"].update(ci95=[mean - reach, mean + reach], comparisons=IDEAS_A_SWEEP)
+    document.update(idea=idea[0]["arm"], practical_verdict="helps" if mean < -reach else "inconclusive")
+    return verdict_row(document)
+
+
+def generate(folder: Path, runs: int) -> None:
+    lake, random = rb.Lake(folder), np.random.default_rng(0)
+    baseline = arm_runs("baseline", max(SEEDS), 0.0, random)
+    lake.append("runs", baseline, "baseline")
+    total, number = len(baseline), 0
+    while total < runs:
+        ideas = []
+        while len(ideas) < IDEAS_A_SWEEP and total < runs:
+            seeds, effect = random.choice(list(SEEDS), p=list(SEEDS.values())), random.normal(0, 0.01)
+            ideas.append(arm_runs(f"idea_{number}", seeds, effect, random))
+            total, number = total + len(ideas[-1]), number + 1
+        lake.append("runs", [run for idea in ideas for run in idea], f"sweep-{number}")
+        lake.append("verdicts", [verdict(baseline, idea) for idea in ideas], f"sweep-{number}")
+
+
+def command(*words: object) -> tuple[float, float]:
+    """Wall seconds and peak megabytes of a raybench command, from the start of its interpreter."""
+    # Linux hands a parent's peak down to its child, so a small process stands in between.
+    measure = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", measure, sys.executable, "-m", "raybench", *map(str, words)]
+    seconds, peak = map(float, subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split())
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def fastest(work: Callable[[], object], repeats: int) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(repeats))
+
+
+def against_scipy(folder: Path, repeats: int) -> None:
+    """Ours reads the lake afresh each time; the loop is handed its differences in memory."""
+    ours, pairs = rb.query("recompute", folder), rb.query("paired_deltas", folder)
+    deltas = (
+        pairs.group_by("idea", maintain_order=True).agg("delta").sample(min(LOOP_SAMPLE, len(ours)), seed=0)
+    )
+    sample = [np.array(row) for row in deltas["delta"].to_list()]
+
+    def loop() -> list[float]:
+        return [
+            stats.permutation_test((d,), np.mean, permutation_type="samples", vectorized=True, rng=0).pvalue
+            for d in sample
+        ]
+
+    both = deltas.with_columns(theirs=pl.Series(loop())).join(ours, on="idea")
+    gap = (both["theirs"] - both["p_value"]).abs().to_numpy().max()
+    assert gap < 0.05, "the two disagree by more than sampling explains"
+    theirs = fastest(loop, repeats) * len(ours) / len(sample)
+    seconds = fastest(lambda: rb.query("recompute", folder), repeats)
+    print(f"\nPaired statistics of {len(ours):,} comparisons: {seconds:.2f} s.")
+    print(f"A loop over scipy.stats.permutation_test: {theirs:.1f} s, from a sample of {len(sample)}.")
+    print(f"That is {theirs / seconds:.1f} times as fast. The p-values differ by at most {gap:.3f}.\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        small, large = Path(scratch, "small"), Path(scratch, "large")
+        generate(small, options.runs // 10)
+        generate(large, options.runs)
+        size = sum(path.stat().st_size for path in large.glob("*/*.parquet")) / 1e6
+        print(
+            f"{options.runs:,} runs in {size:.0f} MB, on {os.cpu_count()} cores. Best of {options.repeats}."
+        )
+        print(
+            f"{'raybench query':<24}{'seconds':>8}{'peak MB':>9}{'a tenth':>9}{'ratio':>7}{'in Python':>11}"
+        )
+
+        def measure(name: str, label: str) -> None:
+            words = ("query", name, "-o", Path(scratch, "result.parquet"), "--lake")
+            (tenth, _), (seconds, peak) = (
+                min(command(*words, lake) for _ in range(options.repeats)) for lake in (small, large)
+            )
+            # Start-up flatters the first ratio, so the second leaves it out.
+            inside = [fastest(lambda at=lake: rb.query(name, at), options.repeats) for lake in (small, large)]
+            ratios = f"{seconds / tenth:>7.1f}{inside[1] / inside[0]:>11.1f}"
+            print(f"{label:<24}{seconds:>8.2f}{peak:>9.0f}{tenth:>9.2f}{ratios}", flush=True)
+
+        for name in QUERIES:
+            measure(name, name)
+        against_scipy(large, options.repeats)
+        (tenth, _), (seconds, peak) = (command("compact", "--lake", lake) for lake in (small, large))
+        print(f"{'raybench compact':<24}{seconds:>8.2f}{peak:>9.0f}{tenth:>9.2f}{seconds / tenth:>7.1f}")
+        measure("leaderboard", "leaderboard, compacted")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""`format_1/` is a lake that three runs of `raybench sweep` made. Every later raybench must read it.
+
+Never regenerate it. Its `sources` table holds the tracks and ideas, and `sweeps` the commands.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pyarrow.dataset
+import pytest
+
+from raybench.lake.schemas import TABLES
+
+MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
+
+
+def test_a_lake_of_format_1_opens_whole(swept):
+    assert swept.problems() == []
+    for name in TABLES:
+        stored = pl.scan_parquet(f"{swept.location}/{name}/*.parquet").collect()
+        assert stored.height
+        assert (
+            swept.scan(name)
+            .select(stored.columns)
+            .collect()
+            .sort(TABLES[name].key)
+            .equals(stored.sort(TABLES[name].key))
+        )
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_lake_opens_in_plain_polars_pyarrow_and_duckdb(swept_copy, compacted):
+    if compacted:
+        swept_copy.compact()
+    # What a writer killed half-way leaves behind.
+    swept_copy._storage.draft("runs").write_bytes(b"PAR1")
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in TABLES:
+        pattern = f"{swept_copy.location}/{name}/**/*.parquet"
+        rows = swept_copy.scan(name).collect().height
+        assert pl.scan_parquet(pattern).collect().height == rows
+        assert pyarrow.dataset.dataset(f"{swept_copy.location}/{name}").to_table().num_rows == rows
+        assert pl.DataFrame(database.read_parquet(pattern)).height == rows
+
+    # One idea's `width` is a number and another's a word.
+    expected = {"16", "32", "half", "all", None}
+    pattern = f"{swept_copy.location}/runs/**/*.parquet"
+    assert {
+        row[0] for row in database.sql(f"SELECT config->>'width' FROM '{pattern}'").fetchall()
+    } == expected
+    assert set(pl.read_parquet(pattern)["config"].str.json_path_match("$.width")) == expected
+    assert set(swept_copy.runs.collect()["hp_width"]) == expected
+
+
+def test_the_fixture_has_whole_documents(swept):
+    for row in swept.verdicts.collect().iter_rows(named=True):
+        assert json.loads(row["document"])["practical_verdict"] == row["verdict"]
+
+
+def manual_section(table):
+    """The table's section of docs/lake.md, less the two columns that every table has."""
+    names = {"string": "text", "int64": "integer", "double": "float", "bool": "boolean"}
+
+    def kind(arrow):
+        return f"list of {kind(arrow.value_type)}" if arrow.num_fields else names[str(arrow)]
+
+    key = ", ".join(f"`{column}`" for column in table.key)
+    rows = (f"| `{name}` | {kind(arrow)} | {doc} |\n" for name, (arrow, doc) in table.own_columns.items())
+    return (
+        f"### `{table.name}`\n\n{table.doc} Key: {key}.\n\n| Column | Type | Holds |\n|---|---|---|\n"
+        + "".join(rows)
+    )
+
+
+def test_the_manual_lists_every_column():
+    sections = re.findall(r"^### `\w+`\n\n.*\n\n(?:\|.*\n)+", MANUAL.read_text(encoding="utf-8"), re.M)
+    assert "\n".join(sections) == "\n".join(map(manual_section, TABLES.values()))
