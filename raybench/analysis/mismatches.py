@@ -93,8 +93,8 @@ def in_prose(stated: Document, document: Document) -> Iterator[Mismatch]:
         for sentence in re.split(r"\.\s", text) if path == "verdict" else ():
             if "delta" in sentence:
                 versus = rf"{_NUMBER}(?: for the \w+)? (?:versus|vs\.?) {_NUMBER}"
-                for pattern in (rf"{_METRIC}{_IS}{_NUMBER}", versus):
-                    yield from _quoted(path, sentence, pattern, means)
+                alone = rf"{_METRIC}{_IS}{_NUMBER}(?!\d|(?: for the \w+)? v)"
+                yield from _quoted(path, sentence, f"{versus}|{alone}", means)
 
 
 def _quoted(path: str, text: str, pattern: str, figures: list[float | None]) -> Iterator[Mismatch]:
@@ -102,7 +102,7 @@ def _quoted(path: str, text: str, pattern: str, figures: list[float | None]) -> 
     for match in re.finditer(pattern, text, re.IGNORECASE):
         if text[match.end() : match.end() + 1] == "%" or not known:
             continue
-        for quoted in match.groups():
+        for quoted in filter(None, match.groups()):
             printed = Decimal(quoted.replace("−", "-"))
             closest = min(known, key=lambda figure: abs(figure - float(printed)))
             # A whole unit in the last place, since a writer may cut digits off and not round them.

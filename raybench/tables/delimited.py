@@ -19,9 +19,9 @@ SEPARATORS = "\t;|,"
 """In order of preference: a comma may as well be a decimal mark."""
 MOST_COLUMNS = 20_000
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS, _CHUNK_CELLS = 300, 2_000_000, 500_000
-_DECORATION = re.compile(
-    r"^(```.*|[ \t|:+=]*-{3}[-| \t:+=]*|\"?sep=.\"?[,;\t]*)$", re.MULTILINE | re.IGNORECASE
-)
+_HEADER_WITHIN, _DETAILS_LIKE_DATA = 100, 5
+"""How far down a header is sought, and how many lines above it, such as "Rows,20", may look like data."""
+_DECORATION = re.compile(r"```.*|sep=.?|[-:+= ]*---[-:+= ]*", re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-%$€£]|°.?|[kcmµμn]?(m|g|s|l)[²³23]?|h|hrs?|min|sec|(hour|day|year|second|unit|point)s?|"
     r"usd|eur|gbp|sq ?ft|in|ft|lbs?|pcs|count|no\.?|text|n/a",
@@ -37,8 +37,6 @@ class Row(NamedTuple):
 
 def read_delimited(text: str, name: str) -> Table:
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
-    if "---" in text or "```" in text or declared:
-        text = _DECORATION.sub("", text)
     separator = declared[1] if declared else _separator(text[:_SAMPLE_CHARACTERS])
     rows = _rows(text, separator, name)
     sample = list(islice(rows, _SAMPLE_ROWS))
@@ -69,7 +67,8 @@ def _rows(text: str, separator: str, name: str) -> Iterator[Row]:
             if record and record[-1].endswith("\0"):
                 raise csv.Error
             cells = [cell.strip() for cell in record]
-            if filled := any(cells):
+            whole = "".join(cells)
+            if filled := bool(whole) and not _DECORATION.fullmatch(whole):
                 yield Row(line, cells, gap)
             line, gap = reader.line_num + 1, not filled
     except csv.Error:
@@ -108,42 +107,57 @@ def _separator(text: str) -> str:
 
 def _header(sample: list[Row], separator: str) -> tuple[list[str], int]:
     """The header's cells, and the position of the first row of data."""
-    width = Counter(len(row.cells) for row in sample[len(sample) // 2 :]).most_common(1)[0][0]
-    width = max(width, Counter(len(row.cells) for row in sample).most_common(1)[0][0])
-    later = [row.cells for row in sample[len(sample) // 2 :] if len(row.cells) == width]
-    used = [i for i in range(width) if any(cells[i] for cells in later)]
-    numeric = [i for i in used if _mostly_numbers([cells[i] for cells in later])]
+    later = sample[len(sample) // 2 :]
+    width = max(Counter(len(row.cells) for row in rows).most_common(1)[0][0] for rows in (sample, later))
+    body = [row.cells for row in later if len(row.cells) == width] or [[""] * width]
+    used = [i for i in range(width) if any(cells[i] for cells in body)]
+    numeric = [i for i in used if _mostly_numbers([cells[i] for cells in body])]
+    top = sample[:_HEADER_WITHIN]
+    kinds = [_kind(row.cells, used, numeric) for row in top]
+    first_data = kinds.index("data") if "data" in kinds else len(kinds)
 
-    def fills_table(row: Row) -> bool:
-        return 2 * sum(map(bool, row.cells)) > len(used) and not row.cells[0].endswith(":")
-
-    def is_data(row: Row) -> bool:
-        cells = [row.cells[i] for i in numeric if i < len(row.cells)]
-        readable = all(looks_numeric(cell) or cell.lower() in MISSING for cell in cells)
-        return readable and any(map(looks_numeric, cells)) and fills_table(row)
-
-    def likeness(position: int) -> int:
-        names = set(sample[position].cells[: width + 1]) - {""}
-        return len(names) + sum(not looks_numeric(name) for name in names)
-
-    first_data = next((i for i, row in enumerate(sample) if is_data(row)), len(sample))
-    above = [i for i in range(first_data) if fills_table(sample[i])]
-    if not above:
-        return [""] * width, 0 if first_data == len(sample) else first_data
-    if not numeric:
-        position = next((i for i in above if len(sample[i].cells) >= width), above[0])
+    if "names" in kinds and kinds[: kinds.index("names")].count("data") <= _DETAILS_LIKE_DATA:
+        position = kinds.index("names")
+        # A title or a row of group names may come first. Over one column of numbers, though, a second row of
+        # words is as likely a row with a bad cell.
+        for below in range(position + 1, len(top) if numeric else 0):
+            if kinds[below] in ("data", "mixed"):
+                break
+            names, rival = ({cell for cell in top[i].cells if cell} for i in (position, below))
+            plausible = len(numeric) > 1 or top[below].after_gap or len(rival) > len(names)
+            if kinds[below] == "names" and len(rival) >= len(names) and plausible and not _units(top[below]):
+                position = below
+    elif above := [i for i in range(first_data) if len(top[i].cells) > 1 and kinds[i] != "remark"]:
+        # Names that are numbers, as in "seed,0.1,0.3", or fewer names than columns.
+        position = next((i for i in above if kinds[i] == "mixed"), above[-1])
     else:
-        # Details of the export stand apart from the table; rows of data that were not recognised do not.
-        block = max((i for i in above if sample[i].after_gap and likeness(i) > 1.5 * len(used)), default=0)
-        position = max(
-            (i for i in above if i >= block), key=lambda i: (min(likeness(i), 2 * len(used) - 2), -i)
-        )
-    header, start = sample[position].cells, position + 1
-    if numeric and start < first_data and all(_UNIT.fullmatch(cell) for cell in sample[start].cells if cell):
+        return [""] * width, first_data if "data" in kinds else 0
+
+    header, start = top[position].cells, position + 1
+    if numeric and start < len(top) and kinds[start] != "data" and _units(top[start]):
         start += 1
-    if separator in " \t" and len(header) == width - 1 and used[-1] == width - 1:
+    if separator in " \t" and len(header) == width - 1 and width - 1 in used:
         header = ["", *header]  # R gives its row names no heading
     return header, start
+
+
+def _kind(cells: list[str], used: list[int], numeric: list[int]) -> str:
+    """What a row looks like, given which columns hold anything further down, and which hold numbers."""
+    if cells[0].endswith(":") or (cells[0].startswith("#") and len(cells[0]) > 1 and len(cells) < len(used)):
+        return "remark"
+    if used and len(cells) <= used[-1]:
+        return "short"
+    given = [cells[i] for i in numeric if cells[i].lower() not in MISSING]
+    words = sum(not looks_numeric(cell) for cell in given)
+    if 2 * sum(bool(cells[i]) for i in used) <= len(used) and not (words and not cells[0]):
+        return "remark"
+    if not numeric or 0 < words == len(given):
+        return "names"
+    return "mixed" if words else "data"
+
+
+def _units(row: Row) -> bool:
+    return all(_UNIT.fullmatch(cell) for cell in row.cells if cell)
 
 
 def _mostly_numbers(cells: list[str]) -> bool:

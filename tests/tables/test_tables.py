@@ -1,0 +1,193 @@
+import csv
+import gzip
+import io
+import json
+import math
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from raybench import InputError
+from raybench.tables import load_table, loading, read_table
+
+HOUSES = pl.DataFrame(
+    {
+        "town": ["Málaga", "Lyon, Rhône", None, "Zürich"],
+        "rooms": [3, None, 5, 2],
+        "price": [1250.5, 980.25, -12.0, 1234567.75],
+    }
+)
+CLEAN = HOUSES.write_csv()
+HEADER, BODY = CLEAN.split("\n", 1)
+EUROPEAN = "town;rooms;price\nMálaga;3;1.250,5\nLyon, Rhône;;980,25\n;5;-12\nZürich;2;1.234.567,75\n"
+
+
+def parquet(frame):
+    frame.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "Windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "UTF-16": HOUSES.write_csv(separator="\t").encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "cp1252": CLEAN.encode("cp1252"),
+    "split accents": CLEAN.replace("á", "a\u0301"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "quoted": HOUSES.write_csv(quote_style="always"),
+    "decimal commas": EUROPEAN,
+    "spaces in thousands": EUROPEAN.replace(".", "\u202f"),
+    "money": 'town,rooms,price\nMálaga,3,"$1,250.50"\n"Lyon, Rhône",NA,$980.25\n'
+    ',5,($12)\nZürich,2,"$1,234,567.75"',
+    "typographic": CLEAN.replace("-", "−").replace("980", "９８０"),
+    "sep line": "sep=;\n" + EUROPEAN,
+    "title": f"Houses, 2024\n\n{CLEAN}",
+    "padded title": f"Houses,,\n,,\n{CLEAN},,\n,,\n",
+    "export details": f"Exported by:,agent\nRows,4\n\n{CLEAN}",
+    "comments": f"# made by a script\n{HEADER}\n# first batch\n{BODY}",
+    "group row": f"where,what,what\n{CLEAN}",
+    "units": f"{HEADER}\n,(count),(EUR)\n{BODY}",
+    "footer": f"{CLEAN}\nSource: the land registry\n",
+    "repeated header": CLEAN.replace("Zürich", f"{HEADER}\nZürich"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "padded cells": HOUSES.write_csv(separator=";").replace(";", " ; "),
+    "Markdown": "```\n| town | rooms | price |\n|:--|---|--:|\n"
+    + "".join(f"|{line}|\n" for line in HOUSES.write_csv(separator="|").splitlines()[1:])
+    + "```",
+    "Parquet": parquet(HOUSES),
+    "records": HOUSES.write_json(),
+    "JSON Lines": "// houses\n" + HOUSES.write_ndjson(),
+    "columns": json.dumps(HOUSES.to_dict(as_series=False)),
+    "wrapped": json.dumps({"version": 2, "rows": HOUSES.to_dicts()}),
+    "split": json.dumps({"columns": HOUSES.columns, "data": HOUSES.rows()}),
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content):
+        (tmp_path / "table.dat").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / "table.dat"
+
+    return write
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_reads_the_same_however_it_is_saved(file, way):
+    table = read_table(file(SAVED[way]))
+    assert (table.schema, table.rows()) == (HOUSES.schema, HOUSES.rows())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1251", ["Москва", "Нижний Новгород", "Екатеринбург"]),
+        ("cp932", ["とうきょう", "横浜市のみなと", "さいたま市"]),
+    ],
+)
+def test_legacy_encodings_of_other_scripts(file, encoding, towns):
+    text = "town,price\n" + "".join(f"{town},{price}\n" for price, town in enumerate(towns * 3))
+    assert read_table(file(text.encode(encoding)))["town"].to_list() == towns * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a,b\n1.234,5\n", {"a": [1.234], "b": [5]}),
+        ("a;b\n1.234;0,5\n", {"a": [1234], "b": [0.5]}),
+        ("a;b\n1.234;0.5\n", {"a": [1.234], "b": [0.5]}),
+        ("a;b\n1,234;1\n0,125;2\n", {"a": [1.234, 0.125], "b": [1, 2]}),
+        ('a,b\n"250,000",1\n"1,200,000",2\n', {"a": [250_000, 1_200_000], "b": [1, 2]}),
+        ("a,b\n93.5%,1e-3\n0.5,.5\n", {"a": [0.935, 0.5], "b": [0.001, 0.5]}),
+        ("a,b\n9007199254740993,inf\n", {"a": [9007199254740993], "b": [math.inf]}),
+        ("a\n1\n2\n", {"a": [1, 2]}),
+        ("town\nSan Remo\nLe Mans\n", {"town": ["San Remo", "Le Mans"]}),
+        ("1,2\n3,4\n", {"column_1": [1, 3], "column_2": [2, 4]}),
+        (",a,a\n0,1,2\n", {"column_1": [0], "a": [1], "a (2)": [2]}),
+        ("seed,0.1,0.3\n1,5,6\n2,7,8\n", {"seed": [1, 2], "0.1": [5, 7], "0.3": [6, 8]}),
+        ("a   b\n1   0.5\n22  1.5\n", {"a": [1, 22], "b": [0.5, 1.5]}),
+        ("a\tb\nx\t1\t2\ny\t3\t4\n", {"column_1": ["x", "y"], "a": [1, 3], "b": [2, 4]}),
+        ("a,b\nx;y,1\nz;w,2\n", {"a": ["x;y", "z;w"], "b": [1, 2]}),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {"a": [1, 4, 6], "b": [2, 5, 7], "c": [3, None, 8]}),
+        ("a,b\nx,oops\ny,1\nz,2\nw,3\n", {"a": list("xyzw"), "b": ["oops", "1", "2", "3"]}),
+        ("a,b,c\nx,,\ny,1,2\nz,2,3\n", {"a": list("xyz"), "b": [None, 1, 2], "c": [None, 2, 3]}),
+        ("a,b\nNone,x\nNA,y\n,z\nwood,w\n", {"a": ["None", "NA", None, "wood"], "b": list("xyzw")}),
+        ('a,b\n"two\n---\nlines",1\n', {"a": ["two\n---\nlines"], "b": [1]}),
+        ('{"x": {"7": 1, "3": 2}, "y": {"3": 5, "7": 6}}', {"index": [7, 3], "x": [1, 2], "y": [6, 5]}),
+        ('[{"a": {"b": 1}}, {"c": true}]', {"a.b": [1, None], "c": [None, "true"]}),
+    ],
+)
+def test_small_tables(file, text, expected):
+    assert read_table(file(text)).to_dict(as_series=False) == expected
+
+
+@pytest.mark.parametrize("text", ["a;b\n1,234;5\n", "a;b\n1.234;5\n", 'a,b\n"1,234",5\n'])
+def test_a_number_with_two_readings_is_refused_until_one_is_chosen(file, text):
+    with pytest.raises(InputError, match=r"two readings.* line 2 is (1234 .* 1\.234|1\.234 .* 1234) with"):
+        read_table(file(text))
+    assert {read_table(file(text), decimal=mark)["a"][0] for mark in ("point", "comma")} == {1.234, 1234}
+    assert load_table(file(text)).numbers("b").values.to_list() == [5]
+
+
+def test_a_column_of_numbers_with_a_stray_word_names_it(file, caplog):
+    path = file("a,b\n" + "1,2\n" * 30 + "3,approx 4\n")
+    assert read_table(path).schema == {"a": pl.Int64, "b": pl.String}
+    assert "'approx 4' on line 32" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"a,b\n", "no rows"),
+        (b"a,b\n1,2\n3,4,5\n6,7\n", "3 cells on line 3"),
+        (b"a,b\n1,5,2,5\n3,5,4,5\n", "4 cells on line 2"),
+        (b'a,b\n1,2\n3,"4\n5,6\n', "quote on line 3"),
+        (b'[{"a": 1}, {"a"', "not valid JSON"),
+        (b'[{"a": 1, "a": 2}]', "'a' twice"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b"PK\x03\x04sheet", "Save the sheet as CSV"),
+        (parquet(HOUSES)[:-30], "damaged Parquet"),
+        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (bytes(range(256)) * 9, "not a text file"),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+def test_what_is_no_table_is_refused_with_its_cause(file, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read_table(file(content))
+
+
+def test_paths_and_sizes_are_checked(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "MOST_BYTES", 2_000_000)
+    large = b"a,b\n" + b"1,2\n" * 500_000
+    for path, cause in (
+        (tmp_path, "is a folder"),
+        (tmp_path / "none", "no file"),
+        ("/dev/zero", "limit of 2 MB"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            read_table(path)
+    for content in (large, gzip.compress(large)):
+        with pytest.raises(InputError, match="limit of 2 MB"):
+            read_table(file(content))
+
+
+WORDS = st.text(' ,;|"\tab', max_size=6).map(lambda text: f"w{text}w")
+ROWS = st.tuples(st.integers(-99, 99), WORDS, st.floats(allow_nan=False, allow_infinity=False))
+
+
+@settings(max_examples=150)
+@given(st.lists(ROWS, min_size=1, max_size=8), st.sampled_from(",;\t|"), st.permutations(range(3)))
+def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, order):
+    rows = [tuple(row[i] for i in order) for row in [("seed", "note", "score"), *rows]]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    with path.open("w", newline="") as written:
+        csv.writer(written, delimiter=separator).writerows(rows)
+    table = read_table(path, decimal="point")
+    assert [tuple(table.columns), *table.rows()] == rows
