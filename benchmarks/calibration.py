@@ -70,8 +70,8 @@ STUDIES = [
 ]
 
 
-def run_study(study: Study, sweeps: int, *, v1: bool = False) -> tuple[int, float]:
-    """How many sweeps count, and the mean seeds of a comparison."""
+def run_study(study: Study, sweeps: int, *, v1: bool = False, reported: int = 3) -> tuple[int, float]:
+    """How many sweeps count, and the mean seeds. The first `reported` also go through a real lake."""
     options = {"protocol": "v1"} if v1 else study.options
     # Protocol v1 tunes on the test seeds, and what that costs shows only if configs differ in their luck.
     settings = {**study.world, "noise_by_config": True} if v1 else study.world
@@ -80,7 +80,7 @@ def run_study(study: Study, sweeps: int, *, v1: bool = False) -> tuple[int, floa
     for number in range(sweeps):
         outcomes = decide(World(number, **settings), ideas, design)
         verdicts = [outcome.verdict for outcome in outcomes]
-        if number < 3 and reported_verdicts(World(number, **settings), ideas, **options) != verdicts:
+        if number < reported and reported_verdicts(World(number, **settings), ideas, **options) != verdicts:
             raise AssertionError(
                 "the driver, the lake and the analysis report other verdicts than the protocol"
             )

@@ -105,7 +105,7 @@ class Evidence:
             arm = comparison.arm(role)
             key = (phase, comparison.track.id, arm.name, arm.id, comparison.kernel, canonical(config), seeds)
             if key not in self._known_ids:
-                self._known_ids[key] = [comparison.run_id(role, phase, config, seed) for seed in seeds]
+                self._known_ids[key] = comparison.run_ids(role, phase, config, seeds)
             return self._known_ids[key]
 
         seeds, check = outcome.shown.seeds, outcome.shown.cross_check

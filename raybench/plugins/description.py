@@ -16,7 +16,11 @@ PredictionKind = Literal["bound", "monotone", "invariant", "match", "trend", "co
 
 def digest(*parts: Any) -> str:
     """A 96-bit hash of JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+    return text_digest(json.dumps(parts, sort_keys=True))
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -78,10 +82,25 @@ class TrackDescription(Plugin):
     model_name: str
     metric_name: str
     lower_is_better: bool
-    sampling: Sampling
+    sampling: Sampling | None
+    """None for trainers that do not say."""
     epochs: int
     batch_size: int
     grid: dict[str, Axis]
+    scope: str = ""
+    """What the seeds do and do not cover, where more is known than `sampling` says."""
+    warnings: tuple[str, ...] = ()
+    """Doubts about its data. They are shown before a sweep, and kept in its verdicts."""
+
+
+@dataclass(frozen=True)
+class TrainerDescription:
+    """What a trainer says of its task, in place of a track."""
+
+    metric: str
+    lower_is_better: bool
+    sampling: Sampling | None
+    track: str | None
 
 
 @dataclass(frozen=True)
@@ -95,6 +114,10 @@ class IdeaDescription(Plugin):
     predictions: tuple[PredictionDescription, ...]
     members: dict[str, str] = field(default_factory=dict)
     """The class that puts each other name on `self`, since stacked ideas share one instance."""
+    checks_itself: bool = False
+    """Whether it has a `self_check`."""
+    trainer: TrainerDescription | None = None
+    """Set if it is a function declared with `rb.trainer`, and not a class."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +150,11 @@ class Arm:
     @property
     def descends(self) -> bool:
         """Whether it goes through raybench's gradient loop, and so has a learning rate to tune."""
-        return "fit" not in self.hooks
+        return "fit" not in self.hooks and not self.trainer
+
+    @property
+    def trainer(self) -> TrainerDescription | None:
+        return self.parts[0].trainer if self.parts else None
 
     @property
     def predictions(self) -> tuple[PredictionDescription, ...]:

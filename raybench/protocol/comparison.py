@@ -1,10 +1,11 @@
 """One idea against one baseline on one track, and the ids of the results it needs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from raybench.plugins.description import Arm, TrackDescription, digest
+from raybench.plugins.description import Arm, TrackDescription, digest, text_digest
 from raybench.plugins.space import Config, canonical
 from raybench.protocol.outcome import Role
 
@@ -41,11 +42,14 @@ class Comparison:
         return "test" if phase == "confirm" or self.tunes_on_test else "val"
 
     def run_id(self, role: Role, phase: Phase, config: Config, seed: int) -> str:
-        arm = self.arm(role)
-        scored = (phase, self.split(phase))
-        return digest(
-            self.track.id, arm.name, arm.id, canonical(config), seed, scored, self.kernel, self.platform
+        return self.run_ids(role, phase, config, [seed])[0]
+
+    def run_ids(self, role: Role, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
+        arm, scored = self.arm(role), (phase, self.split(phase))
+        shared = digest(
+            self.track.id, arm.name, arm.id, canonical(config), scored, self.kernel, self.platform
         )
+        return [text_digest(f"{shared}/{seed}") for seed in seeds]
 
     def measurement_id(self, run_id: str, prediction: str, idea_config: Config) -> str:
         return measurement_id(run_id, self.idea, prediction, idea_config)

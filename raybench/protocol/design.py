@@ -34,7 +34,7 @@ class Margin:
         if not 0 < size < math.inf:
             raise InputError(
                 f"--margin is {text!r}.",
-                "Give a share of the baseline's mean, such as 1%, or a positive number in the metric's units.",
+                "Give a share of the baseline's mean, as in 1%, or a positive number in the metric's units.",
             )
         return cls(size / 100 if relative else size, relative)
 

@@ -1,6 +1,9 @@
 """Which check each arm needs, and the comparison that two passed checks allow."""
 
+import os
+import shutil
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from raybench.plugins.description import digest
@@ -25,7 +28,8 @@ def check_job(pairing: Pairing, role: Role, platform: Platform, engine: Engine) 
         (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
     )
     job = Check(pairing.track, platform.device, arm, _varied_configs(space), engine)
-    return digest(job.track.id, arm.checks_id, job.configs, engine, platform, __version__), job
+    machine = (platform, _has_compiler(), __version__)
+    return digest(job.track.id, arm.checks_id, job.configs, engine, machine), job
 
 
 def comparison_of(
@@ -34,6 +38,12 @@ def comparison_of(
     kernel = next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
     track = replace(pairing.track, sampling="fixed") if baseline.fixed_test_set else pairing.track
     return Comparison(track, pairing.baseline, pairing.idea, platform, kernel, design.protocol == "v1")
+
+
+@cache
+def _has_compiler() -> bool:
+    """It decides which kernel an arm can earn, and a lake may be shared with a machine that differs."""
+    return shutil.which((os.environ.get("CC", "").split() or ["cc"])[0]) is not None
 
 
 def _varied_configs(space: Space) -> tuple[Config, ...]:

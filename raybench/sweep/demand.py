@@ -10,10 +10,8 @@ from raybench.training.jobs import RunSpec
 
 
 def specs_of(comparison: Comparison, need: Need) -> list[RunSpec]:
-    return [
-        RunSpec(comparison.run_id(need.role, need.phase, need.config, seed), need.config, seed)
-        for seed in need.seeds
-    ]
+    run_ids = comparison.run_ids(*need)
+    return [RunSpec(run_id, need.config, seed) for run_id, seed in zip(run_ids, need.seeds, strict=True)]
 
 
 class Demand:
