@@ -59,7 +59,7 @@ class Machine:
             "AWS_EC2_METADATA_DISABLED": "true",
             **dict(environment),
         }
-        kept = [Path(sys.base_prefix), Path(sys.prefix), *([CHECKOUT, folder] if folder else [])]
+        kept = [*([CHECKOUT, folder] if folder else []), Path(sys.base_prefix), Path(sys.prefix)]
         quoted = [shlex.quote(str(path)) for path in kept]
         script = [
             f"set -e; hostname {name}; ip link set lo up",
@@ -139,7 +139,10 @@ class Machine:
 
 
 class Bed:
-    """A head that trains nothing, and `workers` nodes with one CPU and `gpus` logical GPUs each."""
+    """A head that trains nothing, and `workers` nodes with one CPU and `gpus` logical GPUs each.
+
+    With `workers=None` it is only the network.
+    """
 
     def __init__(self, folder, workers=2, gpus=0, jobs_api=False):
         self.folder, self.gpus, self.jobs_api = Path(folder), gpus, jobs_api
@@ -148,7 +151,8 @@ class Bed:
         self.switch.run("sh", "-ec", "ip link add lan type bridge; ip link set lan up")
         self.machines, self.workers, self.s3 = [], [], None
         try:
-            self.start_cluster(workers)
+            if workers is not None:
+                self.start_cluster(workers)
         except BaseException:
             self.close()
             raise
