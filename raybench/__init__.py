@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from raybench.analysis.compare import compare
     from raybench.analysis.importing import import_reports
     from raybench.analysis.paired import paired_deltas, paired_statistics
+    from raybench.authoring.checking import check
+    from raybench.authoring.listing import available
+    from raybench.authoring.replaying import replay
+    from raybench.authoring.starting import new
     from raybench.lake.lake import Lake, compact
     from raybench.lake.queries import query
     from raybench.lake.standings import coverage_note
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
     from raybench.plugins.run import Run
     from raybench.plugins.space import Grid, IntRange, LogRange, Range
     from raybench.plugins.track import Track
+    from raybench.plugins.trainer import trainer
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
@@ -30,6 +35,10 @@ _LAZY = {
     "raybench.analysis.compare": ("compare",),
     "raybench.analysis.importing": ("import_reports",),
     "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
+    "raybench.authoring.checking": ("check",),
+    "raybench.authoring.listing": ("available",),
+    "raybench.authoring.replaying": ("replay",),
+    "raybench.authoring.starting": ("new",),
     "raybench.lake.lake": ("Lake", "compact"),
     "raybench.lake.queries": ("query",),
     "raybench.lake.standings": ("coverage_note",),
@@ -40,6 +49,7 @@ _LAZY = {
     "raybench.plugins.run": ("Run",),
     "raybench.plugins.space": ("Grid", "IntRange", "LogRange", "Range"),
     "raybench.plugins.track": ("Track",),
+    "raybench.plugins.trainer": ("trainer",),
 }
 
 __all__ = [
@@ -66,17 +76,22 @@ __all__ = [
     "Unfit",
     "__version__",
     "audit",
+    "available",
+    "check",
     "compact",
     "compare",
     "coverage_note",
     "import_reports",
     "map_tensors",
+    "new",
     "paired_deltas",
     "paired_statistics",
     "query",
+    "replay",
     "report",
     "status",
     "sweep",
+    "trainer",
 ]
 
 

@@ -10,6 +10,10 @@ from raybench.version import __version__
 
 COMMANDS = {
     "sweep": "sweep",
+    "list": "list_",
+    "new": "new",
+    "check": "check",
+    "replay": "replay",
     "compare": "compare",
     "audit": "audit",
     "import": "import_",

@@ -13,5 +13,36 @@ lake_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value and nothing else.")
 
 
+_TABLE_OPTIONS = (
+    click.option("--data", metavar="FILE", help="Make a track of this CSV or Parquet table."),
+    click.option("--target", metavar="COLUMN", help="The table's column to predict."),
+    click.option(
+        "--task",
+        type=click.Choice(["regression", "classification"]),
+        help="[default: by the target's values]",
+    ),
+    click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable."),
+    click.option("--group", metavar="COLUMN", help="Keep the rows that share this value in one split."),
+    click.option("--time", metavar="COLUMN", help="Train on the earliest rows, and test on the latest."),
+    click.option(
+        "--decimal", type=click.Choice(["point", "comma"]), help="For a table that reads both ways."
+    ),
+    click.option(
+        "--dates", type=click.Choice(["day-first", "month-first"]), help="For dates such as 01/02/2024."
+    ),
+)
+
+
+def table_options(command: Any) -> Any:
+    for option in reversed(_TABLE_OPTIONS):
+        command = option(command)
+    return command
+
+
+def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Those that were typed, and not left at their defaults."""
+    return {flag: value for flag, value in flags.items() if value is not False and value not in (None, ())}
+
+
 def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from raybench.cli.options import json_option, lake_option, print_json
+from raybench.cli.options import given_flags, json_option, lake_option, print_json, table_options
 
 
 @click.command()
@@ -13,6 +13,7 @@ from raybench.cli.options import json_option, lake_option, print_json
     multiple=True,
     help="A track's name or file; repeatable. [default: each idea's own]",
 )
+@table_options
 @click.option("--baseline", metavar="IDEA", help="Build both arms on this idea.")
 @click.option("--against", metavar="IDEA", help="Compare with this idea instead of the track's baseline.")
 @click.option(
@@ -71,18 +72,16 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     Examples:
       raybench sweep clip weight_ema
       raybench sweep ideas/ --track tabular --track vision --cluster
+      raybench sweep dropout --data houses.csv --target price --group street
+      raybench sweep trainers.py:boosting --against trainers.py:forest
+      raybench sweep study.toml --seeds 16
       raybench sweep mine.py --replicate --fail-unless replicated
     """
     from raybench.report import terminal
     from raybench.sweep.launch import launch
     from raybench.sweep.result import DryRun
 
-    given = {
-        flag: value
-        for flag, value in flags.items()
-        if value is not None and value is not False and value != ()
-    }
-    result = launch(ideas, given, keep_ray=False)
+    result = launch(ideas, given_flags(flags), keep_ray=False)
     if isinstance(result, DryRun):
         print_json(result.document) if as_json else terminal.show(terminal.dry_run(result.document))
         return

@@ -1,11 +1,16 @@
 """Batches and the splits they are drawn from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import IterableDataset, default_collate
+
+from raybench.errors import InputError
+
+TARGET_KEYS = ("y", "label", "labels", "target", "targets")
 
 
 class Batch(NamedTuple):
@@ -17,7 +22,7 @@ class Batch(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A track's three splits. Each is an `(x, y)` pair of tensors, or a `Dataset` of `(x, y)` examples."""
+    """A track's three splits. Each is an `(x, y)` pair or a dict of tensors, or a `Dataset` of examples."""
 
     train: Any
     val: Any
@@ -42,23 +47,85 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return found
 
 
+def collate(examples: Sequence[Any]) -> tuple[Any, Any]:
+    """Stack examples, each a tuple that ends in its target or a dict that holds it, into `x` and `y`."""
+    return inputs_and_targets(default_collate([_fields(example, _as_tensor) for example in examples]))
+
+
+def inputs_and_targets(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, Mapping):
+        keys = [key for key in TARGET_KEYS if key in batch]
+        if len(keys) != 1:
+            raise InputError(
+                f"The track's examples have the keys {', '.join(map(str, batch))}: which is the target?",
+                f"Call just one of them {' or '.join(TARGET_KEYS)}, or write `collate(self, examples)`.",
+            )
+        x = {key: value for key, value in batch.items() if key != keys[0]}
+        return (x["x"] if list(x) == ["x"] else x), batch[keys[0]]
+    if isinstance(batch, tuple | list) and len(batch) > 1:
+        return (batch[0] if len(batch) == 2 else tuple(batch[:-1])), batch[-1]
+    raise InputError(
+        f"The track gives a lone {type(batch).__name__}, where inputs and a target are needed.",
+        "Give (x, y), or a dict with a `label`. A task with no target can give (x, x).",
+    )
+
+
+def _fields(example: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(example, Mapping):
+        return {key: convert(value) for key, value in example.items()}
+    return tuple(map(convert, example)) if isinstance(example, tuple | list) else example
+
+
+def _as_tensor(value: Any) -> Any:
+    """torch's own collation would turn a list of token ids on its side, and a float into a float64."""
+    if isinstance(value, Mapping | tuple):
+        return _fields(value, _as_tensor)
+    innermost = value
+    while isinstance(innermost, list) and innermost:
+        innermost = innermost[0]
+    if isinstance(innermost, int | float | np.number | np.bool_) or isinstance(value, np.ndarray):
+        array = np.array(value)
+        if array.dtype.kind in "fiub":
+            tensor = torch.from_numpy(array)
+            return tensor.to(torch.get_default_dtype()) if tensor.dtype == torch.float64 else tensor
+    return value
+
+
+def _is_dataset(source: Any) -> bool:
+    if isinstance(source, IterableDataset) or not hasattr(source, "__getitem__"):
+        raise InputError(
+            f"A split is a {type(source).__name__}, whose examples cannot be fetched by position.",
+            "Both arms must see one order, so give tensors or a Dataset with __len__ and __getitem__. "
+            "For a DataLoader, give its `dataset`.",
+        )
+    if isinstance(source, list):
+        return len(source) != 2
+    return not isinstance(source, tuple | Mapping | Tensor | np.ndarray)
+
+
 class Split:
     """Examples by position: `len(split)`, and `split[indices]` for a batch, which is always a copy."""
 
-    def __init__(self, source: Any, device: torch.device, dtype: torch.dtype | None = None) -> None:
+    def __init__(
+        self,
+        source: Any,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+        collate: Callable[[list[Any]], Any] = collate,
+    ) -> None:
         self.device = device
         self.fetched = 0
         """How many examples have been read, which is how extra data shows in an idea's cost."""
         self._dtype = dtype
-        self._dataset: Any = source if isinstance(source, Dataset) else None
+        self._dataset: Any = source if _is_dataset(source) else None
+        self._collate = collate
         self.tensors: tuple[Any, Any] | None = None
         """The whole split on the device, or None for a `Dataset`."""
         if self._dataset is not None:
             self._size = len(source)
             return
-        if not isinstance(source, tuple | list) or len(source) != 2:
-            raise TypeError("a split must be an (x, y) pair of tensors or a torch Dataset")
-        self.tensors = (self._place(source[0]), self._place(source[1]))
+        x, y = inputs_and_targets(_fields(source, _as_tensor))
+        self.tensors = (self._place(x), self._place(y))
         sizes = {len(tensor) for tensor in tensors_in(self.tensors)}
         if len(sizes) != 1 or not all(map(tensors_in, self.tensors)):
             raise ValueError(
@@ -77,10 +144,15 @@ class Split:
             index = index.nonzero().flatten()
         self.fetched += len(index)
         if self.tensors is None:
-            x, y = self._place(default_collate([self._dataset[i] for i in index.tolist()]))
+            x, y = map(self._place, inputs_and_targets(self._collate(self._examples(index.tolist()))))
         else:
             x, y = map_tensors(lambda tensor: tensor[index], self.tensors)
         return Batch(x, y, index)
+
+    def _examples(self, positions: list[int]) -> list[Any]:
+        """With one read for the whole batch, where the dataset offers that."""
+        at_once = getattr(self._dataset, "__getitems__", None)
+        return at_once(positions) if at_once else [self._dataset[i] for i in positions]
 
     def _place(self, tree: Any) -> Any:
         return map_tensors(

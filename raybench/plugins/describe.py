@@ -10,28 +10,29 @@ from types import CodeType
 from typing import Any
 
 from raybench.errors import InputError
-from raybench.plugins.description import Code, IdeaDescription, TrackDescription
+from raybench.plugins.description import Code, IdeaDescription, TrackDescription, TrainerDescription
 from raybench.plugins.identity import Identity
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
-from raybench.plugins.loading import import_file, plugins_in
+from raybench.plugins.loading import import_file, plugins_in, trainers_in
 from raybench.plugins.source import local_modules, parse, read_source
 from raybench.plugins.space import read_space
 from raybench.plugins.track import Track
+from raybench.plugins.trainer import Trainer
 from raybench.plugins.validation import own_classes, validate
 
 
 def describe_file(path: str, cwd: str = "") -> tuple[list[IdeaDescription], list[TrackDescription]]:
-    """Local modules are looked for beside the file, and last of all in `cwd`."""
+    """Local modules are looked for beside the file, and last of all in `cwd`, which may list several."""
     main = read_source(Path(path))
     parse(main)
     folder = os.path.dirname(path)
     os.chdir(folder)
-    sys.path += [cwd] if cwd else []
+    sys.path += cwd.split(os.pathsep) if cwd else []
     already = set(sys.modules)
     module = import_file(main)
-    classes = plugins_in(module)
+    classes, trainers = plugins_in(module), trainers_in(module)
     modules = local_modules(main, sorted(set(sys.modules) - already - {module.__name__}))
-    identity = Identity(main, modules, classes)
+    identity = Identity(main, modules, [*classes, *trainers])
     bases = {base for cls in classes.values() for base in cls.__mro__[1:]}
 
     ideas, tracks = [], []
@@ -42,7 +43,7 @@ def describe_file(path: str, cwd: str = "") -> tuple[list[IdeaDescription], list
         validate(cls, Track if is_track else Intervention, identity.mentioned)
         shared: dict[str, Any] = {
             "name": cls.name,
-            "doc": " ".join(inspect.cleandoc(vars(cls).get("__doc__") or "").split("\n\n")[0].split()),
+            "doc": _first_paragraph(vars(cls).get("__doc__")),
             "code": Code(main, class_name, modules, folder, dict.fromkeys(_declared_files(cls, folder), "")),
             "training_hash": identity.training_hash(class_name),
             "checks_hash": identity.checks_hash(class_name),
@@ -51,7 +52,43 @@ def describe_file(path: str, cwd: str = "") -> tuple[list[IdeaDescription], list
             tracks.append(_describe_track(cls, shared))
         else:
             ideas.append(_describe_idea(cls, shared))
+    for name, trainer in trainers.items():
+        code = Code(main, name, modules, folder, dict.fromkeys(map(os.fspath, trainer.files), ""))
+        ideas.append(_describe_trainer(trainer, code, identity.training_hash(name)))
     return ideas, tracks
+
+
+def _first_paragraph(doc: str | None) -> str:
+    return " ".join(inspect.cleandoc(doc or "").split("\n\n")[0].split())
+
+
+def _describe_trainer(trainer: Trainer, code: Code, source_hash: str) -> IdeaDescription:
+    try:
+        inspect.signature(trainer.function).bind("config", "seed")
+    except TypeError as error:
+        raise InputError(
+            f"The trainer {code.class_name} cannot be called as raybench calls it: {error}.",
+            f"Write it as `def {code.class_name}(config, seed)`.",
+        ) from error
+    return IdeaDescription(
+        name=trainer.name or code.class_name,
+        doc=_first_paragraph(trainer.function.__doc__ if inspect.isfunction(trainer.function) else None),
+        code=code,
+        training_hash=source_hash,
+        checks_hash=source_hash,
+        track="",
+        space=read_space(trainer.space, f"The space of {code.class_name}"),
+        hooks=(),
+        chained=(),
+        predictions=(),
+        trainer=TrainerDescription(trainer.metric, trainer.lower_is_better, trainer.sampling, trainer.track),
+    )
+
+
+def _track_reference(track: Any) -> str:
+    if isinstance(track, str):
+        return track
+    return f"{sys.modules[track.__module__].__file__}:{track.__name__}"
 
 
 def _declared_files(cls: type[Any], folder: str) -> Iterator[str]:
@@ -89,11 +126,12 @@ def _describe_idea(cls: type[Intervention], shared: dict[str, Any]) -> IdeaDescr
         raise InputError(f"A prediction of {cls.__name__} is incomplete: {error}.", "Correct it.") from error
     return IdeaDescription(
         **shared,
-        track=cls.track,
+        track=_track_reference(cls.track),
         space=read_space(cls.space, f"{cls.__name__}.space"),
         hooks=hooks,
         chained=tuple(hook for hook in hooks if all(_calls_super(owner, hook) for owner in owners)),
         predictions=predictions,
+        checks_itself=overrides(cls, "self_check"),
         members={name: owner.__name__ for owner in owners for name in _members(owner)},
     )
 

@@ -29,7 +29,18 @@ REFLECTION = frozenset(
     }
 )
 """Code that names one of these can reach a definition without naming it."""
-INERT_IMPORTS = sys.stdlib_module_names | {"torch", "numpy", "scipy", "raybench"}
+INERT_IMPORTS = sys.stdlib_module_names | {
+    "torch",
+    "numpy",
+    "scipy",
+    "raybench",
+    "sklearn",
+    "pandas",
+    "polars",
+    "statsmodels",
+    "xgboost",
+    "lightgbm",
+}
 INERT_CALLS = frozenset({"staticmethod", "classmethod", "property", "no_grad", "enable_grad"})
 
 
@@ -70,11 +81,24 @@ class Identity:
             if isinstance(node, ast.ClassDef) and node.name in self._plugin_classes:
                 kept = [item for item in node.body if not _only_binds(item, unread)]
                 node = ast.ClassDef(**{**dict(ast.iter_fields(node)), "body": kept})
+            elif (declaration := self._trainer_declaration(node)) and "space" in unread:
+                kept_keywords = [keyword for keyword in declaration.keywords if keyword.arg != "space"]
+                decorators = [ast.Call(declaration.func, declaration.args, kept_keywords)]
+                node = ast.FunctionDef(**{**dict(ast.iter_fields(node)), "decorator_list": decorators})
             statements += [
                 _Statement(digest(ast.dump(part)), self._binds(part), frozenset(_mentions(part)))
                 for part in _one_name_each(node)
             ]
         return statements
+
+    def _trainer_declaration(self, node: ast.stmt) -> ast.Call | None:
+        """The `rb.trainer(...)` of a trainer that has no other decorator."""
+        match node:
+            case ast.FunctionDef(
+                name=name, decorator_list=[ast.Call(func=ast.Attribute(attr="trainer")) as declaration]
+            ) if name in self._plugin_classes:
+                return declaration
+        return None
 
     def _binds(self, node: ast.stmt) -> frozenset[str]:
         match node:
@@ -86,6 +110,9 @@ class Identity:
                 module.partition(".")[0] in INERT_IMPORTS - {"__future__"} and alias.name != "*"
             ):
                 return frozenset({alias.asname or alias.name})
+            case ast.FunctionDef() if declaration := self._trainer_declaration(node):
+                arguments = (node.args, *declaration.args, *declaration.keywords)
+                return frozenset(() if any(map(_calls, arguments)) else {node.name})
             case ast.ClassDef() if node.name in self._plugin_classes and not node.decorator_list:
                 return frozenset({node.name} if all(map(_inert, node.body)) else ())
         return frozenset(_bound_names(node) if _inert(node) else ())

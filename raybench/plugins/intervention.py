@@ -14,6 +14,7 @@ from raybench.plugins.data import Batch
 if TYPE_CHECKING:
     from raybench.plugins.predictions import Prediction
     from raybench.plugins.run import Run
+    from raybench.plugins.track import Track
 
 HOOKS = ("model", "optimizer", "lr_scale", "batches", "loss", "gradients", "step", "predictor", "fit")
 
@@ -26,7 +27,7 @@ class Backward(Protocol):
 class Intervention(PluginBase):
     """A change to how a track's model is trained. Each run gets a new instance; state lives on `self`."""
 
-    track: str = "tabular"
+    track: str | type[Track] = "tabular"
     """The track it is tried on unless the sweep names one."""
     space: Mapping[str, Any] = {}
     """Its own knobs, read as `run.hp.<knob>`. The learning rate is tuned without being listed."""

@@ -5,7 +5,8 @@ import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ from raybench.plugins.base import PluginBase
 from raybench.plugins.description import Code, Source, digest
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.source import read_source
+from raybench.plugins.trainer import Trainer
 
 
 def load_file(path: str | Path) -> list[type[Any]]:
@@ -41,7 +43,33 @@ def plugins_in(module: ModuleType) -> dict[str, type[Any]]:
     return {name: cls for cls, name in found.items()}
 
 
-def load_class(code: Code) -> type[Any]:
+def trainers_in(module: ModuleType) -> dict[str, Trainer]:
+    found: dict[Trainer, str] = {}
+    for name, value in vars(module).items():
+        if isinstance(value, Trainer) and value.module == module.__name__ and not name.startswith("_"):
+            found.setdefault(value, name)
+    return {name: trainer for trainer, name in found.items()}
+
+
+@contextmanager
+def loading_apart(codes: Sequence[Code]) -> Iterator[None]:
+    """For a process that lives on: its own copies of the snapshots' modules are set aside, and come back."""
+    names = {name for code in codes for name in (_module_name(code.main), *code.modules)}
+    own = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+    folder = os.getcwd()
+    try:
+        yield
+    finally:
+        os.chdir(folder)
+        _SNAPSHOT.modules.clear()
+        for name in names:
+            sys.modules.pop(name, None)
+        sys.modules.update(own)
+        for source in (source for code in codes for source in (code.main, *code.modules.values())):
+            linecache.cache.pop(source.path, None)
+
+
+def load_class(code: Code) -> Any:
     """Rebuild a plug-in from its snapshot, whatever has since happened to the files on disk."""
     _SNAPSHOT.add(code)
     if os.path.isdir(code.folder):
@@ -67,9 +95,13 @@ def stack(parts: Sequence[type[Intervention]]) -> type[Intervention]:
         ) from error
 
 
+def _module_name(source: Source) -> str:
+    """Never the file's own name, which may be that of an installed package."""
+    return f"raybench_plugin_{digest(source.path, source.text)[:12]}"
+
+
 def _import_main(source: Source, file: str) -> ModuleType:
-    # Never the file's own name, which may be that of an installed package.
-    name = f"raybench_plugin_{digest(source.path, source.text)[:12]}"
+    name = _module_name(source)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = file

@@ -19,6 +19,8 @@ def stacked(name: str, parts: Sequence[IdeaDescription]) -> Arm:
 
 def _clash(outer: IdeaDescription, inner: IdeaDescription) -> tuple[str, str] | None:
     rivals = f"To compare them as rivals, use --against {inner.name}."
+    if outer.trainer or inner.trainer:
+        return "a trainer runs its own loop", rivals
     if outer.id == inner.id:
         return "they are the same idea", "Name it once."
     for hook in sorted(set(outer.hooks) & set(inner.hooks) - set(outer.chained)):

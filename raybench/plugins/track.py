@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from raybench.plugins.base import PluginBase
-from raybench.plugins.data import Data
+from raybench.plugins.data import Data, collate
 from raybench.plugins.description import Sampling
 
 if TYPE_CHECKING:
@@ -36,6 +36,10 @@ class Track(PluginBase):
     def data(self, seed: int) -> Data:
         """The three splits. The global generators of torch, NumPy and Python are seeded with `seed`."""
         raise NotImplementedError
+
+    def collate(self, examples: list[Any]) -> Any:
+        """A `Dataset`'s examples as one batch: `(x, y)`, or a dict with a `label`. Override it to pad."""
+        return collate(examples)
 
     def model(self) -> nn.Module:
         """A newly initialised model. Called after `data`."""

@@ -99,9 +99,10 @@ def _check_idea(cls: type[Any]) -> None:
         raise InputError(
             f"An idea cannot be named {BASELINE!r}.", f"Rename {cls.__name__}, or set its `name`."
         )
-    if not isinstance(cls.track, str):
+    if not (isinstance(cls.track, str) or (isinstance(cls.track, type) and issubclass(cls.track, Track))):
         raise InputError(
-            f"{cls.__name__}.track is not a string.", 'Name a built-in track or a file, as in "my_track.py".'
+            f"{cls.__name__}.track is {cls.track!r}.",
+            'Give a built-in\'s name, a file as in "my_track.py", or a subclass of rb.Track.',
         )
     predictions = cls.predictions
     if not isinstance(predictions, list | tuple) or not all(isinstance(p, Prediction) for p in predictions):

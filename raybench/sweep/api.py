@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 if TYPE_CHECKING:
+    from raybench.plugins.intervention import Intervention
+    from raybench.plugins.trainer import Trainer
     from raybench.sweep.result import DryRun, SweepResult
 
-Idea = str | os.PathLike[str]
+Idea: TypeAlias = "str | os.PathLike[str] | type[Intervention] | Trainer"
 
 
 @overload
@@ -18,9 +20,13 @@ def sweep(*ideas: Idea, dry_run: Literal[True], **options: Any) -> DryRun: ...
 def sweep(*ideas: Idea, **options: Any) -> SweepResult | DryRun:
     """Judge ideas against a tuned baseline. The keywords are the flags of `raybench sweep`.
 
-    >>> result = rb.sweep("clip", "mine.py", seeds=8, track="vision")
+    An idea, `track`, `baseline` or `against` may also be a class or a trainer, wherever it was defined.
+    `data` may be a polars or pandas frame, and `lake` an `rb.Lake`.
+
+    >>> result = rb.sweep("clip", "mine.py", MyIdea, seeds=8, track="vision")
     >>> result[0]["practical_verdict"]
     """
+    from raybench.sweep.arguments import as_words
     from raybench.sweep.launch import launch
 
-    return launch([os.fspath(idea) for idea in ideas], options, keep_ray=True)
+    return launch(*as_words(ideas, options), keep_ray=True)

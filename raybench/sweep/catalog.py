@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -15,6 +16,7 @@ from raybench.execution.nursery import Nursery
 from raybench.plugins.description import IdeaDescription, Plugin, TrackDescription
 from raybench.plugins.source import read_source
 from raybench.sweep.descriptions import describe, with_file_hashes
+from raybench.sweep.generated import generated_folder
 from raybench.training.jobs import Describe, Described, Failure
 
 P = TypeVar("P", bound=Plugin)
@@ -66,6 +68,18 @@ class Catalog:
             )
         return found[0]
 
+    def beside(self, idea: IdeaDescription, name: str) -> Stack:
+        """The idea of this name in the same file, if there is one."""
+        described = self._described[Path(idea.code.main.path)]
+        assert isinstance(described, Described)
+        return tuple(with_file_hashes(other) for other in described.ideas if other.name == name)[:1]
+
+    def contents(self, text: str) -> Iterator[tuple[Path, Described | Failure]]:
+        """All that a file, or each file of a folder, defines."""
+        references = [reference for stack in _stacks(text) for reference in stack]
+        self._describe_all(references)
+        return ((reference.path, self._described[reference.path]) for reference in references)
+
     def track(self, text: str, of: IdeaDescription | None = None) -> TrackDescription:
         """The track that an idea names is looked for in the idea's own file, and beside it."""
         own = self._described.get(Path(of.code.main.path)) if of else None
@@ -84,7 +98,7 @@ class Catalog:
 
     def _describe_all(self, references: Iterable[_Reference]) -> None:
         jobs = {
-            reference.path: Describe(str(reference.path), "" if reference.builtin else os.getcwd())
+            reference.path: Describe(str(reference.path), _import_folders(reference))
             for reference in references
             if reference.path not in self._described
         }
@@ -104,6 +118,22 @@ class Catalog:
             parts += _chosen(described.ideas, reference, "idea", only_one=len(stack) > 1)
         hashed = tuple(map(with_file_hashes, parts))
         return [hashed] if len(stack) > 1 else [(idea,) for idea in hashed]
+
+
+def check_idea_exists(text: str) -> None:
+    _stacks(text)
+
+
+def check_track_exists(text: str) -> None:
+    _reference(text, "tracks", Path())
+
+
+def _import_folders(reference: _Reference) -> str:
+    """Where else a file's imports are looked for. A script's class imports what lies beside the script."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and reference.path.is_relative_to(generated_folder()):
+        return os.pathsep.join([os.path.dirname(os.path.realpath(script)), os.getcwd()])
+    return "" if reference.builtin else os.getcwd()
 
 
 def _stacks(text: str) -> list[list[_Reference]]:
@@ -163,10 +193,13 @@ def _chosen(plugins: Sequence[P], reference: _Reference, noun: str, *, only_one:
     found = [plugin for plugin in plugins if not reference.member or reference.member in _names(plugin)]
     classes = [plugin.code.class_name for plugin in plugins]
     if not plugins and not reference.in_folder:
-        contract = "Track" if noun == "track" else "Intervention"
-        raise InputError(
-            f"{reference.path} defines no {noun}.", f"Define a subclass of raybench.{contract} in it."
+        fix = (
+            "Define a subclass of rb.Track in it."
+            if noun == "track"
+            else "Define a subclass of rb.Intervention in it, or a function under @rb.trainer. "
+            "A track goes after --track."
         )
+        raise InputError(f"{reference.path} defines no {noun}.", fix)
     if plugins and not found:
         raise InputError(
             f"{reference.path} has no {noun} {reference.member}.", suggest(reference.member, classes)

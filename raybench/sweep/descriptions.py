@@ -57,7 +57,7 @@ def with_file_hashes(plugin: P) -> P:
                 "Give the path relative to the file that defines the class.",
             )
         for path in _files_under(folder / declared):
-            hashes[(Path(declared) / path.relative_to(folder / declared)).as_posix()] = _file_hash(path)
+            hashes[(Path(declared) / path.relative_to(folder / declared)).as_posix()] = file_hash(path)
     return replace(plugin, code=replace(plugin.code, files=dict(sorted(hashes.items()))))
 
 
@@ -88,7 +88,7 @@ def _files_under(path: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names if name != ".DS_Store")
 
 
-def _file_hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     try:
         status = path.stat()
         key = digest("file", str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -105,7 +105,8 @@ class Driver:
                 self._give_up(index, self._blame(index, role, _refusal(checked)))
                 return
         self._comparisons[index] = comparison_of(pairing, checks[0], checks[1], self._platform, self._design)
-        self._order_yardsticks(self._comparisons[index])
+        if not pairing.idea.trainer:
+            self._order_yardsticks(self._comparisons[index])
         if self._design.replicate:
             self._begin_replications()
         else:

@@ -14,7 +14,7 @@ from raybench.protocol.step_size import ATTEMPTS
 from raybench.protocol.tuning import EXTENSIONS, most_configs, opening_configs, rates_in
 from raybench.sweep.checks import check_job, comparison_of
 from raybench.sweep.demand import specs_of
-from raybench.sweep.lineup import Lineup, Pairing, design_warnings
+from raybench.sweep.lineup import Lineup, Pairing, warnings_about
 from raybench.sweep.options import Options
 from raybench.sweep.replication import replication_id, reserved
 from raybench.sweep.store import Known, Store
@@ -66,7 +66,7 @@ def dry_run(lineup: Lineup, options: Options, store: Store, platform: Platform) 
         ],
         "runs": {"cached": len(set().union(*cached.values())), "least": least, "most": max(least, most)},
         "warnings": [
-            *design_warnings(design, len(lineup)),
+            *warnings_about(lineup, design),
             *(
                 f"{entry.idea.name} cannot be imported: {entry.idea.failure.message}"
                 for entry in lineup

@@ -1,51 +1,29 @@
 """From a user's words to a running sweep. Every mistake that can be found without Ray is found first."""
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from raybench.errors import InputError
 from raybench.execution.addresses import is_jobs_api
-from raybench.execution.nursery import Nursery
 from raybench.execution.workers import Workers
 from raybench.lake import Lake
 from raybench.report.progress import watching
 from raybench.sweep.catalog import Catalog
 from raybench.sweep.dry_run import dry_run
-from raybench.sweep.lineup import design_warnings, line_up
-from raybench.sweep.options import Options
+from raybench.sweep.lineup import line_up, warnings_about
+from raybench.sweep.nurseries import LazyNursery
 from raybench.sweep.result import DryRun, SweepResult
 from raybench.sweep.session import Order, conduct, open_store, platform_of
-
-
-class LazyNursery:
-    """Started by its first user, since a sweep whose results are all in the lake needs none."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        self._nursery: Nursery | None = None
-        self._lock = threading.Lock()
-        self.on_start: Callable[[], None] = lambda: None
-        stack.callback(self._close)
-
-    def __call__(self) -> Nursery:
-        with self._lock:
-            if self._nursery is None:
-                self._nursery = Nursery()
-                self.on_start()
-            return self._nursery
-
-    def _close(self) -> None:
-        if self._nursery:
-            self._nursery.close()
+from raybench.sweep.study import with_study
 
 
 def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) -> SweepResult | DryRun:
+    ideas, options = with_study(ideas, given)
     if not ideas:
         raise InputError(
             "No idea was given.", "Name one, as in `raybench sweep clip`. `raybench list` shows them."
         )
-    options = Options.read(given)
     options.check()
     design, settings = options.design(), options.settings(keep_ray=keep_ray)
     lake = Lake(options.lake)
@@ -54,7 +32,7 @@ def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) ->
             update={"lake": lake.location if "://" in options.lake else options.lake}
         )
     with ExitStack() as stack:
-        nursery = LazyNursery(stack)
+        nursery = stack.enter_context(LazyNursery(keep=keep_ray))
         workers = stack.enter_context(Workers(settings, nursery))
         if not options.dry_run:
             # A file that has to be described is new or edited, so there will probably be runs to train.
@@ -67,7 +45,7 @@ def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) ->
             lake.check_writable()
         order = Order(lineup, options, options.command(ideas))
         watcher = stack.enter_context(watching(quiet=options.quiet))
-        for warning in design_warnings(design, len(lineup)):
+        for warning in warnings_about(lineup, design):
             watcher(warning)
         try:
             if head:

@@ -13,6 +13,8 @@ from raybench.protocol.plan import Grids, Plan, make_plan
 from raybench.stats.power import fewest_seeds, smallest_p
 from raybench.sweep.catalog import Catalog, Stack, Unloaded
 from raybench.sweep.options import Options
+from raybench.sweep.table.making import table_track
+from raybench.sweep.trainers import trainers_track
 
 DEFAULT_TRACK = "tabular"
 
@@ -40,21 +42,28 @@ Lineup = list[Pairing | Absent]
 
 def line_up(ideas: Sequence[str], options: Options, catalog: Catalog) -> Lineup:
     grids = options.grids()
-    tracks = list({id(track): track for track in map(catalog.track, options.track)}.values())
+    tracks = tracks_of(options, catalog)
     found = _distinct(catalog.ideas(ideas))
     limits.COMPARISONS.check(len(found) * max(1, len(tracks)), "The sweep")
     other = options.baseline or options.against
     baseline = _arm(catalog.one_idea(other)) if other else Arm(BASELINE)
+    # A file or a folder of ideas may hold their rival too.
+    found = [parts for parts in found if parts != _rival(parts, baseline, catalog).parts] or found
     lineup: Lineup = []
     for parts in found:
         if isinstance(parts, Unloaded):
             lineup += [Absent(track, parts) for track in tracks] or [Absent("", parts)]
             continue
+        rival = _rival(parts, baseline, catalog)
         idea = _arm(parts + baseline.parts if options.baseline else parts)
-        if idea.name == baseline.name:
+        if idea.name == rival.name:
             raise InputError(
                 f"{idea.name} is the name of both arms.", "Leave it out of the ideas, or rename one."
             )
+        if idea.trainer or rival.trainer:
+            track = trainers_track(rival, idea, options)
+            lineup.append(Pairing(track, rival, idea, make_plan(track, rival, idea, grids, rivals=True)))
+            continue
         naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
         for track in tracks or [catalog.track(naming.track, of=naming)]:
             plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
@@ -65,7 +74,18 @@ def line_up(ideas: Sequence[str], options: Options, catalog: Catalog) -> Lineup:
     return lineup
 
 
-def design_warnings(design: Design, comparisons: int) -> Iterator[str]:
+def tracks_of(options: Options, catalog: Catalog) -> list[TrackDescription]:
+    """Those that the options name, if any."""
+    tracks = [table_track(options, catalog)] if options.data else []
+    return tracks + list({id(track): track for track in map(catalog.track, options.track)}.values())
+
+
+def warnings_about(lineup: Lineup, design: Design) -> list[str]:
+    doubts = (warning for entry in lineup if isinstance(entry, Pairing) for warning in entry.track.warnings)
+    return [*dict.fromkeys(doubts), *_design_warnings(design, len(lineup))]
+
+
+def _design_warnings(design: Design, comparisons: int) -> Iterator[str]:
     """Says so if not even a clean sweep of the seeds could reach significance."""
     size, weight = design.looks[-1]
     shared = 1 if design.protocol == "v1" else 2 if design.replicate else comparisons
@@ -80,6 +100,13 @@ def design_warnings(design: Design, comparisons: int) -> Iterator[str]:
 
 def _arm(parts: Stack) -> Arm:
     return stacked("+".join(part.name for part in parts), parts)
+
+
+def _rival(idea: Stack | Unloaded, given: Arm, catalog: Catalog) -> Arm:
+    """A trainer for which none is given meets the one in its file that is called `baseline`."""
+    if given.parts or isinstance(idea, Unloaded) or not idea[0].trainer:
+        return given
+    return Arm(BASELINE, catalog.beside(idea[0], BASELINE))
 
 
 def _place(plugin: Plugin) -> str:
@@ -107,7 +134,13 @@ def _distinct(found: list[Stack | Unloaded]) -> list[Stack | Unloaded]:
 def _check_track_names(pairings: list[Pairing]) -> None:
     named: dict[str, TrackDescription] = {}
     for track in (pairing.track for pairing in pairings):
-        if _place(first := named.setdefault(track.name, track)) != _place(track):
+        first = named.setdefault(track.name, track)
+        if first.id != track.id and not track.code.class_name:
+            raise InputError(
+                f"Trainers of different tasks share the name {track.name}.",
+                'Name each task, as in @rb.trainer(track="houses", ...).',
+            )
+        if first.id != track.id:
             raise InputError(
                 f"Two tracks are named {track.name}: {_place(first)} and {_place(track)}.",
                 "Rename one class, or give it a `name` of its own.",

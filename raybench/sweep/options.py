@@ -1,7 +1,6 @@
 """A sweep's options, the same from the command line, a study file and Python."""
 
 import json
-import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -13,12 +12,13 @@ from raybench import limits
 from raybench.analysis.findings import known_codes
 from raybench.errors import InputError, suggest
 from raybench.execution.workers import Settings
-from raybench.plugins.space import read_space
+from raybench.plugins.space import Axis, read_space
 from raybench.protocol.design import Design, Margin
 from raybench.protocol.plan import Grids
 from raybench.training.jobs import Engine
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
+TABLE_OPTIONS = ("target", "task", "drop", "group", "time", "decimal", "dates")
 
 
 def _text(value: Any) -> Any:
@@ -29,6 +29,12 @@ def _listed(value: Any) -> Any:
     return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise ValueError(f"{value!r} is not a number, a string, a bool or a list")
+    return value.tolist()
+
+
 def _grid_flags(value: Any) -> Any:
     """A mapping from knob to values, spelt as the flags would be."""
     if not isinstance(value, Mapping):
@@ -37,10 +43,12 @@ def _grid_flags(value: Any) -> Any:
     for knob, values in value.items():
         if isinstance(values, Mapping):
             flags += [f"{knob}.{flag}" for flag in _grid_flags(values)]
+        elif isinstance(values, Axis):
+            raise ValueError(f"list the values of {knob}: rb.Grid and ranges belong in a `space`")
         else:
             listed = values.tolist() if hasattr(values, "tolist") else values
             listed = listed if isinstance(listed, list | tuple | range) else [listed]
-            flags.append(f"{knob}={','.join(json.dumps(item, default=float) for item in listed)}")
+            flags.append(f"{knob}={','.join(json.dumps(item, default=_plain) for item in listed)}")
     return flags
 
 
@@ -55,6 +63,14 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     track: Texts = []
+    data: Text = None
+    target: str | None = None
+    task: Literal["regression", "classification"] | None = None
+    drop: Texts = []
+    group: str | None = None
+    time: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
     baseline: Text = None
     against: Text = None
     grid: Annotated[list[str], BeforeValidator(_grid_flags)] = []
@@ -92,13 +108,28 @@ class Options(BaseModel):
                 raise InputError(
                     f"{name} is not an option of a sweep.", suggest(key, cls.model_fields)
                 ) from None
-            raise InputError(f"{name} is {error['input']!r}.", f"{error['msg']}.") from None
+            raise InputError(f"{name} is {error['input']!r}.", f"{_sentence(error['msg'])}.") from None
 
-    def check(self) -> None:
-        """Refuse options that contradict each other or pass a limit."""
+    def check_values(self) -> None:
+        """Refuse a value that is wrong whatever the others are."""
         limits.SEEDS.check(self.seeds or 0, "--seeds")
         limits.TUNING_SEEDS.check(self.tune_seeds, "--tune-seeds")
         limits.CONFIGS.check(self.budget or 0, "--budget")
+        known_codes(self.allow)
+        self.design()
+        self.settings(keep_ray=False)
+        self.grids()
+
+    def check(self) -> None:
+        """Refuse options that contradict each other, too."""
+        self.check_values()
+        if self.data and not self.target:
+            raise InputError("--data needs the column to predict.", "Name it with --target COLUMN.")
+        for option in TABLE_OPTIONS:
+            if getattr(self, option) and not self.data:
+                raise InputError(f"{_flag(option)} describes a table, but none is given.", "Add --data FILE.")
+        if self.group and self.time:
+            raise InputError("--group and --time were both given.", "Split by one of them.")
         if self.baseline and self.against:
             raise InputError(
                 "--baseline and --against were both given.",
@@ -113,10 +144,9 @@ class Options(BaseModel):
         for option in ("wins_only", "margin", "replicate"):
             if self.protocol == "v1" and getattr(self, option):
                 raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
-        known_codes(self.allow)
 
     def design(self) -> Design:
-        margin = None if self.margin is None else _read_margin(str(self.margin))
+        margin = None if self.margin is None else Margin.parse(str(self.margin))
         return Design(
             self.protocol,
             self.seeds,
@@ -157,18 +187,9 @@ def _flag(option: str) -> str:
     return f"--{option.replace('_', '-')}"
 
 
-def _read_margin(text: str) -> Margin:
-    relative = text.strip().endswith("%")
-    try:
-        size = float(text.strip().removesuffix("%"))
-    except ValueError:
-        size = math.nan
-    if not 0 < size < math.inf:
-        raise InputError(
-            f"--margin is {text!r}.",
-            "Give a share of the baseline's mean, such as 1%, or a positive number in the metric's units.",
-        )
-    return Margin(size / 100 if relative else size, relative)
+def _sentence(message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    return message[0].upper() + message[1:]
 
 
 def _read_values(text: str) -> list[Any]:

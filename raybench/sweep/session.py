@@ -63,6 +63,7 @@ def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Com
         workers.close()
         context = SweepContext(store.sweep_id, design, order.command, frozenset(order.options.allow))
         documents = _documents(order.lineup, decisions, lake, context)
+        _add_caveats(documents, order.lineup)
         store.append("verdicts", map(verdict_row, documents))
     except BaseException as error:
         with suppress(RaybenchError, OSError):
@@ -93,6 +94,13 @@ def _documents(
         else next(judged)
         for entry, decision in zip(lineup, decisions, strict=True)
     ]
+
+
+def _add_caveats(documents: list[dict[str, Any]], lineup: Lineup) -> None:
+    for document, entry in zip(documents, lineup, strict=True):
+        if isinstance(entry, Pairing) and document["system_judged"]:
+            sentences = [document["limitations"], entry.track.scope, *entry.track.warnings]
+            document["limitations"] = " ".join(filter(None, sentences))
 
 
 class _Pulse:

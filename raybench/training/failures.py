@@ -11,6 +11,14 @@ from raybench.training.jobs import Failure
 
 PACKAGE = Path(__file__).parents[1]
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
+ADVICE = {
+    "Expected more than 1 value per channel": "BatchNorm met a last batch of one example. Change the track's "
+    "batch_size, or leave one example out of its training split.",
+    "stack expects each tensor to be equal size": "If the track's examples differ in length, pad them in "
+    "its `collate(self, examples)`.",
+    "No such file or directory": "A relative path starts beside the file that lists it in `files`.",
+}
+"""What to do about errors that users' first tracks often meet, by a part of the message."""
 
 
 def failure(error: BaseException) -> Failure:
@@ -29,7 +37,8 @@ def failure(error: BaseException) -> Failure:
     exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
         error
     )
-    return Failure("out_of_memory" if exhausted else "error", summary(error), own_traceback(error))
+    advice = "".join(f"{text}\n" for sign, text in ADVICE.items() if sign in str(error))
+    return Failure("out_of_memory" if exhausted else "error", summary(error), own_traceback(error) + advice)
 
 
 def summary(error: BaseException) -> str:

@@ -1,14 +1,14 @@
 """Doing one job, in a process that serves a single track and arm."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from raybench.plugins.describe import describe_file
-from raybench.plugins.description import BASELINE, Arm, digest
+from raybench.plugins.description import BASELINE, Arm, Code, digest
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.loading import load_class, stack
 from raybench.training import lanes
@@ -67,17 +67,17 @@ def _perform(job: Job, tick: Tick) -> Result:
             return Described(tuple(ideas), tuple(tracks))
         case Check() if job.arm.trainer:
             with only_declared_files(job.arm.parts):
-                return check_trainer(load_trainer(job.arm), job.arm.name, job.configs[0], tick)
+                return check_trainer(load_trainer(job.arm.parts[0].code), job.arm.name, job.configs[0], tick)
         case Check():
             patches = Patches()
             with only_declared_files([job.track, *job.arm.parts]):
                 return replace(check(job, *_load(job, job.arm), tick), patched=patches.found())
         case Rehearse() if job.arm.trainer:
-            return rehearse_trainer(load_trainer(job.arm), job)
+            return rehearse_trainer(load_trainer(job.arm.parts[0].code), job)
         case Rehearse():
             return rehearse(_load(job, job.arm).bench, job, tick)
         case Train() if job.arm.trainer:
-            return train_with(load_trainer(job.arm), job, tick)
+            return train_with(load_trainer(job.arm.parts[0].code), job, tick)
         case Train():
             return _train(job, tick)
         case Measure():
@@ -133,20 +133,24 @@ def _load(job: TrackJob, arm: Arm) -> _Loaded:
     """Kept, so that later jobs find the data drawn and the kernels traced."""
     key = digest(job.track.id, arm.checks_id, job.device)
     if key not in _LOADED:
-        if job.device == "cuda":
-            _make_cuda_repeatable()
-        plugins = [job.track, *arm.parts]
-        classes = []
-        for plugin in plugins:
-            # A random tensor made at import must be the same one in every process.
-            seed_globals(0, torch.device("cpu"))
-            classes.append(load_class(plugin.code))
-        for plugin in plugins:
-            if plugin.code.files:
-                os.chdir(plugin.code.folder)
-        _LOADED[key] = _Loaded(Bench(classes[0], stack(classes[1:]), job.device), classes[1:])
+        _LOADED[key] = load_arm([plugin.code for plugin in (job.track, *arm.parts)], job.device)
         _LOADED[key].bench.identity = key
     return _LOADED[key]
+
+
+def load_arm(codes: Sequence[Code], device: str) -> _Loaded:
+    """From the code of a track, and then of each idea in the stack."""
+    if device == "cuda":
+        _make_cuda_repeatable()
+    classes = []
+    for code in codes:
+        # A random tensor made at import must be the same one in every process.
+        seed_globals(0, torch.device("cpu"))
+        classes.append(load_class(code))
+    for code in codes:
+        if code.files:
+            os.chdir(code.folder)
+    return _Loaded(Bench(classes[0], stack(classes[1:]), device), classes[1:])
 
 
 def _make_cuda_repeatable() -> None:

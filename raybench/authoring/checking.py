@@ -1,0 +1,177 @@
+"""What can be learnt of an idea in seconds, with no Ray and no lake."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from raybench.errors import InputError
+from raybench.execution import machine
+from raybench.execution.nursery import Nursery
+from raybench.plugins.description import BASELINE, Arm
+from raybench.protocol.comparison import Platform
+from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.protocol.plan import make_plan
+from raybench.sweep.arguments import as_words
+from raybench.sweep.catalog import Catalog
+from raybench.sweep.checks import check_job
+from raybench.sweep.lineup import Absent, Lineup, Pairing, line_up, tracks_of
+from raybench.sweep.nurseries import LazyNursery
+from raybench.sweep.options import Options
+from raybench.sweep.study import with_study
+from raybench.training.jobs import (
+    REFERENCE,
+    SEMANTICS_VERSION,
+    Check,
+    Checked,
+    Described,
+    Failure,
+    Rehearse,
+    Rehearsed,
+    RunSpec,
+)
+
+REHEARSAL_SECONDS = 0.5
+"""For each config. A run that is quicker than this is made in full."""
+
+Document = dict[str, Any]
+
+
+def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Document]:
+    """Load ideas, run their self-checks and a few steps, and say what a sweep would meet.
+
+    Ideas and keywords are as for `rb.sweep`; with a track and no idea, the track's baseline is checked.
+    `pdb` first makes one run of each in this process, under the debugger.
+
+    >>> [report] = rb.check("mine.py", track="vision")
+    >>> report["status"], report["deterministic"], report["active"], report["lanes"]
+    """
+    words, flags = with_study(*as_words(ideas, options))
+    flags.check()
+    with LazyNursery(keep=True) as nursery:
+        lineup = _line_up(words, flags, Catalog(nursery, flags.timeout))
+        checker = _Checker(nursery, flags)
+        for entry in lineup if pdb else ():
+            checker.debug(entry)
+        pool = ThreadPoolExecutor(machine.cores())
+        try:
+            return list(pool.map(checker.report, lineup))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _line_up(words: Sequence[str], options: Options, catalog: Catalog) -> Lineup:
+    track_files = [word for word in words if _holds_only_tracks(word, catalog)]
+    options = options.model_copy(update={"track": [*options.track, *track_files]})
+    if ideas := [word for word in words if word not in track_files]:
+        return line_up(ideas, options, catalog)
+    if not (tracks := tracks_of(options, catalog)):
+        raise InputError("Nothing was given to check.", "Name an idea or a track: `raybench check mine.py`.")
+    plain = Arm(BASELINE)
+    return [Pairing(track, plain, plain, make_plan(track, plain, plain, options.grids())) for track in tracks]
+
+
+def _holds_only_tracks(word: str, catalog: Catalog) -> bool:
+    file, _, member = word.rpartition(":") if not os.path.isfile(word) else (word, "", "")
+    if not os.path.isfile(file):
+        return False
+    [(_, described)] = catalog.contents(file)
+    if not isinstance(described, Described):
+        return False
+    if member:
+        return any(member in (track.name, track.code.class_name) for track in described.tracks)
+    return bool(described.tracks) and not described.ideas
+
+
+class _Stopped(Exception):
+    """With the status and the words that the report gives."""
+
+
+class _Checker:
+    def __init__(self, nursery: Callable[[], Nursery], options: Options) -> None:
+        self._nursery = nursery
+        self._options = options
+        device = "cuda" if machine.cuda_gpus() else "cpu"
+        self._platform = Platform(device, machine.torch_minor(), SEMANTICS_VERSION)
+        self._checks: dict[str, Any] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def debug(self, entry: Pairing | Absent) -> None:
+        from raybench.authoring.debugger import run_here
+
+        if isinstance(entry, Pairing):
+            _, job = check_job(entry, "idea", self._platform, "reference")
+            codes = [plugin.code for plugin in (entry.track, *entry.idea.parts)]
+            spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
+            run_here(codes, entry.idea.name, spec, job.device, score_test=False, debug=True)
+
+    def report(self, entry: Pairing | Absent) -> Document:
+        report = {
+            "idea": entry.idea.name,
+            "track": getattr(entry.track, "name", entry.track) or None,
+            "status": "ok",
+            **dict.fromkeys(("message", "detail", "self_check", "deterministic", "active", "diverged")),
+            **dict.fromkeys(("lanes", "lanes_reason", "steps", "seconds")),
+            "warnings": list(getattr(entry.track, "warnings", ())),
+        }
+        try:
+            if isinstance(entry, Absent):
+                raise _Stopped(*vars(entry.idea.failure).values())
+            report |= self._facts(entry)
+        except _Stopped as stopped:
+            report |= dict(zip(("status", "message", "detail"), stopped.args, strict=True))
+        return report
+
+    def _facts(self, pairing: Pairing) -> Document:
+        baseline_id, baseline_job = check_job(pairing, "baseline", self._platform, self._options.engine)
+        idea_id, job = check_job(pairing, "idea", self._platform, self._options.engine)
+        baseline = self._checked(
+            baseline_id, baseline_job, f"In {pairing.baseline.name}: " * bool(job.arm.parts)
+        )
+        idea = self._checked(idea_id, job, "")
+        share = min(1.0, REHEARSAL_SECONDS / idea.seconds) if idea.seconds else 1.0
+        rehearsal = Rehearse(job.track, job.device, job.arm, job.configs, share)
+        first, again = (
+            self._rehearsed(rehearsal),
+            self._rehearsed(replace(rehearsal, configs=job.configs[:1])),
+        )
+        deterministic = first.outcomes[0] == again.outcomes[0]
+        active = None
+        if deterministic and job.arm.parts and pairing.plan.descends:
+            # At the idea's own rates, since a difference in them would pass for an effect.
+            configs = tuple({**baseline_job.configs[0], **config} for config in job.configs)
+            active = self._rehearsed(replace(rehearsal, arm=pairing.baseline, configs=configs)) != first
+        in_lanes = next(kernel for kernel in idea.kernels if kernel in baseline.kernels) != REFERENCE
+        return {
+            "self_check": "passed" if any(part.checks_itself for part in job.arm.parts) else None,
+            "deterministic": deterministic,
+            "active": active,
+            "diverged": None in first.outcomes,
+            "lanes": in_lanes,
+            "lanes_reason": None if in_lanes else idea.message or baseline.message or "--engine reference",
+            "steps": first.steps,
+            "seconds": idea.seconds or None,
+        }
+
+    def _checked(self, check_id: str, job: Check, blame: str) -> Checked:
+        with self._locks.setdefault(check_id, threading.Lock()):
+            if check_id not in self._checks:
+                self._checks[check_id] = self._nursery().perform(job, self._options.timeout)
+        result = self._checks[check_id]
+        if isinstance(result, Failure):
+            raise _Stopped(result.kind, blame + result.message, result.detail)
+        if result.status == "unfit":
+            raise _Stopped("unfit", blame + result.message, "Choose another track with --track.")
+        if result.status != "ok":
+            raise _Stopped(result.status, blame + result.message.strip().rpartition("\n")[2], result.message)
+        return result
+
+    def _rehearsed(self, job: Rehearse) -> Rehearsed:
+        """Each in a process of its own, as runs on different workers are."""
+        result = self._nursery().perform(job, self._options.timeout)
+        if isinstance(result, Failure):
+            raise _Stopped(result.kind, result.message, result.detail)
+        assert isinstance(result, Rehearsed)
+        return result

@@ -1,0 +1,101 @@
+"""What `list`, `check` and `replay` print."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from raybench.analysis.sentences import config_text, counted, number
+from raybench.report.escaping import one_line
+from raybench.report.terminal import Lines
+
+Document = dict[str, Any]
+
+HEADINGS = {"idea": "Ideas", "trainer": "Trainers", "track": "Tracks", "broken": "Files that fail to import"}
+
+
+def listing_lines(entries: Sequence[Document]) -> Lines:
+    if not entries:
+        yield Text("No idea, trainer or track is defined there.")
+    width = max(60, shutil.get_terminal_size((200, 0)).columns)
+    for kind, heading in HEADINGS.items():
+        rows = [
+            [one_line(entry[key] or "") for key in ("reference", "track", "description")]
+            for entry in entries
+            if entry["kind"] == kind
+        ]
+        if not rows:
+            continue
+        names, tracks = (max(len(row[column]) for row in rows) for column in (0, 1))
+        yield Text(f"{heading}{', each with its default track' * (kind == 'idea')}", "bold")
+        for name, track, description in rows:
+            line = Text.assemble(
+                f"  {name:<{names}}  ", (f"{track:<{tracks}}  " * bool(tracks), "dim"), description
+            )
+            line.truncate(width, overflow="ellipsis")
+            line.rstrip()
+            yield line
+        yield Text()
+
+
+def check_lines(report: Document) -> Lines:
+    heading = one_line(" on ".join(filter(None, (report["idea"], report["track"]))))
+    if report["status"] != "ok":
+        yield Text.assemble((heading, "bold"), ": ", ("cannot be judged", "bold red"))
+        opening = {"self_check_failed": "Its self-check failed: ", "unfit": "It does not fit this track: "}
+        text = f"{opening.get(report['status'], '')}{report['message']}\n{report['detail']}"
+        yield from (Text(f"  {one_line(line.expandtabs())}") for line in text.splitlines())
+    else:
+        facts = list(_facts(report))
+        doubts = any(style for *_, style in facts)
+        verdict = ("runs, with warnings", "bold yellow") if doubts else ("ready", "bold green")
+        yield Text.assemble((heading, "bold"), ": ", verdict)
+        yield from (_fact(*fact) for fact in facts)
+    yield Text()
+
+
+def _facts(report: Document) -> Iterator[tuple[str, str, str]]:
+    steps = counted(report["steps"], "step") if report["steps"] else "a run"
+    if report["self_check"]:
+        yield "self-check", report["self_check"], ""
+    if report["deterministic"]:
+        yield "deterministic", f"yes, over {steps}", ""
+    else:
+        cause = "Look for the clock, or a generator with no seed"
+        yield "deterministic", f"no: the same seed gave two results. {cause}.", "yellow"
+    if report["active"]:
+        yield "active", "yes: it predicts otherwise than the baseline", ""
+    elif report["active"] is not None:
+        yield "active", f"no: after {steps} it predicts exactly as the baseline does", "yellow"
+    if report["diverged"]:
+        yield "diverged", "on some of the configs tried", "yellow"
+    yield "lanes", "yes" if report["lanes"] else f"no: {report['lanes_reason']}", ""
+    if report["seconds"]:
+        yield (
+            "one run",
+            f"about {number(report['seconds'], digits=2)} s{' without lanes' * report['lanes']}",
+            "",
+        )
+    yield from (("warning", warning, "yellow") for warning in report["warnings"])
+
+
+def replay_lines(replayed: Document) -> Lines:
+    heading = "{arm} on {track}, seed {seed}, ".format(**replayed) + config_text(replayed["config"])
+    exact = replayed["stored"] == replayed["replayed"]
+    word = "identical" if exact else "the same, up to rounding" if replayed["same"] else "different"
+    yield Text.assemble(
+        (one_line(heading), "bold"), ": ", (word, "bold green" if replayed["same"] else "bold yellow")
+    )
+    for which in ("stored", "replayed"):
+        scores = {key.removesuffix("_metric"): replayed[which][key] for key in ("val_metric", "test_metric")}
+        text = ", ".join(f"{split} {score:.9g}" for split, score in scores.items() if score is not None)
+        yield _fact(which, text or replayed[which]["status"])
+    loss = replayed["curves"].get("train_loss")
+    if loss and loss["value"][-1] is None:
+        yield _fact("loss", f"not finite in the epoch that ended at step {loss['step'][-1]}")
+    yield from (_fact("note", note, "yellow") for note in replayed["notes"])
+
+
+def _fact(label: str, text: str, style: str = "") -> Text:
+    return Text(f"  {label:<14} {one_line(' '.join(text.splitlines()))}", style)

@@ -1,0 +1,70 @@
+"""The contract for a trainer: a function that trains and scores a model by itself, in any framework."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from raybench.errors import InputError
+from raybench.plugins.description import Sampling
+
+Function = Callable[[dict[str, Any], int], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """What `rb.trainer` makes of a function. It can still be called."""
+
+    function: Function
+    module: str
+    """In which it was declared."""
+    metric: str
+    lower_is_better: bool
+    space: Mapping[str, Any]
+    sampling: Sampling | None
+    files: Sequence[str]
+    name: str | None
+    track: str | None
+
+    def __call__(self, config: dict[str, Any], seed: int) -> Any:
+        return self.function(config, seed)
+
+
+def trainer(
+    function: None = None,
+    /,
+    *,
+    metric: str | None = None,
+    lower_is_better: bool | None = None,
+    space: Mapping[str, Any] | None = None,
+    sampling: Sampling | None = None,
+    files: Sequence[str] = (),
+    name: str | None = None,
+    track: str | None = None,
+) -> Callable[[Function], Trainer]:
+    """Declare a function from a config and a seed to a validation score and a test score.
+
+    The test score may be a function, which is then not called while tuning. A score may be an array with a
+    value for each example, which `sampling="fixed"` needs. `track` names the task in reports.
+
+    >>> @rb.trainer(metric="RMSE", lower_is_better=True, space={"alpha": [0.1, 1.0, 10.0]})
+    ... def ridge(config, seed):
+    ...     ...
+    ...     return validation_score, test_score
+    """
+    if function is not None or not isinstance(metric, str) or not isinstance(lower_is_better, bool):
+        raise InputError(
+            "rb.trainer needs the metric's name and its direction.",
+            'Write @rb.trainer(metric="accuracy", lower_is_better=False).',
+        )
+    if sampling is not None and sampling not in get_args(Sampling):
+        raise InputError(
+            f"A trainer's sampling is {sampling!r}.", f"Choose from: {', '.join(get_args(Sampling))}."
+        )
+    if isinstance(files, str):
+        raise InputError("A trainer's `files` is not a list.", f"Write files=[{files!r}].")
+    for key, text in (("name", name), ("track", track)):
+        if text is not None and not (isinstance(text, str) and text.strip() and text.isprintable()):
+            raise InputError(f"A trainer's `{key}` is {text!r}.", "Give it one line of text.")
+    module, knobs = sys._getframe(1).f_globals.get("__name__", ""), {} if space is None else space
+    return lambda train: Trainer(train, module, metric, lower_is_better, knobs, sampling, files, name, track)

@@ -1,0 +1,1 @@
+"""A user's table as a track: `--data houses.csv --target price`."""

@@ -1,0 +1,118 @@
+"""Calling a user's trainer, which takes the place of a track and of the reference loop."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from raybench.errors import InputError
+from raybench.plugins.description import Code
+from raybench.plugins.loading import load_class
+from raybench.plugins.run import stream_seed
+from raybench.plugins.space import Config
+from raybench.plugins.trainer import Trainer
+from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.training.jobs import TEST_BLOCKS, Checked, RunResult, RunSpec, Train, Trained
+from raybench.training.setup import seed_globals
+
+SEEDS_TO_DIFFER = 5
+"""A score such as accuracy can be the same on two seeds by chance."""
+SATURATED = (0.0, 1.0, 100.0)
+CPU = torch.device("cpu")
+
+
+def load_trainer(code: Code) -> Trainer:
+    seed_globals(0, CPU)
+    return load_class(code)
+
+
+def check_trainer(trainer: Trainer, name: str, config: Config, tick: Callable[[], None]) -> Checked:
+    """Pairs that all repeat one result would make any difference significant, so the seed must matter."""
+    scores = set()
+    for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + SEEDS_TO_DIFFER):
+        tick()
+        result = run_trainer(trainer, name, RunSpec("", config, seed), score_test=False)
+        scores.add(result.val_metric)
+        if len(scores) > 1 or trainer.sampling == "fixed" or result.val_metric in (None, *SATURATED):
+            return Checked("ok", "a trainer runs its own loop", seconds=result.seconds)
+    raise InputError(
+        f"{name} scores {result.val_metric:g} on every seed, so more seeds would only repeat one result.",
+        'Split the data with `seed`. If the test set must stay as it is, declare sampling="fixed".',
+    )
+
+
+def train_with(trainer: Trainer, job: Train, tick: Callable[[], None]) -> Trained:
+    results = []
+    for spec in job.runs:
+        tick()
+        results.append(run_trainer(trainer, job.arm.name, spec, score_test=job.score_test))
+    return Trained(tuple(results))
+
+
+def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool) -> RunResult:
+    seed_globals(
+        stream_seed(spec.seed, "training"), torch.device("cuda" if torch.cuda.is_available() else CPU)
+    )
+    started = time.perf_counter()
+    val, test = _two_scores(trainer(dict(spec.config), spec.seed), name)
+    val_metric = float(_values(val, name, "validation").mean())
+    test_metric, blocks = None, None
+    if score_test or not callable(test):
+        # While tuning only its form is looked at, so that a mistake shows before tuning is paid for.
+        values = _values(test, name, "test")
+        if trainer.sampling == "fixed" and len(values) < 2 and np.isfinite(values).all():
+            raise InputError(
+                f"{name} has a fixed test set but gives one test score, so its luck cannot be measured.",
+                "Return an array with a score for each test example, or for each of about 20 blocks of them.",
+            )
+        if score_test:
+            test_metric = float(values.mean())
+            blocks = [float(block.mean()) for block in np.array_split(values, min(TEST_BLOCKS, len(values)))]
+    ok = math.isfinite(val_metric) and math.isfinite(test_metric or 0.0)
+    return RunResult(
+        run_id=spec.run_id,
+        status="ok" if ok else "diverged",
+        val_metric=val_metric if ok else None,
+        test_metric=test_metric if ok else None,
+        test_blocks=blocks if ok else None,
+        steps=None,
+        examples=None,
+        backward_passes=None,
+        parameters=None,
+        model=name,
+        model_shape="",
+        update_norm=None,
+        read_validation=None,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _two_scores(returned: Any, name: str) -> tuple[Any, Any]:
+    if isinstance(returned, Mapping) and "test" in returned:
+        for key in ("val", "validation"):
+            if key in returned:
+                return returned[key], returned["test"]
+    if isinstance(returned, tuple | list) and len(returned) == 2:
+        return returned[0], returned[1]
+    raise InputError(
+        f"{name} returned {repr(returned)[:80]}, not a validation score and a test score.",
+        'End it with `return val_score, test_score`, or return {"val": ..., "test": ...}.',
+    )
+
+
+def _values(score: Any, name: str, split: str) -> np.ndarray:
+    score = score() if callable(score) else score
+    try:
+        values = np.atleast_1d(score.detach().cpu().double() if isinstance(score, torch.Tensor) else score)
+        usable = values.dtype.kind in "fiub" and values.size > 0 and values.size == len(values)
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        raise InputError(
+            f"The {split} score of {name} is {repr(score)[:80]}.",
+            "Give a number, or an array with one for each example. NaN marks a run that diverged.",
+        )
+    return values.astype(float).ravel()
