@@ -48,6 +48,8 @@ class Ledger:
     """Single numbers are kept as float64, and listed by their position among such."""
 
     losses: list[int] = field(default_factory=list)
+    first_losses: list[float] = field(default_factory=list)
+    """The recorded run's own, from torch."""
     update_norms: list[int] = field(default_factory=list)
     logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     epochs: list[Tally] = field(default_factory=list)
@@ -63,7 +65,8 @@ class Ledger:
         assert self.val
         assert self.end
         track, numbers = given.task.track, kept.view(np.float64)
-        losses, curves, tally, done = numbers[self.losses], {}, self.end, 0
+        losses, tally, done = numbers[self.losses], self.end, 0
+        curves: dict[str, list[tuple[int, Any]]] = {}
         scores: Scores | None = None
         score_test = Stage.TEST in stages
         for epoch, ended in enumerate(self.epochs):

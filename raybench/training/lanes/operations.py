@@ -66,8 +66,8 @@ def facts_of(operation: Any) -> Facts:
 def _kind(operation: Any, packet: str) -> Kind:
     if operation.namespace != "aten":
         return Kind.VIEW if operation.namespace in ("profiler", "prim") else Kind.FOREIGN
-    if packet not in RULES and operation.has_kernel_for_dispatch_key(
-        torch._C.DispatchKey.CompositeImplicitAutograd
+    if packet not in RULES and torch._C._dispatch_has_kernel_for_dispatch_key(
+        operation.name(), torch._C.DispatchKey.CompositeImplicitAutograd
     ):
         return Kind.COMPOSITE
     if operation.is_view or torch.Tag.inplace_view in operation.tags or packet in UNDECLARED_VIEWS:

@@ -13,6 +13,7 @@ from raybench.training.lanes.recorder import Recorder, paused
 from raybench.training.lanes.symbols import Symbol, is_symbol, seen
 
 WAYS_OUT = ("tolist", "numpy", "__dlpack__", "__reduce_ex__", "apply_", "map_", "map2_")
+CONVERSIONS = ("__float__", "__int__", "__index__", "__bool__", "__complex__")
 
 
 @contextmanager
@@ -33,6 +34,7 @@ def patched(recorder: Recorder) -> Iterator[None]:
     adam, clipping = sys.modules["torch.optim.adam"], sys.modules["torch.nn.utils.clip_grad"]
     swaps = [
         *((Tensor, name, _only_for_constants(recorder, name)) for name in WAYS_OUT),
+        *((Tensor, name, _never_unseen(recorder, name)) for name in CONVERSIONS),
         (Tensor, "item", _item(recorder)),
         *((torch, name, _taking_symbols(getattr(torch, name))) for name in ("tensor", "as_tensor")),
         (torch, "initial_seed", lambda: recorder.refuse("reads the seed: draw from run.generator instead")),
@@ -76,12 +78,28 @@ def _item(recorder: Recorder) -> Callable[[Tensor], Any]:
     return item
 
 
+def _never_unseen(recorder: Recorder, name: str) -> Callable[[Tensor], Any]:
+    """Where torch builds a tensor from a list, it converts the items with the recorder switched off."""
+    original = getattr(Tensor, name)
+
+    def convert(tensor: Tensor) -> Any:
+        before = recorder.pending
+        value = original(tensor)
+        if recorder.pending == before and recorder.is_live(tensor):
+            recorder.refuse("makes a tensor from a list of tensors: use torch.stack")
+        return value
+
+    return convert
+
+
 def _taking_symbols(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def make(data: Any, *args: Any, **kwargs: Any) -> Tensor:
         dtype = kwargs.get("dtype") or torch.get_default_dtype()
-        if args or not is_symbol(data) or not dtype.is_floating_point:
+        items = data if type(data) in (list, tuple) else [data]
+        if args or not (items and all(map(is_symbol, items)) and dtype.is_floating_point):
             return original(seen(data), *args, **kwargs)
-        tensor = data.as_tensor(torch.float64).to(kwargs.get("device") or "cpu", dtype, copy=True)
+        tensor = torch.stack([item.as_tensor(torch.float64) for item in items])
+        tensor = (tensor if items is data else tensor[0]).to(kwargs.get("device") or "cpu", dtype, copy=True)
         return tensor.requires_grad_(kwargs.get("requires_grad", False))
 
     return make
@@ -106,7 +124,7 @@ def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., No
         ):
             return original(*lists, **settings)
         with paused():
-            steps = {float(count) + 1 for count in counts}
+            steps = {count.tolist() + 1 for count in counts}
         if len(steps) > 1:
             return original(*lists, **settings)
         step, decoupled = steps.pop(), settings["decoupled_weight_decay"]

@@ -18,7 +18,7 @@ from raybench.training.jobs import RunResult, RunSpec
 from raybench.training.lanes.compiler import Program
 from raybench.training.lanes.given import Given, Source
 from raybench.training.lanes.machine import Lane, Strayed
-from raybench.training.lanes.packs import Tick, lane_for, record, replay, stages_of
+from raybench.training.lanes.packs import Tick, lane_for, record, replay, shelf_of, stages_of
 from raybench.training.lanes.patches import swapped
 from raybench.training.lanes.refusal import Refused, hooks_line, users_line
 from raybench.training.lanes.worth import check_data
@@ -29,6 +29,9 @@ RECORDED_SEED, REPLAYED_SEED = FIRST_TUNING_SEED, FIRST_TUNING_SEED + 1
 MOST_RECORDINGS = 4
 TOLERANCE = 1e-6
 """Relative, over a whole run in float64. Rounding alone gives about 1e-13."""
+NORM_TOLERANCE = 0.02
+"""Adam turns rounding into whole steps for a weight that has no effect, such as attention's key bias."""
+FIRST_STEPS_TOLERANCE = 1e-3
 STAGES = stages_of(score_test=True, curve=False)
 
 
@@ -59,6 +62,35 @@ def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> N
             if not any(_same_code(program, other) for other in programs):
                 _check(exact, kernel, program, _witness(exact, program, config, configs), tick)
             programs.append(program)
+    _check_own_precision(bench, kernel, min(configs, key=lambda config: config.get("lr", 0)), tick)
+
+
+def _check_own_precision(bench: Bench, kernel: str, config: Config, tick: Tick) -> None:
+    """Float32 has code of its own in the kernel. Only a run's start can be compared, before rounding grows."""
+    given = _given(bench, config, RECORDED_SEED)
+    program = record(bench, given, STAGES, tick)
+    expected = np.array(program.ledger.first_losses)
+    lane = _lane(program, given, bench)
+    replay(kernel, program, [lane], STAGES, bench.device, tick)
+    losses = _kept(lane).view(np.float64)[program.ledger.losses[: len(expected)]]
+    if not _close(losses, expected, FIRST_STEPS_TOLERANCE):
+        raise Refused(f"{hooks_line(bench.idea)} gave another loss in lanes than in torch, in float32")
+    shelf_of(bench).add(program)
+
+
+def _lane(program: Program, given: Given, bench: Bench) -> Lane:
+    lane = lane_for(program, given, bench.device)
+    assert isinstance(lane, Lane)
+    return lane
+
+
+def _kept(lane: Lane) -> np.ndarray:
+    if isinstance(lane.error, Strayed):
+        raise Refused(f"{lane.error} branches on a tensor's value, or makes a shape from it")
+    if lane.error:
+        raise Refused(f"a replay raised {summary(lane.error)}") from lane.error
+    assert lane.kept is not None
+    return lane.kept
 
 
 def _given(bench: Bench, config: Config, seed: int) -> Given:
@@ -76,7 +108,7 @@ def _same_code(one: Program, other: Program) -> bool:
 
 def _witness(bench: Bench, program: Program, own: Config, configs: Sequence[Config]) -> Given:
     """Another seed and, if the program allows, other knobs. The lowest rate keeps rounding from growing."""
-    gentle = {"lr": min(float(config["lr"]) for config in configs)} if "lr" in own else {}  # type: ignore[arg-type]
+    gentle = {"lr": min(float(config["lr"]) for config in configs)} if "lr" in own else {}
     for config in (*({**other, **gentle} for other in reversed(configs)), own):
         if _fits(program, witness := _given(bench, config, REPLAYED_SEED)):
             return witness
@@ -90,32 +122,23 @@ class _Poisoned(Given):
 
 
 def _check(bench: Bench, kernel: str, program: Program, witness: Given, tick: Tick) -> None:
-    def lane(given: Given) -> Lane:
-        made = lane_for(program, given, bench.device)
-        assert isinstance(made, Lane)
-        return made
-
-    first, poisoned, again = lane(witness), lane(_Poisoned(witness.spec, witness.task)), lane(witness)
+    runs = (witness, _Poisoned(witness.spec, witness.task), witness)
+    first, poisoned, again = (_lane(program, given, bench) for given in runs)
     poisoned.numbers[:] = math.nan
     replay(kernel, program, [first], STAGES, bench.device, tick)
-    if isinstance(first.error, Strayed):
-        raise Refused(f"{first.error} branches on a tensor's value, or makes a shape from it")
-    if first.error:
-        raise Refused(f"a replay raised {summary(first.error)}") from first.error
-    assert first.kept is not None
-    result = program.ledger.result(witness, first.kept, STAGES)
+    result = program.ledger.result(witness, _kept(first), STAGES)
     try:
         expected = train_run(bench, witness.spec, score_test=True)
     except Exception as error:
         raise Refused(f"{users_line(error)} raised {summary(error)} in float64") from error
-    if what := difference(result, expected):
+    if what := difference(result, expected, TOLERANCE, NORM_TOLERANCE):
         raise Refused(f"{hooks_line(bench.idea)} gave another {what} in lanes than in the reference loop")
     replay(kernel, program, [poisoned, again], STAGES, bench.device, tick)
-    if again.kept is None or difference(program.ledger.result(witness, again.kept, STAGES), result, 0):
+    if difference(program.ledger.result(witness, _kept(again), STAGES), result, 0, 0):
         raise Refused(f"{hooks_line(bench.idea)} let NaN in one lane change another")
 
 
-def difference(result: RunResult, expected: RunResult, tolerance: float = TOLERANCE) -> str | None:
+def difference(result: RunResult, expected: RunResult, tolerance: float, norm_tolerance: float) -> str | None:
     """The first thing in which two results disagree."""
     ours, theirs = (asdict(replace(each, seconds=0, weights=None)) for each in (result, expected))
     for figures in (ours, theirs):
@@ -126,11 +149,13 @@ def difference(result: RunResult, expected: RunResult, tolerance: float = TOLERA
         if not (isinstance(one, float | list) and isinstance(other, float | list)):
             if one != other:
                 return name
-        elif np.shape(one) != np.shape(other) or not _close(np.array(one), np.array(other), tolerance):
+        elif not _close(one, other, norm_tolerance if name == "update_norm" else tolerance):
             return name
     return None
 
 
-def _close(one: np.ndarray, other: np.ndarray, tolerance: float) -> bool:
+def _close(one: Any, other: Any, tolerance: float) -> bool:
+    if np.shape(one) != np.shape(other):
+        return False
     # A logged figure that should be zero is all rounding, so there is a floor.
     return np.allclose(one, other, rtol=tolerance, atol=tolerance * 1e-5, equal_nan=True)

@@ -53,6 +53,11 @@ class Recorder(TorchDispatchMode):
         # Otherwise torch imports its compiler, which takes seconds, only to switch it off.
         return False
 
+    @property
+    def pending(self) -> int:
+        """How many operations this stretch has so far."""
+        return len(self._operations)
+
     def refuse(self, what: str, line: str | None = None) -> NoReturn:
         self.refusal = self.refusal or Refused(f"{line or users_line()} {what}")
         raise self.refusal
@@ -96,6 +101,8 @@ class Recorder(TorchDispatchMode):
             # If the user's code catches it, the run goes a way that others may not.
             self.refusal = self.refusal or Refused(f"{users_line()} raised {type(error).__name__}: {error}")
             raise
+        if isinstance(result, Tensor) and result.is_meta:
+            return result
         if facts.random:
             self.watch.accept_draws()
         for tensor in written:
@@ -104,7 +111,7 @@ class Recorder(TorchDispatchMode):
         results = result if isinstance(result, tuple | list) else () if result is None else (result,)
         seen = [item for item in results if item is not None and not isinstance(item, Tensor)]
         if any(not isinstance(item, int) for item in seen):
-            self.refuse("turns a tensor into a Python float")
+            self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
         self._operations.append(
             Operation(
                 facts.name,

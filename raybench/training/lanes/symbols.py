@@ -13,6 +13,7 @@ from torch import Tensor
 
 from raybench.training.lanes.given import Given, Source, is_real
 from raybench.training.lanes.refusal import users_line
+from raybench.training.lanes.rules.registry import REAL
 
 if TYPE_CHECKING:
     from raybench.training.lanes.recorder import Recorder
@@ -107,16 +108,17 @@ class Symbol:
         symbols = [operand for operand in operands if is_symbol(operand)]
         if not symbols:
             return value
+        recorder = symbols[0].recorder
         if any(symbol.tensor is not None for symbol in symbols):
             if not is_real(value):
-                self.recorder.refuse("branches on a tensor's value")
+                recorder.refuse("branches on a tensor's value")
             tensors = [
                 operand.as_tensor(torch.float64) if is_symbol(operand) else operand for operand in operands
             ]
-            return Symbol(self.recorder, value, tensor=getattr(operator, name)(*tensors))
-        formulas = symbols[0].recorder.formulas
+            return Symbol(recorder, value, tensor=getattr(operator, name)(*tensors))
+        formulas = recorder.formulas
         formula = formulas.add(name, *[_formula(formulas, operand) for operand in operands])
-        return Symbol(self.recorder, value, formula) if is_real(value) else formulas.guard(formula, value)
+        return Symbol(recorder, value, formula) if is_real(value) else formulas.guard(formula, value)
 
     def __bool__(self) -> bool:
         return bool(self.combine("ne", self, 0))
@@ -147,7 +149,11 @@ class Symbol:
         # These take their factor only as a number, so it goes onto the operand that it multiplies.
         for names, factor in ((("add", "sub"), "alpha"), (("addcmul", "addcdiv"), "value")):
             if name in names and is_symbol(kwargs.get(factor)) and len(args) > 1:
-                return function(args[0], args[1] * kwargs.pop(factor), *args[2:], **kwargs)
+                dtype = torch.result_type(*(0.0 if is_symbol(arg) else arg for arg in args[:2]))
+                if dtype not in REAL:
+                    return function(*seen(args), **seen(kwargs))
+                operand = args[1].to(dtype) if isinstance(args[1], Tensor) else args[1]
+                return function(args[0], operand * kwargs.pop(factor), *args[2:], **kwargs)
         if name in TAKE_A_TENSOR_INSTEAD and not kwargs.get("rounding_mode"):
             return cls._with_tensors(function, name, args, kwargs)
         return function(*seen(args), **seen(kwargs))
@@ -156,14 +162,16 @@ class Symbol:
     def _with_tensors(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         everything = [*args, *kwargs.values()]
         tensors = [item for item in everything if isinstance(item, Tensor)]
+        if not tensors:
+            return function(*seen(args), **seen(kwargs))
         dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
         is_written = name in ("fill", "masked_fill", "setitem") and not tensors[0].is_floating_point()
-        if is_written or dtype not in (torch.float32, torch.float64) or not any(map(is_symbol, everything)):
+        if is_written or dtype not in REAL or not any(map(is_symbol, everything)):
             return function(*seen(args), **seen(kwargs))
 
         def convert(item: Any) -> Any:
             if is_symbol(item):
-                return item.as_tensor(dtype)
+                return item.as_tensor(dtype).to(tensors[0].device)
             # Bounds must be both tensors or both numbers.
             if name in ("clamp", "clip") and isinstance(item, int | float):
                 return torch.tensor(_value(item), dtype=dtype, device=tensors[0].device)

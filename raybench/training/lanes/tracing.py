@@ -25,7 +25,7 @@ from raybench.training.lanes.ledger import Ledger, Scoring, Tally
 from raybench.training.lanes.patches import patched
 from raybench.training.lanes.randomness import FOREIGN_DRAW, ForeignDraw
 from raybench.training.lanes.recorder import Recorder, paused
-from raybench.training.lanes.recording import Stage
+from raybench.training.lanes.recording import Kept, Stage
 from raybench.training.lanes.refusal import Refused, users_line
 from raybench.training.lanes.symbols import Symbol, is_symbol
 from raybench.training.lanes.worth import check_step
@@ -35,6 +35,8 @@ from raybench.training.scoring import example_scores, predicting, validation_epo
 from raybench.training.setup import Bench, Task
 
 Tick = Callable[[], None]
+
+FIRST_STEPS = 2
 
 
 def trace(
@@ -82,7 +84,11 @@ def _record(bench: "_TracedBench", stages: frozenset[Stage], tick: Tick) -> "_Tr
         meter.needed.add(Stage.CURVE)
     recorder.cut()
     descend(
-        run, task, meter, validation_epochs(run.hp.epochs) if Stage.CURVE in stages else set(), nullcontext
+        run,
+        task,
+        meter,
+        validation_epochs(run.hp.epochs) if Stage.CURVE in stages else set(),
+        lambda _: nullcontext(),
     )
     with meter.evaluating() as model:
         meter.ledger.val = meter.score(task.track, model, task.val)
@@ -188,6 +194,9 @@ class _TracedMeter(Meter):
 
     def count_backward(self, loss: Tensor) -> None:
         super().count_backward(loss)
+        if self.run.step < FIRST_STEPS:
+            with paused():
+                self.ledger.first_losses.append(torch._C.TensorBase.item(loss))
         self.ledger.losses.append(self._keep(self._losses.pop()))
 
     @contextmanager
@@ -236,7 +245,7 @@ class _TracedMeter(Meter):
         self.recorder.watch.accept_draws()
 
     def score(self, track: Track, model: nn.Module, split: Split) -> Scoring:
-        nans = []
+        nans: list[Kept] = []
 
         def keep_nans(output: Any) -> bool:
             nans.extend(self.recorder.keep(tensor.isnan().any(), torch.bool) for tensor in tensors_in(output))

@@ -9,13 +9,6 @@ from raybench.training.lanes.rules.registry import ANY, rule
 LARGEST_ONE_HOT = 256
 """Up to this many classes, a product with one-hot rows is a quick way to scatter, and repeatable on a GPU."""
 
-rule("clone", "_to_copy", results=ANY)(lambda x: x)
-rule("copy", results=ANY)(lambda x, src: src)
-rule("fill", results=ANY)(lambda x, value: value)
-rule("zero", results=ANY)(lambda x: 0)
-rule("scalar_tensor", results=ANY)(lambda s: s)
-rule("index_select", results=ANY)(lambda x, dim, index: rows(x, dim, index))
-
 
 def one_hot(index: Array, classes: int) -> Array:
     if classes > LARGEST_ONE_HOT:
@@ -97,11 +90,10 @@ def roll(x: Array, shifts: Sequence[int], dims: Sequence[int], out: Array) -> No
 
 @rule("constant_pad_nd", results=ANY)
 def constant_pad(x: Array, pad: Sequence[int], value: Any, out: Array) -> None:
-    if min(pad, default=0) < 0:
-        raise Unsupported
     out.assign(value)
-    for axis, before in enumerate(pad[::2], 1):
-        out = out.narrow(-axis, before, x.shape[-axis])
+    for axis, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        length = max(0, x.shape[-axis] + min(before, 0) + min(after, 0))
+        out, x = out.narrow(-axis, max(before, 0), length), x.narrow(-axis, max(-before, 0), length)
     out.assign(x)
 
 
@@ -116,3 +108,11 @@ def slice_backward(
 @rule("select_backward")
 def select_backward(grad_output: Array, input_sizes: Sequence[int], dim: int, index: int, out: Array) -> None:
     out.assign(0).narrow(dim, index % input_sizes[dim], 1).assign(grad_output.unsqueeze(dim))
+
+
+rule("clone", "_to_copy", results=ANY)(lambda x: x)
+rule("copy", results=ANY)(lambda x, src: src)
+rule("fill", results=ANY)(lambda x, value: value)
+rule("zero", results=ANY)(lambda x: 0)
+rule("scalar_tensor", results=ANY)(lambda s: s)
+rule("index_select", results=ANY)(lambda x, dim, index: rows(x, dim, index))

@@ -8,36 +8,6 @@ import torch
 from raybench.training.lanes.arrays import Array, Unsupported, apply
 from raybench.training.lanes.rules.registry import BOOL, rule
 
-for _name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "floor"):
-    rule(_name)(lambda x, _name=_name: apply(_name, x))
-for _name in ("mul", "div", "maximum", "minimum"):
-    rule(_name)(lambda x, other, _name=_name: apply(_name, x, other))
-for _name in ("lt", "le", "eq", "ne"):
-    rule(_name, results=BOOL)(lambda x, other, _name=_name: apply(_name, x, other))
-
-rule("gt", results=BOOL)(lambda x, other: x > other)
-rule("ge", results=BOOL)(lambda x, other: x >= other)
-rule("isnan", results=BOOL)(lambda x: apply("ne", x, x))
-rule("logical_not", "bitwise_not", results=BOOL)(lambda x: apply("eq", x, 0))
-rule("logical_and", "bitwise_and", results=BOOL)(lambda x, other: truth(x) * truth(other))
-rule("logical_or", "bitwise_or", results=BOOL)(lambda x, other: truth(x) + truth(other))
-rule("neg")(lambda x: -x)
-rule("reciprocal")(lambda x: 1 / x)
-rule("rsqrt")(lambda x: 1 / apply("sqrt", x))
-rule("rsub")(lambda x, other: other - x)
-rule("lerp")(lambda x, end, weight: apply("lerp", x, end, weight))
-rule("addcmul")(lambda x, tensor1, tensor2, value: apply("fma", scaled(tensor1, value), tensor2, x))
-rule("addcdiv")(lambda x, tensor1, tensor2, value: x + scaled(tensor1, value) / tensor2)
-rule("masked_fill")(lambda x, mask, value: where(mask, value, x))
-rule("relu")(lambda x: apply("maximum", x, 0))
-rule("hardtanh")(lambda x, min_val, max_val: clamp(x, min_val, max_val))
-rule("silu")(lambda x: x * apply("sigmoid", x))
-rule("leaky_relu")(lambda x, negative_slope: where(x > 0, x, x * negative_slope))
-rule("threshold_backward")(lambda grad_output, x, threshold: apply("gate", x, threshold, grad_output))
-rule("sigmoid_backward")(lambda grad_output, output: apply("sigmoid_backward", grad_output, output))
-rule("tanh_backward")(lambda grad_output, output: apply("tanh_backward", grad_output, output))
-rule("native_dropout_backward")(lambda grad_output, mask, scale: grad_output * mask * scale)
-
 
 def scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else x * factor
@@ -143,3 +113,34 @@ def adam(tensors: tuple[tuple[Array, ...], ...], numbers: tuple[Any, ...], decou
         square.assign(apply("fma", gradient * square_weight, gradient, square * beta2))
         length = apply("fma", apply("sqrt", square), correction, eps)
         weight.assign(apply("fma", mean / length, step_size, weight))
+
+
+for _name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "floor"):
+    rule(_name)(lambda x, _name=_name: apply(_name, x))
+for _name in ("mul", "div", "maximum", "minimum"):
+    rule(_name)(lambda x, other, _name=_name: apply(_name, x, other))
+for _name in ("lt", "le", "eq", "ne"):
+    rule(_name, results=BOOL)(lambda x, other, _name=_name: apply(_name, x, other))
+
+rule("gt", results=BOOL)(lambda x, other: x > other)
+rule("ge", results=BOOL)(lambda x, other: x >= other)
+rule("isnan", results=BOOL)(lambda x: apply("ne", x, x))
+rule("logical_not", "bitwise_not", results=BOOL)(lambda x: apply("eq", x, 0))
+rule("logical_and", "bitwise_and", results=BOOL)(lambda x, other: truth(x) * truth(other))
+rule("logical_or", "bitwise_or", results=BOOL)(lambda x, other: truth(x) + truth(other))
+rule("neg")(lambda x: -x)
+rule("reciprocal")(lambda x: 1 / x)
+rule("rsqrt")(lambda x: 1 / apply("sqrt", x))
+rule("rsub")(lambda x, other: other - x)
+rule("lerp")(lambda x, end, weight: apply("lerp", x, end, weight))
+rule("addcmul")(lambda x, tensor1, tensor2, value: apply("fma", scaled(tensor1, value), tensor2, x))
+rule("addcdiv")(lambda x, tensor1, tensor2, value: x + scaled(tensor1, value) / tensor2)
+rule("masked_fill")(lambda x, mask, value: where(mask, value, x))
+rule("relu")(lambda x: apply("maximum", x, 0))
+rule("hardtanh")(lambda x, min_val, max_val: clamp(x, min_val, max_val))
+rule("silu")(lambda x: x * apply("sigmoid", x))
+rule("leaky_relu")(lambda x, negative_slope: where(x > 0, x, x * negative_slope))
+rule("threshold_backward")(lambda grad_output, x, threshold: apply("gate", x, threshold, grad_output))
+rule("sigmoid_backward")(lambda grad_output, output: apply("sigmoid_backward", grad_output, output))
+rule("tanh_backward")(lambda grad_output, output: apply("tanh_backward", grad_output, output))
+rule("native_dropout_backward")(lambda grad_output, mask, scale: grad_output * mask * scale)

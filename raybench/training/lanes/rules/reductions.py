@@ -7,20 +7,6 @@ from raybench.training.lanes.arrays import Array, Unsupported, apply
 from raybench.training.lanes.rules.pointwise import add, scaled, truth
 from raybench.training.lanes.rules.registry import BOOL, rule
 
-rule("sum")(lambda x, dim=None: x.sum(dim))
-rule("mean")(lambda x, dim=None: x.mean(dim))
-rule("amax")(lambda x, dim: x.reduce("amax", dim))
-rule("amin")(lambda x, dim: -(-x).reduce("amax", dim))
-rule("max")(lambda x: x.reduce("amax"))
-rule("min")(lambda x: -(-x).reduce("amax"))
-rule("any", results=BOOL)(lambda x: truth(x).reduce("amax"))
-rule("dist")(lambda x, other, p: norm(x - other, p))
-rule("std")(lambda x, dim, correction: apply("sqrt", variance(x, dim, correction)))
-rule("dot")(lambda x, tensor: (x * tensor).sum())
-rule("mv")(lambda x, vec: x @ vec.unsqueeze(1))
-rule("mm", "bmm")(lambda x, mat2: x @ mat2)
-rule("baddbmm")(lambda x, batch1, batch2, beta, alpha: addmm(x, batch1, batch2, beta, alpha))
-
 
 @rule("addmm")
 def addmm(x: Array, mat1: Array, mat2: Array, beta: Any, alpha: Any) -> Array:
@@ -44,3 +30,18 @@ def norm(x: Array, ord: Any, dim: Any = None) -> Array:
 def variance(x: Array, dim: Any, correction: Any) -> Array:
     centred = x - x.mean(dim)
     return (centred * centred).sum(dim) / max(0, x.count(dim) - (1 if correction is None else correction))
+
+
+rule("sum")(lambda x, dim=None: x.sum(dim))
+rule("mean")(lambda x, dim=None: x.mean(dim))
+rule("amax")(lambda x, dim: x.reduce("amax", dim))
+rule("amin")(lambda x, dim: -(-x).reduce("amax", dim))
+rule("max")(lambda x: x.reduce("amax"))
+rule("min")(lambda x: -(-x).reduce("amax"))
+rule("any", results=BOOL)(lambda x: truth(x).reduce("amax"))
+rule("dist")(lambda x, other, p: norm(x - other, p))
+rule("std")(lambda x, dim, correction: apply("sqrt", variance(x, dim, correction)))
+rule("dot")(lambda x, tensor: (x * tensor).sum())
+rule("mv")(lambda x, vec: x @ vec.unsqueeze(1))
+rule("mm", "bmm")(lambda x, mat2: x @ mat2)
+rule("baddbmm")(lambda x, batch1, batch2, beta, alpha: addmm(x, batch1, batch2, beta, alpha))

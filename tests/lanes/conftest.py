@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from raybench.training.lanes.library import library
+
+
+@pytest.fixture(params=["native", "batched"])
+def kernel(request):
+    if request.param == "native" and library() is None:
+        pytest.skip("there is no C compiler")
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

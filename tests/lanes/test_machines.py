@@ -1,0 +1,122 @@
+"""Machines without a compiler or a writable cache, torch's compiler left unimported, and GPUs."""
+
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+from lanes_corpus import GETS_LANES, GradientNoise
+from lanes_tracks import Mlp
+
+from raybench.training import lanes
+from raybench.training.jobs import RunSpec
+from raybench.training.lanes import library, packs
+from raybench.training.lanes.batched import Batched
+from raybench.training.lanes.given import Given
+from raybench.training.lanes.graphs import Graphed
+from raybench.training.lanes.proof import difference
+from raybench.training.setup import Bench
+
+CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
+CPU, STAGES = torch.device("cpu"), frozenset()
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+
+def train(bench, kernel, seeds):
+    specs = [RunSpec("", CONFIG, seed) for seed in seeds]
+    return lanes.train_pack(bench, kernel, specs, score_test=True, curve=False, tick=lambda: None)
+
+
+@pytest.fixture
+def fresh_library():
+    library.library.cache_clear()
+    yield
+    library.library.cache_clear()
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_working_compiler_lanes_are_batched(fresh_library, monkeypatch, compiler):
+    monkeypatch.setenv("CC", compiler)
+    assert lanes.qualify(Bench(Mlp), [CONFIG]).kernels == ("batched",)
+    with pytest.raises(lanes.Refused, match="needs a C compiler"):
+        train(Bench(Mlp), "native", [0])
+
+
+@pytest.mark.parametrize("trouble", ["unwritable", "damaged"])
+def test_a_bad_cache_costs_only_a_build(fresh_library, monkeypatch, tmp_path, trouble):
+    if library._file_name() is None:
+        pytest.skip("there is no C compiler")
+    damaged = tmp_path / library._file_name()
+    damaged.write_bytes(b"not a library")
+    monkeypatch.setenv(
+        "RAYBENCH_CACHE", str(damaged / "below a file" if trouble == "unwritable" else tmp_path)
+    )
+    assert library.library() is not None
+
+
+def test_training_never_imports_torchs_compiler_but_users_still_can():
+    script = """
+import sys, torch
+from lanes_tracks import Mlp
+from raybench.training import lanes
+from raybench.training.setup import Bench
+lanes.warm_up()
+assert lanes.qualify(Bench(Mlp), [{"lr": 0.01}]).kernels
+assert "torch._dynamo.eval_frame" not in sys.modules and "sympy" not in sys.modules
+assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
+import torch._dynamo.config
+assert "torch._dynamo.eval_frame" in sys.modules and lanes.qualify(Bench(Mlp), [{"lr": 0.01}]).kernels
+"""
+    subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}" + script], check=True)
+
+
+def failing_capture(launch):
+    launch()
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize(
+    ("capture", "trusted"),
+    [(lambda launch: launch, True), (lambda launch: lambda: None, False), (failing_capture, False)],
+    ids=["faithful", "does nothing", "fails"],
+)
+def test_a_graph_is_used_only_if_it_changes_nothing(capture, trusted):
+    """The grouping and the check, with a stand-in for CUDA's capture."""
+    bench, graphs, kept = Bench(Mlp, GradientNoise), [], []
+    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
+    program = packs.record(bench, given, STAGES, lambda: None)
+    plain, graphed = Batched(program, CPU, 2), Batched(program, CPU, 2)
+    graphed.use_graphs(lambda *args: graphs.append(partial(Graphed, capture=capture)(*args)) or graphs[-1])
+    for machine in (plain, graphed):
+        lane = packs.lane_for(program, given, CPU)
+        machine.run([lane], STAGES, lambda: None)
+        kept.append(lane.kept.tobytes())
+    assert kept[0] == kept[1]
+    assert any(graph.replay for graph in graphs) == trusted
+
+
+@needs_gpu
+@pytest.mark.parametrize("idea", GETS_LANES, ids=lambda idea: idea.__name__)
+def test_on_a_gpu_the_corpus_earns_lanes_and_packs_do_not_matter(idea):
+    bench = Bench(idea.on, idea, "cuda")
+    earned = lanes.qualify(bench, [CONFIG])
+    assert earned.kernels == ("batched",), earned.reason
+    assert difference(train(bench, "batched", [5])[0], train(bench, "batched", range(9))[5], 0, 0) is None
+
+
+@needs_gpu
+def test_on_a_gpu_steps_are_graphs_and_never_sync():
+    bench = Bench(Mlp, device="cuda")
+    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
+    program = packs.record(bench, given, STAGES, lambda: None)
+    machine = Batched(program, bench.device, 4)
+    machine.run([packs.lane_for(program, given, bench.device)], STAGES, lambda: None)
+    step = machine._plan[5]
+    assert any(isinstance(launch, Graphed) and launch.replay for launch in step)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for launch in step:
+            launch()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
