@@ -17,7 +17,7 @@ from raybench.analysis.document import (
     verdict_fields,
 )
 from raybench.analysis.figures import cost_ratio, decided_figures, plain_figures, score_figures
-from raybench.analysis.mismatches import Mismatch, differences, in_prose
+from raybench.analysis.mismatches import Mismatch, differences, in_copies, in_prose
 from raybench.analysis.reports import Report, edges_of, read_reports, stated_document
 from raybench.analysis.shape import DOCUMENT, Misshapen, conformed
 from raybench.analysis.signature import NOT_APPLICABLE, overall, status_of
@@ -70,7 +70,7 @@ def audit_report(report: Report, allow: frozenset[str]) -> Document:
         )
         scores_of(document, role).update(scores)
     if not report.is_raybench:
-        mismatches += in_prose(stated, document)
+        mismatches += (*in_copies(document), *in_prose(stated, document))
     if mismatches:
         found.append(findings.finding("figure_mismatch", _figure_message(mismatches)))
 
@@ -209,7 +209,8 @@ def _check_decision(document: Document, pairs: Pairs) -> Iterator[Mismatch]:
     yield from differences(adjusted, possible, "comparison.p_adjusted")
 
     claim = "no worse" if comparison["claim"] == "no-worse" else "helps" if pairs.gain > 0 else "harms"
-    if possible > ALPHA or (claim in WINS and pairs.idea_failures > pairs.baseline_failures):
+    fragile = pairs.idea_failures > pairs.baseline_failures
+    if possible > ALPHA or (fragile and (claim in WINS or verdict == "inconclusive")):
         claim = "inconclusive"
     if verdict == "no effect":
         weight = comparison["looks"][-1]["weight"]

@@ -75,7 +75,7 @@ def repeats_final_metric(document: Document) -> str | None:
     series = [(prediction["name"], prediction["idea"]) for prediction in signature["predictions"]]
     series += [
         (name, values)
-        for name, values in _number_lists(signature.get("stated"), "")
+        for name, values in number_lists(signature.get("stated"), "")
         if name not in ("per_seed", "seeds")
     ]
     for name, values in series:
@@ -87,14 +87,14 @@ def repeats_final_metric(document: Document) -> str | None:
     return None
 
 
-def _number_lists(value: Any, name: str) -> Iterator[tuple[str, list[float]]]:
+def number_lists(value: Any, name: str) -> Iterator[tuple[str, list[float]]]:
     if isinstance(value, dict):
         for key, item in value.items():
             if "sweep" not in key:
-                yield from _number_lists(item, key)
+                yield from number_lists(item, key)
     elif isinstance(value, list):
         if all(type(item) in (int, float) for item in value):
             yield name, value
         else:
             for item in value:
-                yield from _number_lists(item, name)
+                yield from number_lists(item, name)

@@ -15,7 +15,8 @@ from raybench.stats.pairs import Pairs
 def score_figures(scores: Sequence[float | None] | np.ndarray) -> dict[str, Any]:
     values = np.asarray(scores, dtype=float)
     finite = values[np.isfinite(values)]
-    mean, std = (finite.mean(), finite.std()) if finite.size else (None, None)
+    with np.errstate(over="ignore"):
+        mean, std = (finite.mean(), finite.std()) if finite.size else (None, None)
     return strict({"mean": mean, "std": std, "n": values.size, "per_seed": values})
 
 

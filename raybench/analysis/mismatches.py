@@ -1,11 +1,13 @@
 """Stated figures that do not follow from a report's per-seed values."""
 
 import math
+import operator
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from raybench.analysis.coincidences import is_coarse, number_lists
 from raybench.analysis.document import Document, scores_of
 from raybench.plugins.space import is_number
 from raybench.protocol.outcome import ROLES
@@ -48,6 +50,17 @@ def _agrees(stated: float, recomputed: float) -> bool:
     printed = Decimal(repr(stated)).normalize()
     last_place = min(int(printed.as_tuple().exponent), printed.adjusted() - 2)
     return abs(stated - recomputed) <= 0.5000001 * 10.0**last_place
+
+
+def in_copies(document: Document) -> Iterator[Mismatch]:
+    """Where a v1 signature repeats an arm's final scores, all but a few."""
+    stated = document["bench_report"]["mechanism_signature"].get("stated")
+    arms = [scores_of(document, role)["per_seed"] for role in ROLES]
+    for name, values in number_lists(stated, ""):
+        for scores in arms if values not in arms else ():
+            equal = sum(map(operator.eq, values, scores))
+            if len(values) == len(scores) and equal > 0.8 * len(scores) and not is_coarse(scores):
+                yield from differences(values, scores, f"mechanism_signature.{name}")
 
 
 def in_prose(stated: Document, document: Document) -> Iterator[Mismatch]:

@@ -1,10 +1,13 @@
 """The report on each comparison of a sweep, from what the protocol decided and what the lake holds."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from raybench.analysis import checks, findings
 from raybench.analysis.document import (
@@ -52,10 +55,11 @@ def judge(lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], context: Sw
     if not decided:
         return []
     evidence = Evidence(lake, decided, context.design)
-    return [
-        _document(comparison, outcome, ids, evidence, context)
-        for (comparison, outcome), ids in zip(decided, evidence.ids, strict=True)
-    ]
+    # Most of the time goes to NumPy's sorts for exact intervals, which let other threads run.
+    with ThreadPoolExecutor(min(4, pl.thread_pool_size())) as pool:
+        comparisons, outcomes = zip(*decided, strict=True)
+        write = partial(_document, evidence=evidence, context=context)
+        return list(pool.map(write, comparisons, outcomes, evidence.ids))
 
 
 def not_judged(

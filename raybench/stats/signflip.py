@@ -108,7 +108,7 @@ def _count_not_positive(x: np.ndarray) -> int:
 
 
 def _search_lower_end(d: np.ndarray, k: int) -> float:
-    """The k-th smallest subset mean, from below, to within 1e-7 of the distance from the median to it."""
+    """The k-th smallest subset mean, from below, to within 1e-6 of the distance from the median to it."""
     normal, patterns = NormalDist(), 2.0**d.size
 
     def probit(count: float) -> float:
@@ -121,13 +121,17 @@ def _search_lower_end(d: np.ndarray, k: int) -> float:
     low, high = float(d.min()), float(d.mean())
     if low >= high or (below := excess(low)) > 0:
         return low
-    above, moved, median = max(-probit(k + 0.5), 1e-9), 0, float(np.median(d))
+    z = max(-probit(k + 0.5), 1e-9)
+    above, moved, median = z, 0, float(np.median(d))
+    # Begin on either side of where a normal approximation puts it.
+    reach = z * float(d.std()) / math.sqrt(max(d.size - z * z, 1.0))
+    guesses = [high - 1.02 * reach, high - 0.9 * reach]
     for step in range(2_000):
-        if high - low <= max(1e-7 * abs(median - low), 4 * math.ulp(low)):
+        if high - low <= max(1e-6 * abs(median - low), 4 * math.ulp(low)):
             break
         # Tied scores make the count a staircase, on which only halving is sure to close in.
-        share = 0.5 if step >= 12 else min(max(below / (below - above), 1e-6), 1 - 1e-6)
-        centre = low + share * (high - low)
+        share = 0.5 if step >= 12 else min(max(below / (below - above), 1e-4), 1 - 1e-4)
+        centre = guesses[step] if step < 2 and low < guesses[step] < high else low + share * (high - low)
         if (found := excess(centre)) > 0:
             high, above, below, moved = centre, found, below / 2 if moved > 0 else below, 1
         else:

@@ -85,12 +85,13 @@ def test_figures_come_from_the_per_seed_values_alone(audit, name):
     assert {path: reduce(operator.getitem, path, found) for path in stated} == pytest.approx(stated)
 
 
-@pytest.mark.parametrize("name", ["whitening", "lyapunov"])
+@pytest.mark.parametrize("name", ["growth", "whitening"])
 def test_changing_any_one_figure_is_a_mismatch(audit, name):
     report = v1_report(name)
-    parts = ("full", "idea", "comparison", "n_seeds", "permutation_p_value")
+    parts = ("full", "idea", "comparison", "n_seeds", "permutation_p_value", "observed_per_seed", "result")
     figures = [(p, v) for p, v in leaves(report) if set(p) & set(parts) and p != ("metrics", "idea")]
-    assert len(figures) > 38
+    figures = [(p, v) for p, v in figures if "result" not in p or 2 in p[:4]]  # the others keep no scores
+    assert len(figures) > 45
     for path, value in figures:
         assert (
             severities(audit(with_value(report, path, nudged(value)))).get("figure_mismatch") == "blocking"
