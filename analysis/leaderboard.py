@@ -15,9 +15,9 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
     return lake.standings.sort(
         rank, "blocked", -pl.col("gain_pct"), "idea", "track", "baseline", nulls_last=True
     ).select(
-        *("idea", "track", "verdict", "gain_pct", "gain_low_pct", "gain_high_pct", "p_adjusted", "n_seeds"),
-        *("needs_replicate", "blocked", "signature", "baseline", "protocol", "imported"),
-        *("replicated", "baseline_mean", "idea_mean", "delta_mean", "comparisons_covered", "sweep_id"),
+        *("idea", "track", "verdict", "gain_pct", "needs_replicate", "blocked", "p_adjusted", "n_seeds"),
+        *("gain_low_pct", "gain_high_pct", "signature", "baseline", "protocol", "imported", "replicated"),
+        *("baseline_mean", "idea_mean", "delta_mean", "comparisons_covered", "sweep_id"),
     )
 
 

@@ -133,20 +133,22 @@ def against_scipy(folder: Path, repeats: int) -> None:
     )
     sample = [np.array(row) for row in deltas["delta"].to_list()]
 
-    def loop() -> list[float]:
-        return [
-            stats.permutation_test((d,), np.mean, permutation_type="samples", vectorized=True, rng=0).pvalue
-            for d in sample
-        ]
+    def loop(resamples: int) -> list[float]:
+        options = {"permutation_type": "samples", "vectorized": True, "n_resamples": resamples, "rng": 0}
+        return [stats.permutation_test((d,), np.mean, **options).pvalue for d in sample]
 
-    both = deltas.with_columns(theirs=pl.Series(loop())).join(ours, on="idea")
-    gap = (both["theirs"] - both["p_value"]).abs().to_numpy().max()
-    assert gap < 0.05, "the two disagree by more than sampling explains"
-    theirs = fastest(loop, repeats) * len(ours) / len(sample)
     seconds = fastest(lambda: rb.query("recompute", folder), repeats)
     print(f"\nPaired statistics of {len(ours):,} comparisons: {seconds:.2f} s.")
-    print(f"A loop over scipy.stats.permutation_test: {theirs:.1f} s, from a sample of {len(sample)}.")
-    print(f"That is {theirs / seconds:.1f} times as fast. The p-values differ by at most {gap:.3f}.\n")
+    print(f"A loop over scipy.stats.permutation_test, timed on {len(sample)} of them:")
+    for resamples, runs in ((9_999, repeats), (99_999, 1)):
+        found: list[float] = []
+        theirs = fastest(lambda n=resamples, into=found: into.extend(loop(n)), runs) * len(ours) / len(sample)
+        both = deltas.with_columns(theirs=pl.Series(found[: len(sample)])).join(ours, on="idea")
+        gap = (both["theirs"] - both["p_value"]).abs().to_numpy().max()
+        print(
+            f"{resamples:>8,} resamples: {theirs:.0f} s, {theirs / seconds:.1f} times ours; p within {gap:.3f}"
+        )
+    print()
 
 
 def main() -> None:

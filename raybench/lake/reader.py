@@ -15,6 +15,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from raybench.errors import RaybenchError
 from raybench.lake import files
 from raybench.lake.schemas import Table
 from raybench.lake.storage import Entry, Storage
@@ -132,6 +133,11 @@ class TableReader:
             return None
         except PermissionError:
             return "unreadable: permission denied"
+        except OSError as error:
+            raise RaybenchError(
+                f"Could not read {entry.path} of the lake {self._storage.location}: {error.strerror or error}.",
+                "Check the disk and try again.",
+            ) from error
         except files.Unusable as reason:
             return str(reason)
         finally:

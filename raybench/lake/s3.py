@@ -58,7 +58,7 @@ class S3Storage(Storage):
         if not re.fullmatch(r"[\w.-]+(/[^/]+)*", self._root):
             raise InputError("The lake's address names no valid bucket.", "Write it as s3://BUCKET/PREFIX.")
         self.location = f"s3://{self._root}" + (f"?{urlencode(self._options, safe=':/')}" if query else "")
-        self._has_answered = False
+        self._has_answered = self._gave_up = False
 
     @cached_property
     def _filesystem(self) -> fs.S3FileSystem:
@@ -88,11 +88,21 @@ class S3Storage(Storage):
         )
 
     def _patiently(self, request: Callable[[], T]) -> T:
-        patience = OUTAGE_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
+        patient = self._has_answered and not self._gave_up
+        try:
+            result = self._retry(request, OUTAGE_SECONDS if patient else FIRST_CONTACT_SECONDS)
+        except (RaybenchError, KeyboardInterrupt):
+            # A sweep's last words, that it failed or was interrupted, must not wait all over again.
+            self._gave_up = True
+            raise
+        self._has_answered, self._gave_up = True, False
+        return result
+
+    def _retry(self, request: Callable[[], T], patience: float) -> T:
         started, pause, warned = time.monotonic(), 0.1, False
         while True:
             try:
-                result = request()
+                return request()
             except FileNotFoundError:
                 raise
             except OSError as error:
@@ -105,9 +115,6 @@ class S3Storage(Storage):
                     warned = True
                 time.sleep(pause)
                 pause = min(2 * pause, 2.0)
-            else:
-                self._has_answered = True
-                return result
 
     def _failure(self, error: OSError, *, refused: bool) -> RaybenchError:
         reason = re.sub(r"^When .*?: (?=AWS Error)", "", str(error)).strip()

@@ -72,7 +72,7 @@ def coverage_note(standings: pl.DataFrame) -> str:
     if standings.is_empty():
         return "There are no verdicts yet."
     covered, open_wins = standings["comparisons_covered"][0], standings["needs_replicate"].sum()
-    note = f"This covers {covered:,} comparison{'' if covered == 1 else 's'}."
+    note = f"The leaderboard covers {covered:,} comparison{'' if covered == 1 else 's'} in all."
     if open_wins:
         note += (
             " The 5% error budget holds within one sweep, not across them, so "

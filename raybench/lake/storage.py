@@ -122,7 +122,13 @@ class LocalStorage(Storage):
             _sync(draft.parent)
 
     def delete(self, path: str) -> None:
-        (self.root / path).unlink(missing_ok=True)
+        try:
+            (self.root / path).unlink(missing_ok=True)
+        except OSError as error:
+            raise RaybenchError(
+                f"Could not delete {path} from the lake {self.location}: {error.strerror}.",
+                "No row is lost. Run `raybench compact` as a user who may delete it.",
+            ) from error
 
     def check_writable(self) -> None:
         fix = "Name a folder that you can write to with --lake or RAYBENCH_LAKE."

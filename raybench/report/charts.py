@@ -10,6 +10,7 @@ from raybench.report.entries import Curve, Entry
 from raybench.report.scales import figure
 
 VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
+INTERVALS = ("ci_adjusted", "ci95")
 LOGGED_CURVES_SHOWN = 4
 
 
@@ -30,7 +31,7 @@ def _slopes(entry: Entry) -> Chart:
     arms = [scores_of(entry.document, role) for role in ROLES]
     finite = [score for arm in arms for score in arm["per_seed"] if score is not None]
     x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
-    chart = Chart("pairs", "Each seed's two scores", x, scales.fitting(f"test {entry.metric}", finite))
+    chart = Chart("pairs", "Paired scores", x, scales.fitting(f"test {entry.metric}", finite))
     chart.legend = [("good", "idea better"), ("bad", "idea worse")]
     for seed, *pair in zip(entry.seeds, *(arm["per_seed"] for arm in arms), strict=False):
         if None not in pair:
@@ -41,8 +42,8 @@ def _slopes(entry: Entry) -> Chart:
                 chart.dot(side, score, role, tip=f"seed {seed}: {figure(score, 6)}")
     for side, arm in enumerate(arms):
         if failed := arm["per_seed"].count(None):
-            at = x.position(side), entry.worst_border
-            chart.marks += [Marker(at, "bad", "cross"), Label(at, "bad", f"{failed} diverged")]
+            chart.marks.append(Marker((x.position(side), entry.worst_border), "bad", "cross"))
+            chart.marks.append(Label((side, entry.worst_border), "bad", f" {failed} diverged"))
     return chart
 
 
@@ -51,7 +52,7 @@ def _differences(entry: Entry) -> Chart:
     deltas, interval = comparison["per_seed_diffs"], comparison["ci95"]
     y = scales.linear("idea − baseline", [value for value in (0, *deltas, *interval) if value is not None])
     x = scales.categories("seed", [str(seed) for seed in entry.seeds], most=8)
-    chart = Chart("differences", "Their differences", x, y, legend=[("idea", "mean and 95% interval")])
+    chart = Chart("differences", "Paired differences", x, y, legend=[("idea", "mean and 95% interval")])
     if interval != [None, None]:
         chart.band(interval[0], interval[1], "idea")
     chart.level(0, "plain")
@@ -115,15 +116,16 @@ def signature_charts(entry: Entry) -> Iterator[Chart]:
 
 
 def gain_scale(entries: Sequence[Entry]) -> scales.Scale:
-    ends = (end for entry in entries for end in (entry.row["gain_pct"], *entry.gain_interval("ci95")))
-    return scales.gains(end for end in ends if end is not None)
+    ends = (end for entry in entries for key in INTERVALS for end in entry.gain_interval(key))
+    gains = (entry.row["gain_pct"] for entry in entries)
+    return scales.gains(value for value in (*gains, *ends) if value is not None)
 
 
 def forest_positions(entry: Entry, scale: scales.Scale) -> dict[str, tuple[float, float]]:
     """Where its two intervals start and end. An unbounded one runs to the border."""
     return {
         key: (0.0 if low is None else scale.clamped(low), 1.0 if high is None else scale.clamped(high))
-        for key in ("ci_adjusted", "ci95")
+        for key in INTERVALS
         for low, high in [entry.gain_interval(key)]
         if not entry.row["imported"] or (low, high) != (None, None)
     }

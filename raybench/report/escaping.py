@@ -33,7 +33,9 @@ def spreadsheet(text: str) -> str:
 
 def markdown(text: str) -> str:
     # An underscore inside a word is no emphasis, and snake_case names read better without backslashes.
-    return re.sub(r"[\\`*\[\]<>|&~$#!@:]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", r"\\\g<0>", one_line(text))
+    return re.sub(
+        r"[\\`*\[\]<>|&~$#!@]|:(?! )|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", r"\\\g<0>", one_line(text)
+    )
 
 
 def latex(text: str) -> str:

@@ -36,9 +36,10 @@ class File:
             ]
         except (SyntaxError, ValueError):
             return {}
+        starts = (min([node.lineno, *(line.lineno for line in node.decorator_list)]) for node in nodes)
         return {
-            node.name: "\n".join(self.lines[(*node.decorator_list, node)[0].lineno - 1 : node.end_lineno])
-            for node in nodes
+            node.name: "\n".join(self.lines[start - 1 : node.end_lineno])
+            for node, start in zip(nodes, starts, strict=True)
         }
 
 

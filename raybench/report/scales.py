@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 MARGIN = 0.06
 MOST_TICKS = 7
+TICK_ROOM = 0.14
 
 
 @dataclass(frozen=True)
@@ -85,17 +86,20 @@ def gains(values: Iterable[float]) -> Scale:
     sizes = [abs(value) for value in known if abs(value) > 1e-9]
     if not sizes or max(sizes) <= 15 * median(sizes):
         return linear("Gain over the baseline", known, "%")
-    first = round(math.log10(median(sizes)))
-    last = math.ceil(math.log10(max(sizes)))
-    decades = range(first, last + 1, math.ceil((last - first + 1) / 4))
-    ticks = [0.0, *(sign * 10.0**k for k in decades for sign in (-1, 1))]
-    return _continuous(
+    first, last = round(math.log10(median(sizes))), math.ceil(math.log10(max(sizes)))
+    ticks = [0.0, *(sign * 10.0**k for k in range(first, last + 1) for sign in (-1, 1))]
+    scale = _continuous(
         "Gain over the baseline (logarithmic away from 0)",
         lambda value: math.asinh(value / (0.3 * 10.0**first)),
         min(known),
         max(known),
-        ((tick, f"{figure(tick)}%") for tick in sorted(ticks)),
+        ((tick, f"{figure(tick)}%") for tick in ticks),
     )
+    spaced: list[tuple[float, str]] = []
+    for tick in scale.ticks:
+        if all(abs(tick[0] - at) > TICK_ROOM for at, _ in spaced):
+            spaced.append(tick)
+    return replace(scale, ticks=tuple(sorted(spaced)))
 
 
 def shortened(text: str, longest: int) -> str:

@@ -71,7 +71,7 @@ def _knob_axis(knob: str, values: list[Any]) -> tuple[scales.Scale, Callable[[An
 def _score_axis(entry: Entry, profiles: dict[Role, list[Trial]]) -> scales.Scale:
     """Around the better scores: one hopeless config must not flatten the region that decided."""
     sign = 1 if entry.row["lower_is_better"] else -1
-    shown = (profile or [_chosen(entry.report[role])] for role, profile in profiles.items())
+    shown = ([*profile, _chosen(entry.report[role])] for role, profile in profiles.items())
     arms = [[sign * t["mean"] for t in trials if t and t["mean"] is not None] for trials in shown]
     costs = sorted(cost for arm in arms for cost in arm)
     if costs:
@@ -84,7 +84,7 @@ def _score_axis(entry: Entry, profiles: dict[Role, list[Trial]]) -> scales.Scale
 
 def _chart(entry: Entry, knob: str, profiles: dict[Role, list[Trial]]) -> Chart:
     x, place = _knob_axis(knob, [trial["cfg"][knob] for profile in profiles.values() for trial in profile])
-    chart = Chart(f"tuning-{knob}", knob, x, _score_axis(entry, profiles))
+    chart = Chart(f"tuning-{knob}", f"By {knob}", x, _score_axis(entry, profiles))
     at_edges = []
     for role, profile in profiles.items():
         arm = entry.report[role]

@@ -4,7 +4,6 @@ Never regenerate it. Its `sources` table holds the tracks and ideas, and `sweeps
 """
 
 import json
-import re
 from pathlib import Path
 
 import duckdb
@@ -12,6 +11,7 @@ import polars as pl
 import pyarrow.dataset
 import pytest
 
+from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
@@ -75,6 +75,20 @@ def manual_section(table):
     )
 
 
+def up_to_date_manual():
+    prose = MANUAL.read_text(encoding="utf-8").partition("### `runs`")[0]
+    return prose + "\n".join(map(manual_section, TABLES.values()))
+
+
 def test_the_manual_lists_every_column():
-    sections = re.findall(r"^### `\w+`\n\n.*\n\n(?:\|.*\n)+", MANUAL.read_text(encoding="utf-8"), re.M)
-    assert "\n".join(sections) == "\n".join(map(manual_section, TABLES.values()))
+    assert MANUAL.read_text(encoding="utf-8") == up_to_date_manual(), "run: python tests/lake/test_format.py"
+
+
+def test_the_manual_lists_every_query():
+    assert all(
+        f"\n| `{name}` | " in up_to_date_manual().partition("## From Python")[0] for name in ready_made()
+    )
+
+
+if __name__ == "__main__":
+    MANUAL.write_text(up_to_date_manual(), encoding="utf-8")
