@@ -48,6 +48,7 @@ class Catalog:
         self._tracks: dict[_Reference, TrackDescription] = {}
 
     def ideas(self, texts: Sequence[str]) -> list[Stack | Unloaded]:
+        limits.COMPARISONS.check(len(texts), "The sweep")
         stacks = [stack for text in texts for stack in _stacks(text)]
         limits.COMPARISONS.check(len(stacks), "The sweep")
         self._describe_all(reference for stack in stacks for reference in stack)
@@ -145,23 +146,20 @@ def _stacks(text: str) -> list[list[_Reference]]:
             for path in files
             if MAY_DEFINE_AN_IDEA.search(read_source(path).text)
         ]
-    # A plus sign belongs to a path for as long as what stands before it names no idea.
-    parts = [""]
-    for piece in text.split("+"):
-        joined = f"{parts[-1]}+{piece}"
-        if not parts[-1]:
-            parts[-1] = piece
-        elif _is_known(parts[-1].strip()) and not os.path.lexists(joined.partition("/")[0]):
-            parts.append(piece)
-        else:
-            parts[-1] = joined
-    if not _is_known(parts[-1].strip()) and os.sep not in parts[-1]:
-        parts[-1:] = parts[-1].split("+")
-    return [[_reference(part.strip(), "interventions", Path()) for part in parts]]
+    return [[_reference(part.strip(), "interventions", Path()) for part in _split_stack(text)]]
+
+
+def _split_stack(text: str) -> list[str]:
+    """A path may hold a plus sign too, so each part is the longest one that names something."""
+    pieces = text.split("+")
+    end = next((end for end in range(len(pieces), 0, -1) if _is_known("+".join(pieces[:end]).strip())), 1)
+    return ["+".join(pieces[:end]), *(_split_stack("+".join(pieces[end:])) if pieces[end:] else [])]
 
 
 def _is_known(text: str) -> bool:
-    return text in builtin_files("interventions") or any(map(os.path.isfile, (text, text.rpartition(":")[0])))
+    file, _, member = text.rpartition(":")
+    paths = [text] if "+" in member else [text, file]
+    return text in builtin_files("interventions") or any(os.path.isfile(os.path.expanduser(p)) for p in paths)
 
 
 def _reference(text: str, kind: Kind, folder: Path) -> _Reference:
