@@ -145,9 +145,7 @@ def against_scipy(folder: Path, repeats: int) -> None:
         theirs = fastest(lambda n=resamples, into=found: into.extend(loop(n)), runs) * len(ours) / len(sample)
         both = deltas.with_columns(theirs=pl.Series(found[: len(sample)])).join(ours, on="idea")
         gap = (both["theirs"] - both["p_value"]).abs().to_numpy().max()
-        print(
-            f"{resamples:>8,} resamples: {theirs:.0f} s, {theirs / seconds:.1f} times ours; p within {gap:.3f}"
-        )
+        print(f"{resamples:>8,} resamples: {theirs:.0f} s, {theirs / seconds:.1f}x ours; p within {gap:.3f}")
     print()
 
 

@@ -135,7 +135,7 @@ class TableReader:
             return "unreadable: permission denied"
         except OSError as error:
             raise RaybenchError(
-                f"Could not read {entry.path} of the lake {self._storage.location}: {error.strerror or error}.",
+                f"Could not read {entry.path} of {self._storage.location}: {error.strerror or error}.",
                 "Check the disk and try again.",
             ) from error
         except files.Unusable as reason:

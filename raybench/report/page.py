@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
@@ -89,11 +90,12 @@ def _environment() -> jinja2.Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Escaped, with what stands between backticks set as code."""
-    parts = text.split("`")
-    if len(parts) % 2 == 0:
-        return escape(text)
-    return Markup().join(Markup("<code>%s</code>") % part if i % 2 else part for i, part in enumerate(parts))
+    """Escaped, with flags and what stands between backticks set as code."""
+
+    def as_code(found: re.Match[str]) -> str:
+        return f"<code>{found[1]}</code>" if found[1] else f'<code class="flag">{found[0]}</code>'
+
+    return Markup(re.sub(r"`([^`]+)`|(?<!\S)--[a-z][a-z-]*", as_code, str(escape(text))))
 
 
 def _provenance(lake: Lake, sweep_ids: set[str]) -> dict[str, dict[str, Any]]:

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import raybench as rb
 from raybench.analysis.document import verdict_row
+from raybench.report import page as report_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
@@ -45,7 +46,7 @@ def visit(browser):
 
 @pytest.fixture(scope="module")
 def short(swept, tmp_path_factory):
-    return rb.report(swept, output=tmp_path_factory.mktemp("short") / "report.html", title="<b>Ours</b>")[0]
+    return rb.report(swept, output=tmp_path_factory.mktemp("short") / "report.html")[0]
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +104,11 @@ def test_a_link_leads_to_all_the_evidence(visit, short):
     expect(page.locator("section:target")).to_contain_text("def active_share")
 
 
-def test_hostile_names_and_docstrings_stay_text(visit, short):
-    page = visit(short)
+@pytest.mark.parametrize("on_one_scroll", [0, 100])
+def test_hostile_names_and_docstrings_stay_text(visit, swept, tmp_path, monkeypatch, on_one_scroll):
+    monkeypatch.setattr(report_page, "ALL_ON_ONE_SCROLL", on_one_scroll)
+    page = visit(rb.report(swept, output=tmp_path / "report.html", title="<b>Ours</b>")[0])
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(page.locator("h1")).to_have_text("<b>Ours</b>")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     assert page.evaluate("window.hacked") is None
@@ -124,10 +128,13 @@ def test_two_hundred_ideas_show_one_at_a_time_and_keep_the_filter(visit, long):
     expect(page.locator(".board")).to_be_hidden()
     page.locator("section:target").get_by_text("← Leaderboard").click()
     expect(page.locator(NAMES)).to_have_count(11)
+    page.go_back()
+    page.reload()
+    expect(page.locator("section:visible h2")).to_contain_text(["idea_199"])
 
 
-def test_it_reads_on_a_phone_with_no_script(visit, short):
-    page = visit(short, java_script_enabled=False, viewport={"width": 390, "height": 800})
+def test_it_reads_on_a_phone_with_no_script(visit, long):
+    page = visit(long, java_script_enabled=False, viewport={"width": 390, "height": 800})
     page.locator(NAMES).first.click()
     expect(page.locator("section:target h2")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -35,6 +35,21 @@ function sortBy(heading) {
   body.append(...keyed.map(([, row]) => row));
 }
 
+function fillIn(section) {
+  const held = section?.querySelector(":scope > noscript");
+  if (held) held.outerHTML = held.textContent;
+}
+
+function openLinked() {
+  const section = document.getElementById(location.hash.slice(1));
+  if (!section?.matches("section")) return;
+  fillIn(section);
+  section.scrollIntoView();
+}
+
+openLinked();
+addEventListener("hashchange", openLinked);
+addEventListener("beforeprint", () => document.querySelectorAll("section").forEach(fillIn));
 filters.hidden = false;
 filters.addEventListener("input", filter);
 filters.addEventListener("submit", (event) => event.preventDefault());
