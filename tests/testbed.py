@@ -183,7 +183,9 @@ class Bed:
         self.head = self.machine("head", self.folder)
         self.address, self.url = f"{self.head.ip}:6379", f"http://{self.head.ip}:8265"
         dashboard = [f"--include-dashboard={self.jobs_api}", f"--dashboard-host={self.head.ip}"]
-        self._start_ray(self.head, "--head", "--num-cpus=0", "--disable-usage-stats", *dashboard)
+        # At Ray's usual low priority, the workers would starve whenever other tests share the real cores.
+        options = ["--num-cpus=0", "--disable-usage-stats", '--system-config={"worker_niceness": 0}']
+        self._start_ray(self.head, "--head", *options, *dashboard)
         self.workers = []
         for _ in range(workers):
             self.add_worker()

@@ -42,6 +42,10 @@ def _autoscalers_node_types(plan: Plan) -> list[Resources]:
     return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
 
 
+def is_placed(group: PlacementGroup) -> bool:
+    return ray.util.placement_group_table(group)["state"] == "CREATED"
+
+
 def reserve(count: int, share: float) -> list[PlacementGroup]:
     return [ray.util.placement_group([bundle(share)]) for _ in range(count)]
 

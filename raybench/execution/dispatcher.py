@@ -113,6 +113,8 @@ class Dispatcher:
             self.served, self.complained = now, False
         elif now - self.served > PATIENCE_SECONDS and not self.complained:
             self.complained = True
+            if cluster.is_placed(self.slots[0].group):
+                return
             self.driver.send(
                 Printed(f"Waiting for a free {'GPU' if self.share else 'CPU'} in the cluster.\n")
             )

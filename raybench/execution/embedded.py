@@ -35,6 +35,7 @@ SYSTEM_CONFIG = {
     "process_group_cleanup_enabled": False,
     # The memory is in the nursery's children, so killing Ray's workers would free none.
     "memory_monitor_refresh_ms": 0,
+    "worker_niceness": 0,
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
 }

@@ -8,6 +8,7 @@ import os
 import secrets
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Pipe
 from queue import SimpleQueue
@@ -70,8 +71,8 @@ class Link:
                 cwd=self._tether.folder,
             )
         self.send(plan)
-        threading.Thread(target=self._speak, name="to conductor", daemon=True).start()
-        threading.Thread(target=self._listen, name="from conductor", daemon=True).start()
+        for loop in (self._speak, self._listen):
+            threading.Thread(target=self._run, args=(loop,), name="conductor", daemon=True).start()
 
     def begin(self) -> None:
         if not self._begun:
@@ -84,6 +85,13 @@ class Link:
     def close(self) -> None:
         self._outbox.put(None)
         self._tether.close()
+
+    def _run(self, loop: Callable[[], None]) -> None:
+        try:
+            loop()
+        except Exception as error:
+            # Otherwise the driver would wait for ever.
+            self._hear(RaybenchError(f"A job or its result cannot be passed on: {error!r}.", "Report this."))
 
     def _speak(self) -> None:
         with suppress(OSError):

@@ -87,6 +87,7 @@ def _attempt(address: str, request: Request, job: Job) -> Result:
             answer.timed_out or -answer.exit_code not in (signal.SIGKILL, signal.SIGTERM)
         ):
             break
+        request = replace(request, make_room=True)
     if isinstance(answer, Ended):
         return _failure(answer, request.timeout)
     reason = answer.reason if isinstance(answer, Unusable) else "the process that imports torch keeps dying"

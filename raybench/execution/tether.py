@@ -31,6 +31,8 @@ class Tether:
     """A private folder and one process group at a time. Both go on `close`, or when this process dies."""
 
     def __init__(self) -> None:
+        if os.name != "posix":
+            raise RaybenchError("Training needs Linux or macOS.", "On Windows, run raybench under WSL.")
         parent = tempfile.gettempdir()
         try:
             self.folder = Path(

@@ -127,12 +127,12 @@ def test_another_version_of_ray(bed):
 
 @pytest.mark.slow
 def test_a_package_that_an_idea_needs_is_missing_on_the_workers(bed):
-    bed.head.run("sh", "-c", "mkdir /tmp/site; touch /tmp/site/only_here.py")
+    bed.head.run("sh", "-c", "mkdir /tmp/site-packages; touch /tmp/site-packages/only_here.py")
     (bed.folder / "needy.py").write_text(
         "import only_here, raybench\nclass Needy(raybench.Intervention): ..."
     )
     sweep = Sweep(
-        bed.head, "needy.py", *ON_SPECK, *ON_CPUS, lake="needy", env={"PYTHONPATH": "/tmp/site"}
+        bed.head, "needy.py", *ON_SPECK, *ON_CPUS, lake="needy", env={"PYTHONPATH": "/tmp/site-packages"}
     ).ends(2)
     print(f"refused in {sweep.seconds:.1f} s: {sweep.stderr}")
     assert "only_here" in sweep.stderr

@@ -1,6 +1,7 @@
 """A whole sweep on one machine that has no network."""
 
 import ipaddress
+import json
 import re
 import shutil
 
@@ -41,3 +42,29 @@ def test_one_worker_and_two_give_the_same_numbers(tmp_path):
     assert values(one.lake) == values(two.lake)
     kinds = {(phase, worker[:4]) for phase, worker in stored(two.lake).select("phase", "worker").rows()}
     assert kinds == {("tune", "tune"), ("confirm", "pool")}
+
+
+USERS_RAY = """
+import json, ray, raybench as rb
+ray.init(num_cpus=1, num_gpus=1, include_dashboard=False)
+rb.sweep("ideas", track="speck.py", seeds=8, engine="reference", lake="lake")
+holder = ray.remote(num_gpus=1)(lambda: ray.get_runtime_context().get_node_id())
+print(json.dumps(ray.get(holder.remote(), timeout=60)))
+"""
+
+
+@pytest.mark.slow
+def test_a_ray_that_the_user_started_is_used_and_left_running(tmp_path):
+    with Machine("alone", write_study(tmp_path, 1), {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}) as machine:
+        node = json.loads(machine.run("python", "-c", USERS_RAY).stdout.splitlines()[-1])
+    assert set(stored(tmp_path / "lake").select("node", "gpus").rows()) == {(node, "0")}
+
+
+@pytest.mark.slow
+def test_a_full_temporary_folder_is_an_error_and_not_a_hang(tmp_path):
+    with Machine("alone", write_study(tmp_path, 1)) as machine:
+        machine.run("sh", "-ec", "mkdir /tmp/t; mount -t tmpfs -o size=8k none /tmp/t")
+        sweep = Sweep(machine, *STUDY, lake="lake", env={"TMPDIR": "/tmp/t"}).ends(1)
+        print(sweep.seconds, sweep.stderr)
+        assert "Free some space" in sweep.stderr
+        assert machine.processes() == []
