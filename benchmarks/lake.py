@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -29,7 +29,9 @@ CONFIGS = [{"lr": lr, "strength": strength} for lr in (0.003, 0.01, 0.03, 0.1) f
 SEEDS = {8: 0.05, 16: 0.50, 32: 0.35, 64: 0.10}
 """The share of comparisons that stop at each look; most ideas do nothing, and stop as futile."""
 QUERIES = ("leaderboard", "recompute", "paired_deltas", "sensitivity", "power")
-LOOP_SAMPLE = 300
+LOOP_SAMPLE = 200
+RESAMPLES = (9_999, 99_999)
+"""SciPy's default, and what raybench draws where it is not exact."""
 
 Row = dict[str, Any]
 
@@ -103,87 +105,87 @@ def generate(folder: Path, runs: int) -> None:
         lake.append("verdicts", [verdict(baseline, idea) for idea in ideas], f"sweep-{number}")
 
 
-def command(*words: object) -> tuple[float, float]:
-    """Wall seconds and peak megabytes of a raybench command, from the start of its interpreter."""
-    # Linux hands a parent's peak down to its child, so a small process stands in between.
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float = 0.0
+
+
+def command(*words: object) -> Cost:
+    """A raybench command, from the start of its interpreter."""
+    # Linux hands a parent's peak memory down to its child, so a small process stands in between.
     measure = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
         "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
-        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+        "print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss)"
     )
     line = [sys.executable, "-c", measure, sys.executable, "-m", "raybench", *map(str, words)]
-    seconds, peak = map(float, subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split())
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
+    seconds, cpu, peak = map(float, subprocess.check_output(line).split())
+    return Cost(seconds, cpu, peak / (1e6 if sys.platform == "darwin" else 1e3))
 
 
-def fastest(work: Callable[[], object], repeats: int) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(repeats))
+def call(work: Callable[..., Any], *arguments: Any) -> tuple[Cost, Any]:
+    start, cpu = time.perf_counter(), time.process_time()
+    result = work(*arguments)
+    return Cost(time.perf_counter() - start, time.process_time() - cpu), result
 
 
-def against_scipy(folder: Path, repeats: int) -> None:
-    """Ours reads the lake afresh each time; the loop is handed its differences in memory."""
-    ours, pairs = rb.query("recompute", folder), rb.query("paired_deltas", folder)
-    deltas = (
-        pairs.group_by("idea", maintain_order=True).agg("delta").sample(min(LOOP_SAMPLE, len(ours)), seed=0)
+def show(label: str, small: Cost, large: Cost) -> None:
+    growth = f"{large.seconds / small.seconds:>14.1f}{large.cpu_seconds / small.cpu_seconds:>8.1f}"
+    print(
+        f"{label:<24}{large.seconds:>8.2f}{large.cpu_seconds:>7.2f}{large.megabytes:>9.0f}{growth}",
+        flush=True,
     )
-    sample = [np.array(row) for row in deltas["delta"].to_list()]
 
-    def loop(resamples: int) -> list[float]:
-        options = {"permutation_type": "samples", "vectorized": True, "n_resamples": resamples, "rng": 0}
-        return [stats.permutation_test((d,), np.mean, **options).pvalue for d in sample]
 
-    seconds = fastest(lambda: rb.query("recompute", folder), repeats)
-    print(f"\nPaired statistics of {len(ours):,} comparisons: {seconds:.2f} s.")
+def scipy_loop(sample: list[np.ndarray], resamples: int) -> list[float]:
+    options = {"permutation_type": "samples", "vectorized": True, "n_resamples": resamples, "rng": 0}
+    return [stats.permutation_test((deltas,), np.mean, **options).pvalue for deltas in sample]
+
+
+def against_scipy(small: Path, large: Path) -> None:
+    """Ours opens and reads the lake; the loop is handed its differences in memory."""
+    by_idea = rb.query("paired_deltas", large).group_by("idea", maintain_order=True).agg("delta")
+    chosen = by_idea.sample(min(LOOP_SAMPLE, len(by_idea)), seed=0)
+    sample, scale = [np.array(row) for row in chosen["delta"].to_list()], len(by_idea) / len(chosen)
+    (tenth, _), (ours, table) = (call(rb.query, "recompute", lake) for lake in (small, large))
+    print(f"\nRecomputing {len(table):,} comparisons: {ours.seconds:.1f} s, {ours.cpu_seconds:.1f} s of CPU.")
+    print(f"Without start-up, that is {ours.cpu_seconds / tenth.cpu_seconds:.1f} times the CPU of a tenth.")
     print(f"A loop over scipy.stats.permutation_test, timed on {len(sample)} of them:")
-    for resamples, runs in ((9_999, repeats), (99_999, 1)):
-        found: list[float] = []
-        theirs = fastest(lambda n=resamples, into=found: into.extend(loop(n)), runs) * len(ours) / len(sample)
-        both = deltas.with_columns(theirs=pl.Series(found[: len(sample)])).join(ours, on="idea")
+    for resamples in RESAMPLES:
+        theirs, p_values = call(scipy_loop, sample, resamples)
+        both = chosen.with_columns(theirs=pl.Series(p_values)).join(table, on="idea")
         gap = (both["theirs"] - both["p_value"]).abs().to_numpy().max()
-        print(f"{resamples:>8,} resamples: {theirs:.0f} s, {theirs / seconds:.1f}x ours; p within {gap:.3f}")
-    print()
+        print(
+            f"{resamples:>8,} resamples: {scale * theirs.seconds:.0f} s, "
+            f"{scale * theirs.seconds / ours.seconds:.1f} times our time, "
+            f"{scale * theirs.cpu_seconds / ours.cpu_seconds:.1f} times our CPU; p agrees within {gap:.3f}"
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        small, large = Path(scratch, "small"), Path(scratch, "large")
+        lakes = small, large = Path(scratch, "small"), Path(scratch, "large")
         generate(small, options.runs // 10)
         generate(large, options.runs)
         size = sum(path.stat().st_size for path in large.glob("*/*.parquet")) / 1e6
-        print(
-            f"{options.runs:,} runs in {size:.0f} MB, on {os.cpu_count()} cores. Best of {options.repeats}."
-        )
-        print(
-            f"{'raybench query':<24}{'seconds':>8}{'peak MB':>9}{'a tenth':>9}{'ratio':>7}{'in Python':>11}"
-        )
+        print(f"{options.runs:,} runs in {size:.0f} MB, on {os.cpu_count()} cores.")
+        print(f"{'':<24}{'seconds':>8}{'CPU':>7}{'peak MB':>9}{'times a tenth':>14}{'in CPU':>8}")
 
-        def measure(name: str, label: str) -> None:
+        def query(name: str) -> list[Cost]:
             words = ("query", name, "-o", Path(scratch, "result.parquet"), "--lake")
-            (tenth, _), (seconds, peak) = (
-                min(command(*words, lake) for _ in range(options.repeats)) for lake in (small, large)
-            )
-            # Start-up flatters the first ratio, so the second leaves it out.
-            inside = [fastest(lambda at=lake: rb.query(name, at), options.repeats) for lake in (small, large)]
-            ratios = f"{seconds / tenth:>7.1f}{inside[1] / inside[0]:>11.1f}"
-            print(f"{label:<24}{seconds:>8.2f}{peak:>9.0f}{tenth:>9.2f}{ratios}", flush=True)
+            return [min(command(*words, lake) for _ in range(options.repeats)) for lake in lakes]
 
         for name in QUERIES:
-            measure(name, name)
-        against_scipy(large, options.repeats)
-        (tenth, _), (seconds, peak) = (command("compact", "--lake", lake) for lake in (small, large))
-        print(f"{'raybench compact':<24}{seconds:>8.2f}{peak:>9.0f}{tenth:>9.2f}{seconds / tenth:>7.1f}")
-        measure("leaderboard", "leaderboard, compacted")
+            show(name, *query(name))
+        show("compact", *(command("compact", "--lake", lake) for lake in lakes))
+        show("leaderboard, compacted", *query("leaderboard"))
+        against_scipy(small, large)
 
 
 if __name__ == "__main__":

@@ -156,13 +156,13 @@ def _table(name: str) -> Table:
 
 
 def _to_arrow(rows: list[dict[str, Any]], table: Table) -> pa.Table:
+    columns = {name: [row.get(name) for row in rows] for name in table.columns}
     try:
-        return pa.Table.from_pylist(rows, table.schema)
-    except UnicodeEncodeError:
-        # A path or a traceback may hold bytes that are not UTF-8.
-        return pa.Table.from_pylist(
-            [{k: _encodable(v) for k, v in row.items()} for row in rows], table.schema
-        )
+        # Through polars, since pyarrow's own conversion imports pandas where it finds it: 0.4 s.
+        return pl.DataFrame(columns, pl.Schema(table.schema), strict=True).to_arrow().cast(table.schema)
+    except (TypeError, UnicodeEncodeError):
+        # pyarrow also takes arrays and whole floats. A path or a traceback may hold bytes that are not UTF-8.
+        return pa.table({name: _encodable(values) for name, values in columns.items()}, table.schema)
 
 
 def _encodable(value: Any) -> Any:

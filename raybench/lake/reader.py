@@ -49,7 +49,7 @@ class TableReader:
 
     def __init__(self, storage: Storage, table: Table) -> None:
         self._storage, self._table = storage, table
-        self._empty = pl.DataFrame(table.schema.empty_table())
+        self._empty = pl.DataFrame(schema=pl.Schema(table.schema))
         self._lock = threading.Lock()
         self._decoded: tuple[frozenset[Entry], pl.DataFrame] = frozenset(), self._empty
         self._encoded: dict[Entry, bytes | IO[bytes]] = {}

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,6 +70,20 @@ def test_append_stamps_rows_and_refuses_unknown_columns(lake):
 def test_text_that_is_not_unicode_is_stored(lake):
     lake.append("failures", [{"failure_id": "a", "message": "bad \udcff name"}], "one")
     assert lake.failures.collect()["message"].to_list() == ["bad \\udcff name"]
+
+
+@pytest.mark.parametrize("steps", [3, 3.0, np.int64(3)])
+@pytest.mark.parametrize("blocks", [[1, 0.1], (np.float32(1), 0.1), np.array([1, 0.1])])
+def test_numbers_of_any_kind_are_stored_exactly(lake, steps, blocks):
+    rows = [
+        {"run_id": "a", "seconds": 1},
+        {"run_id": "b", "seconds": 0.1, "steps": steps, "test_blocks": blocks},
+    ]
+    lake.append("runs", rows, "one")
+    stored = lake.scan("runs").select("seconds", "steps", "test_blocks").collect().rows()
+    assert stored == [(1.0, None, None), (0.1, 3, [1.0, 0.1])]
+    with pytest.raises((TypeError, ValueError)):
+        lake.append("runs", [{"run_id": "c", "seconds": "soon"}], "one")
 
 
 def test_a_folder_name_is_not_a_pattern(tmp_path):
