@@ -36,7 +36,9 @@ def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: boo
     lake = Lake(lake)
     run = _find(lake, run_id)
     codes = [
-        _nearest_data(code) for owner in (run["track_id"], run["arm_id"]) for code in _codes(lake, owner)
+        _nearest_data(code)
+        for owner in (run["track_id"], run["arm_id"])
+        for code in stored_codes(lake, owner)
     ]
     if not codes or (run["arm"] != "baseline" and len(codes) < 2):
         raise InputError(
@@ -103,7 +105,7 @@ def _find(lake: Lake, start: str) -> Row:
     )
 
 
-def _codes(lake: Lake, owner_id: str | None) -> Iterator[Code]:
+def stored_codes(lake: Lake, owner_id: str | None) -> Iterator[Code]:
     rows = lake.sources.filter(pl.col("owner_id").eq_missing(owner_id)).sort("part").collect()
     for part in rows.partition_by("part") if rows.height else ():
         sources = {row["module"]: Source(row["path"], row["text"]) for row in part.iter_rows(named=True)}

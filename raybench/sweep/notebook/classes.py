@@ -46,7 +46,7 @@ class Writer(Protocol):
 def class_text(cls: type[Any], name: str, members: Mapping[str, Any], writer: Writer) -> str:
     bases = [writer.expression(base) for base in cls.__bases__ if base is not object]
     decorator, lines = "", [repr(cls.__doc__)] if vars(cls).get("__doc__") else []
-    own_functions = {key: member for key, member in members.items() if _has_own_function(member, writer)}
+    own_functions = {key: member for key, member in members.items() if _was_written_in(cls, member)}
     if issubclass(cls, enum.Enum):
         lines += [f"{key} = {writer.expression(item.value)}" for key, item in cls.__members__.items()]
         members = own_functions
@@ -77,11 +77,13 @@ def _is_slot(member: Any) -> bool:
     return isinstance(member, GetSetDescriptorType | MemberDescriptorType)
 
 
-def _has_own_function(member: Any, writer: Writer) -> bool:
+def _was_written_in(cls: type, member: Any) -> bool:
+    """Generated methods, such as a dataclass's, have another module or no source."""
     function = getattr(member, "fget", None) or getattr(member, "__func__", member)
     inner = inspect.unwrap(function) if isinstance(function, FunctionType) else None
-    # Generated methods, such as a dataclass's, have the class's module but no source.
-    return writer.is_own_function(function) and inner is not None and inner.__code__.co_filename != "<string>"
+    if not isinstance(inner, FunctionType):
+        return False
+    return inner.__module__ == cls.__module__ and inner.__code__.co_filename != "<string>"
 
 
 def _field(field: dataclasses.Field[Any], writer: Writer) -> str:

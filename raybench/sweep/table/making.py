@@ -20,20 +20,26 @@ FEWEST_EPOCHS, MOST_EPOCHS = 5, 60
 
 
 def table_track(options: Options, catalog: Catalog) -> TrackDescription:
-    assert options.data and options.target
-    table = normalise(load_table(options.data, decimal=options.decimal), options)
-    source = Path(__file__).with_name("track.py").read_text("utf-8") + _subclass(table, options)
-    arrays = {f"{name}.npy": _saved(getattr(table, name)) for name in ("features", "target", "units")}
-    folder = save_generated({"table.py": source.encode(), **arrays})
+    assert options.data
+    file, warnings = saved_track(options)
     # The name stays out of the source, so that a renamed file finds its runs in the lake.
     stem = re.sub(r"(\.\w{1,7}){1,2}$", "", Path(options.data).name) if options.data != "-" else "table"
     unit = options.group or options.time
     return replace(
-        catalog.track(str(folder / "table.py")),
+        catalog.track(str(file)),
         name=folded(f"{stem} {options.target}{f' by {unit}' if unit else ''}"),
         scope=_scope(options),
-        warnings=tuple(table.warnings),
+        warnings=tuple(warnings),
     )
+
+
+def saved_track(options: Options) -> tuple[Path, list[str]]:
+    """The track's file, whose path is a hash of the data, and the warnings about that data."""
+    assert options.data
+    table = normalise(load_table(options.data, decimal=options.decimal), options)
+    source = Path(__file__).with_name("track.py").read_text("utf-8") + _subclass(table, options)
+    arrays = {f"{name}.npy": _saved(getattr(table, name)) for name in ("features", "target", "units")}
+    return save_generated({"table.py": source.encode(), **arrays}) / "table.py", table.warnings
 
 
 def _subclass(table: Normalised, options: Options) -> str:

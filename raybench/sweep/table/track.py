@@ -13,6 +13,7 @@ from torch import Tensor, nn
 import raybench as rb
 
 SHARES = (0.6, 0.2, 0.2)
+SMALL_GROUP = 0.02
 FURTHEST = 8.0
 """In standard deviations. One wild cell in a test row should not decide a mean."""
 
@@ -49,16 +50,22 @@ class _TableTrack(rb.Track):
         if self.split_by == "row":
             order = random.permutation(len(target))
             if self.classes:
-                order = order[np.argsort(target[order], kind="stable")]
+                order = np.roll(order[np.argsort(target[order], kind="stable")], random.integers(5))
             # Dealt out like cards, so that each split has its share of every class.
-            hands = np.resize(np.roll([0, 1, 0, 2, 0], random.integers(5)), len(order))
+            hands = np.resize([0, 1, 0, 2, 0], len(order))
             return [random.permutation(order[hands == hand]) for hand in range(3)]
         places = units if self.split_by == "time" else random.permutation(units.max() + 1)[units]
         ends = np.bincount(places).cumsum() / len(places)
         first = int(np.abs(ends[:-2] - SHARES[0]).argmin())
         second = first + 1 + int(np.abs(ends[first + 1 : -1] - SHARES[0] - SHARES[1]).argmin())
         order = np.argsort(places, kind="stable")
-        return np.split(order, np.searchsorted(places[order], [first, second], side="right"))
+        splits = np.split(order, np.searchsorted(places[order], [first, second], side="right"))
+        largest = np.bincount(units).max()
+        if self.split_by == "time" or largest > SMALL_GROUP * len(units):
+            return splits
+        # Lanes need splits of one size on every seed, which costs each about a group's worth of rows.
+        sizes = (int(share * len(units)) - largest for share in SHARES)
+        return [random.permutation(rows)[:size] for rows, size in zip(splits, sizes, strict=True)]
 
     def model(self) -> nn.Module:
         hidden = [nn.Linear(self.inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
