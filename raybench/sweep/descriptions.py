@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from raybench.cache import cache_folder
 from raybench.errors import InputError
 from raybench.execution.nursery import Nursery
 from raybench.plugins.description import Plugin, digest
@@ -24,10 +25,6 @@ ALWAYS_HASHED_BYTES = 100_000_000
 """The hash of a larger file is trusted for as long as its size and time stamps stay the same."""
 
 P = TypeVar("P", bound=Plugin)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raybench"
 
 
 def describe(job: Describe, nursery: Callable[[], Nursery], timeout: float | None) -> Described | Failure:

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from raybench.cache import cache_folder
 from raybench.errors import RaybenchError
 from raybench.plugins.description import digest
-from raybench.sweep.descriptions import cache_folder
 
 
 def generated_folder() -> Path:

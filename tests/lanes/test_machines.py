@@ -47,10 +47,11 @@ def test_without_a_working_compiler_lanes_are_batched(fresh_library, monkeypatch
 def test_a_bad_cache_costs_only_a_build(fresh_library, monkeypatch, tmp_path, trouble):
     if library._file_name() is None:
         pytest.skip("there is no C compiler")
-    damaged = tmp_path / library._file_name()
+    damaged = tmp_path / "raybench" / library._file_name()
+    damaged.parent.mkdir()
     damaged.write_bytes(b"not a library")
     monkeypatch.setenv(
-        "RAYBENCH_CACHE", str(damaged / "below a file" if trouble == "unwritable" else tmp_path)
+        "XDG_CACHE_HOME", str(damaged / "below a file" if trouble == "unwritable" else tmp_path)
     )
     assert library.library() is not None
 

@@ -1,4 +1,4 @@
-"""Building native.c with the system's C compiler, once for each machine. Uses only the standard library."""
+"""Building native.c with the system's C compiler, once for each machine. It imports no torch."""
 
 import ctypes
 import fcntl
@@ -14,16 +14,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from raybench.cache import cache_folder
+
 SOURCE = Path(__file__).with_name("native.c")
 FLAGS = ("-O2", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast", "-shared", "-fPIC", "-w")
 TUNING = ("-march=native",) if platform.machine() in ("x86_64", "AMD64") else ()
 SECONDS_TO_BUILD = 120
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("RAYBENCH_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "raybench")
 
 
 def _compiler() -> list[str]:
