@@ -4,6 +4,7 @@ python -m benchmarks.calibration [--scale 0.1] [--only WORD]
 """
 
 import argparse
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -70,7 +71,7 @@ STUDIES = [
 ]
 
 
-def run_study(study: Study, sweeps: int, *, v1: bool = False, reported: int = 3) -> tuple[int, float]:
+def run_study(study: Study, sweeps: int, *, v1: bool = False, reported: int = 1) -> tuple[int, float]:
     """How many sweeps count, and the mean seeds. The first `reported` also go through a real lake."""
     options = {"protocol": "v1"} if v1 else study.options
     # Protocol v1 tunes on the test seeds, and what that costs shows only if configs differ in their luck.
@@ -118,17 +119,21 @@ def rows(scale: float, only: str) -> Iterator[tuple[Any, ...]]:
     for study in (study for study in STUDIES if only in study.name):
         sweeps = max(1, round(study.sweeps * scale))
         hits, seeds = run_study(study, sweeps)
-        v1 = "" if study.options else f"{run_study(study, sweeps, v1=True)[0] / sweeps:.1%}"
+        v1 = (
+            ""
+            if study.options
+            else f"{run_study(study, sweeps, v1=True, reported=int(study.ideas < 200))[0] / sweeps:.1%}"
+        )
         yield study.name, sweeps, share(hits, sweeps), f"{seeds:.1f}", v1
     if only in "loops":
         loops = max(1, round(500 * scale))
-        default, old = (np.array([run_loop(n, 300, v1=v1) for n in range(loops)]) for v1 in (False, True))
-        plain = (f"{results[:, 0].mean():.0f} a loop" for results in (default, old))
-        yield "loops of 300 calls: `helps`", loops, next(plain), "", next(plain)
+        wins, replicated = np.array([run_loop(number, 300) for number in range(loops)]).T
+        old = np.mean([run_loop(number, 300, v1=True)[0] for number in range(math.ceil(loops / 10))])
+        yield "loops of 300 calls: `helps`", loops, f"{wins.mean():.0f} a loop", "", f"{old:.0f} a loop"
         yield (
             "loops of 300 calls: any `replicated`",
             loops,
-            share(int((default[:, 1] > 0).sum()), loops),
+            share(np.count_nonzero(replicated), loops),
             "",
             "",
         )

@@ -72,9 +72,18 @@ class World:
     """Otherwise an arm's test noise is the same at every config, and a cross-check is no second hurdle."""
     likeness: float = 0.9
     _drawn: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict, repr=False)
+    _baseline: dict[tuple[Any, ...], Scores] = field(default_factory=dict, repr=False)
 
     def scores(self, idea: Idea | None, split: str, config: Config, seeds: range) -> Scores:
-        """`idea` is None for the baseline."""
+        """`idea` is None for the baseline, whose scores every comparison asks for."""
+        if idea:
+            return self._scores(idea, split, config, seeds)
+        key = (split, *config.items(), seeds)
+        if key not in self._baseline:
+            self._baseline[key] = self._scores(None, split, config, seeds)
+        return self._baseline[key]
+
+    def _scores(self, idea: Idea | None, split: str, config: Config, seeds: range) -> Scores:
         name, cell = idea.name if idea else BASELINE, tuple(sorted(config.items()))
         stream = (split, cell if self.noise_by_config or split == "val" else (), seeds.start)
         rate = config["lr"] * (idea.rate_factor if idea else 1.0)

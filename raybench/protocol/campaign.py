@@ -159,6 +159,9 @@ class Campaign:
         elif rejected:
             shown = min(entry.looks, key=lambda looked: looked.look.p / looked.look.weight)
             verdict, stop = shown.claim, "rejected"
+            # Holm can reject an earlier look in a later round. What the seeds since have shown still counts.
+            if last.claim != shown.claim:
+                shown, verdict = last, "inconclusive"
         multiplicity = self._multiplicity(entry, rejections)
         looks = tuple(looked.look for looked in entry.looks)
         overturned = any(look.p_direct / look.weight <= ALPHA / multiplicity for look in looks)

@@ -14,6 +14,9 @@ from raybench.stats.pairs import Pairs
 FUTILE_ABOVE = {16: 0.5, 32: 0.1}
 """After this many seeds, a p-value above this ends the comparison."""
 EQUIVALENCE_ALPHA = 0.10
+SURVIVING_SHARE = 0.25
+"""How much of a difference must be left in the cross-check. The test is blind to scale, so where training is
+smooth, the sliver that an inexact match leaves is as significant as the whole."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Confirmation:
                 self._matched[loser] = yield from matched_config(self.searches[loser], winner, self.plan)
             [scores[loser]] = yield [Need(loser, "confirm", self._matched[loser], seeds)]
             again = self._pairs(scores)
-            agrees = self.design.claim == "no-worse" or again.gain * pairs.gain > 0
+            agrees = self.design.claim == "no-worse" or again.gain / pairs.gain > SURVIVING_SHARE
             p_value = self._p_value(again, margin, weight) if agrees else 1.0
             look = Look(seeds, weight, look.p_direct, CrossCheck(loser, self._matched[loser], p_value))
         return Looked(look, self._claim(pairs), self._stop(look, pairs, margin))

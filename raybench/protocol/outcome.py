@@ -30,7 +30,7 @@ class CrossCheck:
     loser: Role
     config: Config
     p_value: float
-    """Of that pairing alone; 1 if its sign differs."""
+    """Of that pairing alone; 1 if its sign differs, or if most of the difference is gone."""
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from raybench.protocol.needs import Asking
 from raybench.protocol.plan import Plan
 from raybench.protocol.tuning import Search, Tried
 
-TOLERANCE = 0.02
+TOLERANCE = 0.003
 """Update norms this near, as a log ratio, are the same step size."""
-ATTEMPTS = 4
+ATTEMPTS = 5
 LARGEST_JUMP = math.log(10)
 
 

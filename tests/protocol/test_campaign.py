@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -84,6 +85,30 @@ def test_an_idea_that_diverges_more_often_cannot_win(design):
     [outcome] = outcomes_of([None] + [-1.0] * 63, **design)
     assert outcome.p_adjusted < 0.05
     assert outcome.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("later", [None, 5.0])
+def test_an_early_look_is_no_win_once_later_seeds_have_contradicted_it(later):
+    solid, fragile = outcomes_of(WIN, [-1.0] * 8 + [later] * 8)
+    assert fragile.p_adjusted < 0.05
+    assert (solid.verdict, fragile.verdict, len(fragile.shown.seeds)) == ("helps", "inconclusive", 16)
+
+
+@pytest.mark.parametrize("factor", [0.5, 0.6, 1.02, 1.7])
+@pytest.mark.parametrize("optimum", [0.007, 0.01, 0.013, 0.02])
+def test_a_rescaled_rate_gets_no_claim_where_training_has_no_noise(factor, optimum):
+    campaign = Campaign(Design(), 1)
+    campaign.begin(0, Plan(PLAN.baseline, PLAN.baseline))
+    for index, needs in campaign.requests():
+        answers = []
+        for role, _, config, seeds in needs:
+            rate = config["lr"] * (factor if role == "idea" else 1)
+            scores = [(1 + seed % 5) * (1 + math.log(rate / optimum) ** 2) for seed in seeds]
+            answers.append(Scores(scores, [rate / (1 + 30 * rate)] * len(seeds)))
+        campaign.answer(index, answers)
+    [outcome] = campaign.outcomes()
+    assert outcome.looks[0].p_direct < 0.01
+    assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
 
 
 def test_an_idea_that_always_diverges_harms():
