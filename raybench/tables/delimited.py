@@ -81,6 +81,8 @@ def _rows(text: str, separator: str, name: str) -> Iterator[Row]:
 def _separator(text: str) -> str:
     """The one that gives most rows of one width, and numbers in their cells."""
 
+    even_rows: Counter[str] = Counter()
+
     def merit(separator: str) -> tuple[float, int]:
         rows: list[list[str]] = []
         with suppress(InputError):  # the sample may end inside a quoted cell
@@ -89,10 +91,14 @@ def _separator(text: str) -> str:
         if not widths:
             return 0.0, len(rows)
         width, count = widths.most_common(1)[0]
+        even_rows[separator] = count
         cells = [cell for row in rows if len(row) == width for cell in row[:50] if cell]
         return count * (1 + sum(map(looks_numeric, cells)) / max(1, len(cells))), len(rows)
 
     merits = {separator: merit(separator) for separator in SEPARATORS}
+    # Decimal commas split rows evenly too, and into numbers, but they do not split the header.
+    if even_rows[","] < max(even_rows[";"], even_rows["\t"]):
+        del merits[","]
     best = max(merits, key=lambda separator: merits[separator][0])
     score, rows = merits[best]
     # Spaces must split nearly every line, header included, and better than anything else does.
