@@ -51,7 +51,9 @@ def start_building() -> None:
     """Begin the first build in another process, so that it overlaps the rest of a sweep's start."""
     with suppress(OSError, RuntimeError):
         if (name := _file_name()) and not (cache_folder() / name).exists():
-            os.posix_spawn(sys.executable, [sys.executable, "-I", "-S", __file__], os.environ)
+            # By its path, since importing its package would import torch.
+            environment = {**os.environ, "PYTHONPATH": str(SOURCE.parents[3])}
+            os.posix_spawn(sys.executable, [sys.executable, "-P", "-S", __file__], environment)
 
 
 def _load(path: Path) -> ctypes.CDLL:
