@@ -95,7 +95,7 @@ def _prose(text: str) -> Markup:
     def as_code(found: re.Match[str]) -> str:
         return f"<code>{found[1]}</code>" if found[1] else f'<code class="flag">{found[0]}</code>'
 
-    return Markup(re.sub(r"`([^`]+)`|(?<!\S)--[a-z][a-z-]*", as_code, str(escape(text))))
+    return Markup(re.sub(r"`([^`]+)`|(?<!\S)--[a-z][a-z-]*(?: \d+\b)?", as_code, str(escape(text))))
 
 
 def _provenance(lake: Lake, sweep_ids: set[str]) -> dict[str, dict[str, Any]]:

@@ -64,8 +64,10 @@ def _knob_axis(knob: str, values: list[Any]) -> tuple[scales.Scale, Callable[[An
         if min(values) > 0 or not sizes or sizes[-1] < 20 * sizes[0]:
             return scales.fitting(knob, values, log_beyond=8), float
     keys = sorted({_order(value) for value in values})
-    longest = max(6, 48 // min(len(keys), scales.MOST_TICKS))
-    return scales.categories(knob, [key[2] for key in keys], longest=longest), lambda v: keys.index(_order(v))
+    # A number cut short would read as another number.
+    longest = max(9, 48 // len(keys))
+    names = [text if is_text or len(text) < 8 else figure(number, 2) for is_text, number, text in keys]
+    return scales.categories(knob, names, most=6, longest=longest), lambda v: keys.index(_order(v))
 
 
 def _score_axis(entry: Entry, profiles: dict[Role, list[Trial]]) -> scales.Scale:
