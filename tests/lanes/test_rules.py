@@ -72,13 +72,13 @@ def test_rule_matches_torch(kernel, case, dtype):
     torch.testing.assert_close(results, function(*others), equal_nan=True, **TOLERANCES[dtype])
 
 
-@pytest.mark.parametrize("name", sorted(POINTWISE.keys() - {"gelu"}))
+@pytest.mark.parametrize("name", POINTWISE)
 def test_float32_is_accurate_over_its_whole_range(kernel, name):
     sizes = torch.cat([torch.logspace(-12, 12, 500), torch.linspace(0, 110, 2000), torch.tensor([math.inf])])
     x = torch.cat([sizes, -sizes, torch.tensor([math.nan])])
     (result,), _ = replayed(kernel, lambda x: [POINTWISE[name](x)], [x], [x])
     expected = POINTWISE[name](x.double()).to(result.dtype)
-    floor = 5e-7 if name == "erf" else 1e-35
+    floor = {"erf": 5e-7, "gelu": 5e-7}.get(name, 1e-35)
     torch.testing.assert_close(result, expected, rtol=1e-6, atol=floor, equal_nan=True)
 
 

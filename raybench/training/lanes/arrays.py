@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from raybench.training.lanes.views import LITERALS, Instruction, Routine, View, 
 
 NUMPY_TYPES = {torch.float32: "f4", torch.float64: "f8", torch.int64: "i8", torch.bool: "?"}
 MOST_AXES = 8
+
+
+broadcast = lru_cache(1024)(np.broadcast_shapes)
 
 
 class Unsupported(Exception):
@@ -66,7 +70,7 @@ class Code:
 
     def map(self, name: str, *operands: Any) -> Array:
         arrays = [self.array(operand) for operand in operands]
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        shape = broadcast(*(array.shape for array in arrays))
         return self.emit(name, self.empty(shape), *(array.expand(shape) for array in arrays))
 
 
@@ -126,7 +130,9 @@ class Array:
         return self.strided(shape, strides, start * self.strides[axis])
 
     def expand(self, shape: Sequence[int]) -> Array:
-        if np.broadcast_shapes(self.shape, shape) != tuple(shape):
+        if self.shape == shape:
+            return self
+        if broadcast(self.shape, tuple(shape)) != tuple(shape):
             raise Unsupported
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.strided(shape, [0] * (len(shape) - self.ndim) + own)
@@ -186,7 +192,7 @@ class Array:
 
     def __matmul__(self, other: Array) -> Array:
         left, right = self.code.array(self), self.code.array(other)
-        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        batch = broadcast(left.shape[:-2], right.shape[:-2])
         out = self.code.empty((*batch, left.shape[-2], right.shape[-1]))
         return self.code.emit("matmul", out, *(x.expand((*batch, *x.shape[-2:])) for x in (left, right)))
 
@@ -194,6 +200,6 @@ class Array:
         """Choose along the last axis with `index`, which broadcasts against the others."""
         if index.dtype != torch.int64:
             raise Unsupported
-        shape = np.broadcast_shapes(self.shape[:-1], index.shape)
+        shape = broadcast(self.shape[:-1], index.shape)
         out, source = self.code.empty(shape, self.dtype), self.expand((*shape, self.shape[-1]))
         return self.code.emit("take_wrapped" if wrap else "take", out, source, index.expand(shape))

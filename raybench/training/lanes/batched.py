@@ -1,5 +1,6 @@
 """The `batched` kernel: each primitive is one call of torch over all the lanes. It needs no compiler."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,10 +27,14 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in SAME_IN_TORCH},
     "copy": lambda a, out: out.copy_(a),
     "fma": lambda a, b, c, out: torch.addcmul(c, a, b, out=out),
-    "where": lambda a, b, c, out: torch.where(a != 0, b, c, out=out),
+    "where": lambda a, b, c, out: torch.where(_unexpanded(a) != 0, b, c, out=out),
     "gate": lambda a, b, c, out: out.copy_(c.masked_fill(a <= b, 0)),
     "sigmoid_backward": lambda a, b, out: torch.ops.aten.sigmoid_backward.grad_input(a, b, grad_input=out),
     "tanh_backward": lambda a, b, out: torch.ops.aten.tanh_backward.grad_input(a, b, grad_input=out),
+    "gelu": lambda a, out: out.copy_(a * _normal_cdf(a)),
+    "gelu_backward": lambda a, b, out: torch.mul(a, _normal_cdf(b) + b * _normal_density(b), out=out),
+    "lerp_square": lambda a, b, c, out: torch.addcmul(a * (1 - _unexpanded(c)), c * b, b, out=out),
+    "div_root": lambda a, b, c, out: torch.div(a, b.sqrt().add_(c), out=out),
     "sum": lambda a, out: torch.sum(a, -1, out=out),
     "amax": lambda a, out: torch.amax(a, -1, out=out),
     "matmul": lambda a, b, out: out.copy_(a @ b),
@@ -37,6 +42,20 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 """With `take` below, all that a kernel must do. Operands come already broadcast to one shape."""
 
 USES_TO_EARN_A_GRAPH = 4
+
+
+def _unexpanded(x: Tensor) -> Tensor:
+    return x.as_strided(
+        [size if step else 1 for size, step in zip(x.shape, x.stride(), strict=True)], x.stride()
+    )
+
+
+def _normal_cdf(x: Tensor) -> Tensor:
+    return (x * math.sqrt(0.5)).erf_().add_(1).mul_(0.5)
+
+
+def _normal_density(x: Tensor) -> Tensor:
+    return x.square().mul_(-0.5).exp_().div_(math.sqrt(math.tau))
 
 
 def take(source: Tensor, index: Tensor, out: Tensor, *, wrap: bool, lost: Tensor) -> None:

@@ -48,8 +48,6 @@ class Ledger:
     """Single numbers are kept as float64, and listed by their position among such."""
 
     losses: list[int] = field(default_factory=list)
-    first_losses: list[float] = field(default_factory=list)
-    """The recorded run's own, from torch."""
     update_norms: list[int] = field(default_factory=list)
     logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     epochs: list[Tally] = field(default_factory=list)

@@ -21,6 +21,7 @@ from raybench.training.lanes.views import (
 )
 
 ALIGNMENT = 64
+NOT_ELEMENTWISE = {"sum", "amax", "matmul", "take", "take_wrapped"}
 
 
 class Memory:
@@ -95,7 +96,9 @@ def _without_copies(steps: Routine, temporaries: Mapping[int, int]) -> Routine:
             source = step.inputs[0]
             if source.slot in temporaries and uses[source.slot] == 2 and source.dtype == step.out.dtype:
                 target = _laid_over(last.out, source, step.out)
-                if target and not (last.name == "matmul" and target.slot in {v.slot for v in last.inputs}):
+                if target and not (
+                    last.name in NOT_ELEMENTWISE and target.slot in {v.slot for v in last.inputs}
+                ):
                     kept[-1] = last._replace(out=target)
                     continue
         kept.append(step)
@@ -116,11 +119,32 @@ def _laid_over(made: View, source: View, target: View) -> View | None:
     )
 
 
+def _spent_input(
+    step: Instruction | Operation,
+    position: int,
+    last_use: Mapping[int, int],
+    addresses: Mapping[int, int],
+    private: Mapping[int, int],
+) -> tuple[int, int] | None:
+    """An input that an elementwise result can overwrite, which keeps more in the cache, and that result."""
+    if isinstance(step, Operation) or step.name in NOT_ELEMENTWISE or step.out.slot in addresses:
+        return None
+    for view in step.inputs:
+        is_spent = view.slot in addresses and last_use[view.slot] == position
+        lines_up = all(other[1:] == step.out[1:] for other in step.inputs if other.slot == view.slot)
+        if is_spent and lines_up and private[view.slot] == private.get(step.out.slot):
+            return view.slot, step.out.slot
+    return None
+
+
 def _in_scratch(steps: Routine, private: Mapping[int, int]) -> tuple[Routine, int]:
     used = [dict.fromkeys(view.slot for view in views_in(step) if view.slot in private) for step in steps]
     last_use = {slot: position for position, slots in enumerate(used) for slot in slots}
-    memory, addresses = Memory(), {}
+    memory, addresses = Memory(), dict[int, int]()
     for position, slots in enumerate(used):
+        if spent := _spent_input(steps[position], position, last_use, addresses, private):
+            addresses[spent[1]] = addresses[spent[0]]
+            del slots[spent[0]]
         for slot in slots:
             if slot not in addresses:
                 addresses[slot] = memory.take(private[slot])

@@ -1,5 +1,5 @@
 /* Vector forms of the functions that are hot in float32. Each is within a few units in the last place,
- * except erf, whose error is below 4e-7 in absolute terms. */
+ * except those of the normal distribution, whose error is below 5e-7 in absolute terms. */
 
 INLINE Vector sqrt_of_float32(Vector a) {
 #if defined(__AVX__) && !defined(__clang__)
@@ -46,11 +46,24 @@ INLINE Vector tanh_of_float32(Vector x) {
     return with_sign_of(grown / (grown + 2), x);
 }
 
-/* Abramowitz and Stegun's formula 7.1.26. */
+/* e^(-x^2 / 2), or 0 where that is below 1e-37. Its range makes it cheaper than `exp`. */
+INLINE Vector bell_float32(Vector x) {
+    Mask n;
+    const Vector power = x * x * -0.5f, part = 1 + reduced_expm1(SELECT(power < SPLAT(-85), SPLAT(-85), power), &n);
+    return SELECT(power < SPLAT(-85), SPLAT(0), part * power_of_two(n));
+}
+
+/* The chance that a normal variable lies beyond |x|, by Abramowitz and Stegun's formula 7.1.26 for erf. */
+INLINE Vector normal_tail(Vector x) {
+    const Vector t = 1 / (1 + 0.2316419f * absolute_float32(x));
+    const Vector series = (((0.5307027145f * t - 0.7265760135f) * t + 0.7107068705f) * t - 0.142248368f) * t + 0.127414796f;
+    return series * t * bell_float32(x);
+}
+
+INLINE Vector normal_cdf_float32(Vector x) { return SELECT(x < SPLAT(0), normal_tail(x), 1 - normal_tail(x)); }
+
 INLINE Vector erf_of_float32(Vector x) {
-    const Vector t = 1 / (1 + 0.3275911f * absolute_float32(x));
-    const Vector series = (((1.061405429f * t - 1.453152027f) * t + 1.421413741f) * t - 0.284496736f) * t + 0.254829592f;
-    return with_sign_of(absolute_float32(1 - series * t * exp_of_float32(-x * x)), x);
+    return with_sign_of(absolute_float32(1 - 2 * normal_tail(x * (float)M_SQRT2)), x);
 }
 
 INLINE void transpose_8_by_8(float *to, i64 to_row, const float *from, i64 row) {

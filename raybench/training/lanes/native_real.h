@@ -34,6 +34,8 @@ INLINE Vector NAMED(larger)(Vector a, Vector b) { return SELECT((a > b) | (a != 
 #define expm1_of_float64(a) EACH(expm1(a[i]))
 #define tanh_of_float64(a) EACH(tanh(a[i]))
 #define erf_of_float64(a) EACH(erf(a[i]))
+#define bell_float64(a) EACH(exp(-a[i] * a[i] / 2))
+#define normal_cdf_float64(a) EACH((1 + erf(a[i] * M_SQRT1_2)) / 2)
 #endif
 
 static void NAMED(move)(REAL *to, i64 to_row, i64 to_col, const REAL *from, i64 row, i64 col, i64 rows, i64 cols) {
@@ -130,6 +132,10 @@ MAP(eq, 2, TRUTH(a == b))
 MAP(ne, 2, TRUTH(a != b))
 MAP(sigmoid_backward, 2, a * (1 - b) * b)
 MAP(tanh_backward, 2, a * (1 - b * b))
+MAP(gelu, 1, a * NAMED(normal_cdf)(a))
+MAP(gelu_backward, 2, a * (NAMED(normal_cdf)(b) + b * NAMED(bell)(b) * (REAL)(M_SQRT1_2 * M_2_SQRTPI / 2)))
+MAP(lerp_square, 3, a * (1 - c) + c * b * b)
+MAP(div_root, 3, a / (NAMED(sqrt_of)(b) + c))
 MAP(fma, 3, a * b + c)
 MAP(lerp, 3, SELECT(NAMED(absolute)(c) < SPLAT(0.5), a + c * (b - a), b - (b - a) * (1 - c)))
 MAP(where, 3, SELECT(a != SPLAT(0), b, c))
@@ -235,6 +241,10 @@ KERNEL(NAMED(matmul)) {
                 /* Stale columns would be harmless but for denormals, which are slow. */
                 if (width % WIDTH) memset(packed, 0, depth * PANEL * sizeof(REAL));
                 NAMED(move)(packed, PANEL, 1, right, step, STRIDE(2, 0), depth, width);
+                right = packed, step = PANEL;
+            } else if (step * sizeof(REAL) >= 1024 && rows > 6) {
+                /* Rows this far apart would evict each other from the cache. */
+                for (i64 r = 0; r < depth; r++) memcpy(packed + r * PANEL, right + r * step, PANEL * sizeof(REAL));
                 right = packed, step = PANEL;
             }
             for (i64 r = 0, height; r < rows; r += height) {

@@ -7,12 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raybench.training.lanes.recorder import Recorder, paused
 from raybench.training.lanes.symbols import Symbol, is_symbol, seen
 
 WAYS_OUT = ("tolist", "numpy", "__dlpack__", "__reduce_ex__", "apply_", "map_", "map2_")
+COMMON_VIEWS = (
+    *("t", "view", "_unsafe_view", "expand", "unsqueeze", "squeeze.dim", "permute", "transpose.int"),
+    *("select.int", "slice.Tensor", "alias", "unsafe_split.Tensor", "as_strided", "narrow", "unbind.int"),
+)
+"""These skip the recorder, which would only pass them on."""
 CONVERSIONS = ("__float__", "__int__", "__index__", "__bool__", "__complex__")
 
 
@@ -38,6 +44,7 @@ def patched(recorder: Recorder) -> Iterator[None]:
         (Tensor, "item", _item(recorder)),
         *((torch, name, _taking_symbols(getattr(torch, name))) for name in ("tensor", "as_tensor")),
         (torch, "initial_seed", lambda: recorder.refuse("reads the seed: draw from run.generator instead")),
+        (functional, "one_hot", _one_hot(functional.one_hot)),
         (adam, "adam", _adam(recorder, adam.adam)),
         # It calls `float` on the threshold, which would cost a recording for each value of that knob.
         (clipping, "float", lambda number: number if is_symbol(number) else float(number)),
@@ -45,6 +52,9 @@ def patched(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         for swap in swaps:
             stack.enter_context(swapped(*swap))
+        library = stack.enter_context(torch.library._scoped_library("aten", "IMPL"))
+        for view in COMMON_VIEWS:
+            library.impl(view, torch.library.fallthrough_kernel, "Python")
         # Fused attention and recurrence are opaque. Their plain forms are made of operations with rules.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         for backend in ("mkldnn", "cudnn"):
@@ -105,6 +115,17 @@ def _taking_symbols(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return make
 
 
+def _one_hot(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Torch's own reads the smallest and largest class into C++, which would be a guard that runs fail."""
+
+    def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+        if num_classes < 1 or tensor.dtype != torch.int64:
+            return original(tensor, num_classes)
+        return tensor.new_zeros((*tensor.shape, num_classes)).scatter_(-1, tensor.unsqueeze(-1), 1)
+
+    return one_hot
+
+
 def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., None]:
     """Adam as one operation. It would otherwise be most of a step's recording."""
 
@@ -128,14 +149,18 @@ def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., No
         if len(steps) > 1:
             return original(*lists, **settings)
         step, decoupled = steps.pop(), settings["decoupled_weight_decay"]
-        factors = [1 - lr * decay if decoupled else decay, 1 - beta1, 1 - beta2, beta2]
-        factors += [(1 - beta2**step) ** -0.5, eps, -(lr / (1 - beta1**step))]
+        factors = [1 - lr * decay if decoupled else decay, 1 - beta1, 1 - beta2]
+        correction = (1 - beta2**step) ** 0.5
+        factors += [eps * correction, lr * (-correction / (1 - beta1**step))]
         with paused():
             for tensor in (*weights, *means, *squares):
                 recorder.make_live(tensor)
             groups = list(zip(weights, gradients, means, squares, strict=True))
             numbers = [factor if is_symbol(factor) else float(factor) for factor in factors]
             recorder.note("adam", tensors=groups, numbers=numbers, decoupled=decoupled)
-            return original(*lists, **{k: v.value if type(v) is Symbol else v for k, v in settings.items()})
+            plain = {name: v.value if type(v) is Symbol else v for name, v in settings.items()}
+            if all(tensor.is_cpu and tensor.is_contiguous() for tensor in tensors):
+                plain.update(fused=True, foreach=False)
+            return original(*lists, **plain)
 
     return adam

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from raybench.training.failures import summary
 from raybench.training.jobs import RunResult, RunSpec
 from raybench.training.lanes.compiler import Program
 from raybench.training.lanes.given import Given, Source
-from raybench.training.lanes.machine import Lane, Strayed
+from raybench.training.lanes.machine import Strayed
 from raybench.training.lanes.packs import Tick, lane_for, record, replay, shelf_of, stages_of
 from raybench.training.lanes.patches import swapped
-from raybench.training.lanes.refusal import Refused, hooks_line, users_line
+from raybench.training.lanes.refusal import Refused, hooks_line
+from raybench.training.lanes.tracing import trace
 from raybench.training.lanes.worth import check_data
 from raybench.training.reference import train_run
 from raybench.training.setup import Bench
@@ -31,7 +32,9 @@ TOLERANCE = 1e-6
 """Relative, over a whole run in float64. Rounding alone gives about 1e-13."""
 NORM_TOLERANCE = 0.02
 """Adam turns rounding into whole steps for a weight that has no effect, such as attention's key bias."""
-FIRST_STEPS_TOLERANCE = 1e-3
+FLOAT32_TOLERANCE = 1e-4
+FIRST_EPOCH_TOLERANCE = 0.05
+"""Float32 has code of its own in the native kernel, for which float64 cannot vouch."""
 STAGES = stages_of(score_test=True, curve=False)
 
 
@@ -52,45 +55,16 @@ def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> N
     if overrides(bench.idea, "fit"):
         raise Refused(f"{hooks_line(bench.idea)} replaces the gradient loop with `fit`")
     check_data(bench.task(RECORDED_SEED))
-    with in_float64(bench) as exact:
-        programs: list[Program] = []
-        for config in configs:
-            recorded = _given(exact, config, RECORDED_SEED)
-            if len(programs) == MOST_RECORDINGS or any(_fits(program, recorded) for program in programs):
-                continue
-            program = record(exact, recorded, STAGES, tick)
+    proof, programs = _Proof(bench, kernel, tick), list[Program]()
+    for config in configs:
+        recorded = _given(bench, config, RECORDED_SEED)
+        if len(programs) < MOST_RECORDINGS and not any(_fits(program, recorded) for program in programs):
+            program = record(bench, recorded, STAGES, tick)
             if not any(_same_code(program, other) for other in programs):
-                _check(exact, kernel, program, _witness(exact, program, config, configs), tick)
+                proof.check(program, config, _witness(bench, program, config, configs))
             programs.append(program)
-    _check_own_precision(bench, kernel, min(configs, key=lambda config: config.get("lr", 0)), tick)
-
-
-def _check_own_precision(bench: Bench, kernel: str, config: Config, tick: Tick) -> None:
-    """Float32 has code of its own in the kernel. Only a run's start can be compared, before rounding grows."""
-    given = _given(bench, config, RECORDED_SEED)
-    program = record(bench, given, STAGES, tick)
-    expected = np.array(program.ledger.first_losses)
-    lane = _lane(program, given, bench)
-    replay(kernel, program, [lane], STAGES, bench.device, tick)
-    losses = _kept(lane).view(np.float64)[program.ledger.losses[: len(expected)]]
-    if not _close(losses, expected, FIRST_STEPS_TOLERANCE):
-        raise Refused(f"{hooks_line(bench.idea)} gave another loss in lanes than in torch, in float32")
-    shelf_of(bench).add(program)
-
-
-def _lane(program: Program, given: Given, bench: Bench) -> Lane:
-    lane = lane_for(program, given, bench.device)
-    assert isinstance(lane, Lane)
-    return lane
-
-
-def _kept(lane: Lane) -> np.ndarray:
-    if isinstance(lane.error, Strayed):
-        raise Refused(f"{lane.error} branches on a tensor's value, or makes a shape from it")
-    if lane.error:
-        raise Refused(f"a replay raised {summary(lane.error)}") from lane.error
-    assert lane.kept is not None
-    return lane.kept
+    for program in programs:
+        shelf_of(bench).add(program)
 
 
 def _given(bench: Bench, config: Config, seed: int) -> Given:
@@ -121,21 +95,63 @@ class _Poisoned(Given):
         return value * math.nan if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
-def _check(bench: Bench, kernel: str, program: Program, witness: Given, tick: Tick) -> None:
-    runs = (witness, _Poisoned(witness.spec, witness.task), witness)
-    first, poisoned, again = (_lane(program, given, bench) for given in runs)
-    poisoned.numbers[:] = math.nan
-    replay(kernel, program, [first], STAGES, bench.device, tick)
-    result = program.ledger.result(witness, _kept(first), STAGES)
-    try:
-        expected = train_run(bench, witness.spec, score_test=True)
-    except Exception as error:
-        raise Refused(f"{users_line(error)} raised {summary(error)} in float64") from error
-    if what := difference(result, expected, TOLERANCE, NORM_TOLERANCE):
-        raise Refused(f"{hooks_line(bench.idea)} gave another {what} in lanes than in the reference loop")
-    replay(kernel, program, [poisoned, again], STAGES, bench.device, tick)
-    if difference(program.ledger.result(witness, _kept(again), STAGES), result, 0, 0):
-        raise Refused(f"{hooks_line(bench.idea)} let NaN in one lane change another")
+class _NoFloat64(Exception):
+    """The reference loop itself cannot run this code in float64."""
+
+
+@dataclass
+class _Proof:
+    bench: Bench
+    kernel: str
+    tick: Tick
+
+    def check(self, program: Program, recorded: Config, witness: Given) -> None:
+        result = self.replayed(program, witness)
+        if difference(self.replayed(program, witness, beside_nan=True), result, 0, 0):
+            raise Refused(f"{hooks_line(self.bench.idea)} let NaN in one lane change another")
+        expected = train_run(self.bench, witness.spec, score_test=True)
+        doubt = difference(result, expected, FLOAT32_TOLERANCE, NORM_TOLERANCE)
+        first_losses = [each.curves.get("train_loss", ([], []))[1][:1] for each in (result, expected)]
+        if _close(first_losses[0], first_losses[1], FIRST_EPOCH_TOLERANCE):
+            configs = (recorded, witness.spec.config)
+            if not doubt:
+                with suppress(Refused, _NoFloat64):
+                    if not self.differs_in_float64(*({**config, "epochs": 1} for config in configs)):
+                        return
+            # Rounding can grow in float32 until it looks like a fault. A whole run in float64 settles it.
+            with suppress(_NoFloat64):
+                doubt = self.differs_in_float64(*configs)
+        if doubt:
+            line = hooks_line(self.bench.idea)
+            raise Refused(f"{line} gave another {doubt} in lanes than in the reference loop")
+
+    def differs_in_float64(self, recorded: Config, replayed: Config) -> str | None:
+        with in_float64(self.bench) as exact:
+            try:
+                witness = _given(exact, replayed, REPLAYED_SEED)
+                expected = train_run(exact, witness.spec, score_test=True)
+            except Exception as error:
+                raise _NoFloat64 from error
+            program = trace(exact, _given(exact, recorded, RECORDED_SEED), STAGES, self.tick)
+            return difference(self.replayed(program, witness), expected, TOLERANCE, NORM_TOLERANCE)
+
+    def replayed(self, program: Program, given: Given, *, beside_nan: bool = False) -> RunResult:
+        lanes = []
+        for run in [_Poisoned(given.spec, given.task), given] if beside_nan else [given]:
+            lane = lane_for(program, run, self.bench.device)
+            if isinstance(lane, str):
+                raise Refused(f"{lane} uses something in Python that changes with the seed")
+            lanes.append(lane)
+        for poisoned in lanes[:-1]:
+            poisoned.numbers[:] = math.nan
+        replay(self.kernel, program, lanes, STAGES, self.bench.device, self.tick)
+        kept, error = lanes[-1].kept, lanes[-1].error
+        if isinstance(error, Strayed):
+            raise Refused(f"{error} branches on a tensor's value, or makes a shape from it")
+        if error:
+            raise Refused(f"a replay raised {summary(error)}") from error
+        assert kept is not None
+        return program.ledger.result(given, kept, STAGES)
 
 
 def difference(result: RunResult, expected: RunResult, tolerance: float, norm_tolerance: float) -> str | None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from raybench.training.failures import summary
 from raybench.training.lanes.given import Given, Source
 from raybench.training.lanes.operations import Facts, Kind, facts_of
 from raybench.training.lanes.randomness import Watch
@@ -23,9 +24,12 @@ from raybench.training.lanes.worth import MOST_BYTES, MOST_OPERATIONS
 
 paused = torch._C._DisableTorchDispatch
 
+COMPUTES, COMPOSITE, FOREIGN = Kind.COMPUTES, Kind.COMPOSITE, Kind.FOREIGN
+LISTS = (list, tuple)
 PLAIN = frozenset({Tensor, torch.nn.Parameter})
 BLANK = Buffer(0, None)
 """Marks memory that holds nothing yet."""
+CONSTANT = Buffer(0, None)
 
 _FACTS: dict[int, Facts] = {}
 _NUMBERS: dict[tuple[int, bool], Number] = {}
@@ -43,6 +47,7 @@ class Recorder(TorchDispatchMode):
         """Kept, in case the user's code catches it."""
         self.closed = False
         self._owner = object()
+        self._on_gpu = device.type != "cpu"
         self._operations: list[Operation] = []
         self._slots: dict[tuple[Buffer, int], int] = {}
         self._numbers: list[Any] = []
@@ -67,62 +72,76 @@ class Recorder(TorchDispatchMode):
         kwargs, kind = kwargs or {}, facts.kind
         if types and not PLAIN.issuperset(types):
             self.refuse("uses a subclass of Tensor")
-        if kind is Kind.VIEW or kind is Kind.SHAPED_LIKE:
-            return operation._op(*args, **kwargs)
-        if kind is Kind.COMPOSITE:
-            with self:
-                return operation._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if kind is Kind.BLANK:
-            result = operation._op(*args, **kwargs)
-            result.untyped_storage().lane_buffer = BLANK
-            return result
-        written = (
-            list(_tensors([args[k] if k < len(args) else kwargs.get(name) for k, name in facts.writes]))
-            if facts.writes
-            else ()
-        )
-        live = any(map(self.is_live, _tensors((*args, *kwargs.values()))))
+        if kind is not COMPUTES and kind is not FOREIGN:
+            return self._unrecorded(operation, kind, args, kwargs)
+        everything = (*args, *kwargs.values()) if kwargs else args
+        live = self._any_live(everything)
         if facts.random:
-            live = self._is_own_draw((*args, *kwargs.values()), live)
+            live = self._is_own_draw(everything, live)
+        written = facts.writes and [
+            *_tensors(args[k] if k < len(args) else kwargs.get(n) for k, n in facts.writes)
+        ]
         if not live:
             for tensor in written:
-                tensor.untyped_storage().lane_buffer = None
+                _mark(tensor, CONSTANT)
             return operation._op(*args, **kwargs)
-        if kind is Kind.FOREIGN:
+        if kind is FOREIGN:
             self.refuse(f"calls {operation}, which is not one of torch's own operations")
-        return self._record(operation, facts, args, kwargs, written)
-
-    def _record(self, operation: Any, facts: Facts, args: Any, kwargs: dict[str, Any], written: Any) -> Any:
         for tensor in written:
             self.make_live(tensor)
         try:
             result = operation._op(*args, **kwargs)
         except Exception as error:
             # If the user's code catches it, the run goes a way that others may not.
-            self.refusal = self.refusal or Refused(f"{users_line()} raised {type(error).__name__}: {error}")
+            self.refusal = self.refusal or Refused(f"{users_line()} raised {summary(error)}")
             raise
-        if isinstance(result, Tensor) and result.is_meta:
-            return result
         if facts.random:
             self.watch.accept_draws()
-        for tensor in written:
-            buffer = tensor.untyped_storage().lane_buffer
-            buffer.size = max(buffer.size, tensor.untyped_storage().nbytes())
-        results = result if isinstance(result, tuple | list) else () if result is None else (result,)
-        seen = [item for item in results if item is not None and not isinstance(item, Tensor)]
-        if any(not isinstance(item, int) for item in seen):
-            self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
+        self._record(facts, args, kwargs, result)
+        return result
+
+    def _unrecorded(self, operation: Any, kind: Kind, args: Any, kwargs: dict[str, Any]) -> Any:
+        if kind is COMPOSITE:
+            with self:
+                return operation._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        result = operation._op(*args, **kwargs)
+        if kind is Kind.BLANK:
+            _mark(result, BLANK)
+        return result
+
+    def _record(self, facts: Facts, args: Any, kwargs: dict[str, Any], returned: Any) -> None:
+        results = returned if isinstance(returned, (tuple, list)) else () if returned is None else (returned,)
+        seen, views = facts.varying_shape or _has_mask(facts, args), []
+        for result in results:
+            if isinstance(result, Tensor):
+                if result.is_meta:
+                    return
+                result = self._result(result)
+            elif result is not None:
+                if not isinstance(result, int):
+                    self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
+                seen = True
+            views.append(result)
         self._operations.append(
             Operation(
                 facts.name,
-                self.frozen(args, whole_numbers_vary=facts.pointwise),
-                tuple([(name, *self.frozen((value,))) for name, value in kwargs.items()]) if kwargs else (),
-                tuple([self._result(item) if isinstance(item, Tensor) else item for item in results]),
-                self.device.type != "cpu" and all(t.is_cpu for t in _tensors((args, results))),
-                users_line() if seen or facts.varying_shape or _has_mask(facts, args) else "",
+                self.frozen(args, facts.pointwise),
+                tuple(zip(kwargs, self.frozen(kwargs.values()), strict=True)) if kwargs else (),
+                tuple(views),
+                self._on_gpu and all(tensor.is_cpu for tensor in _tensors((args, results))),
+                users_line() if seen else "",
             )
         )
-        return result
+
+    def _any_live(self, items: Any) -> bool:
+        for item in items:
+            if (
+                self.is_live(item)
+                if isinstance(item, Tensor)
+                else type(item) in LISTS and self._any_live(item)
+            ):
+                return True
+        return False
 
     def _is_own_draw(self, arguments: tuple[Any, ...], live: bool) -> bool:
         """Whether a draw comes from one of the run's streams. Any other generator gives constants."""
@@ -138,8 +157,8 @@ class Recorder(TorchDispatchMode):
     def is_live(self, tensor: Tensor) -> bool:
         if tensor.layout is not torch.strided or tensor.is_nested:
             self.refuse("uses a sparse or nested tensor")
-        buffer = getattr(tensor.untyped_storage(), "lane_buffer", None)
-        if buffer is None or buffer is BLANK:
+        buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+        if buffer.owner is None:
             return False
         if buffer.owner is not self._owner:
             self.refuse("uses a tensor that an earlier run left behind")
@@ -150,7 +169,7 @@ class Recorder(TorchDispatchMode):
         if self.is_live(tensor):
             return
         storage: Any = tensor.untyped_storage()
-        if getattr(storage, "lane_buffer", None) is BLANK or not storage.nbytes():
+        if getattr(storage, "lane_buffer", CONSTANT) is BLANK or not storage.nbytes():
             self._result(tensor)
             return
         whole = tensor.as_strided((storage.nbytes() // tensor.itemsize,), (1,), 0)
@@ -158,29 +177,37 @@ class Recorder(TorchDispatchMode):
         self._operations.append(Operation("clone.default", (source,), (), (self._result(whole),)))
 
     def _result(self, tensor: Tensor) -> View:
+        if tensor.layout is not torch.strided or tensor.is_complex():
+            self.refuse("makes a sparse or complex tensor")
         storage: Any = tensor.untyped_storage()
-        buffer = getattr(storage, "lane_buffer", None)
-        if buffer is None or buffer is BLANK:
+        buffer = getattr(storage, "lane_buffer", CONSTANT)
+        if buffer.owner is None:
             storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self._stretch)
+        else:
+            # An `out` argument may have grown.
+            buffer.size = max(buffer.size, storage.nbytes())
         return self.view(tensor)
 
-    def view(self, tensor: Tensor) -> View:
-        dtype = tensor.dtype
-        if dtype.is_complex:
-            self.refuse("uses complex numbers")
-        buffer = getattr(tensor.untyped_storage(), "lane_buffer", None)
-        offset = tensor.storage_offset() * dtype.itemsize
-        if buffer is None or buffer is BLANK:
+    def view(self, tensor: Any) -> View:
+        dtype, offset = tensor.dtype, tensor.storage_offset()
+        offset = offset and offset * dtype.itemsize
+        buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+        if buffer.owner is not self._owner and not self.is_live(tensor):
             buffer, offset = self._constant(tensor), 0
         # An older buffer's offset goes into the call's table, so that steps on different slices look alike.
         slot, offset = ((buffer, 0), offset) if buffer.born == self._stretch else ((buffer, offset), 0)
-        return View(self._slot(slot), offset, tuple(tensor.shape), tensor.stride(), dtype)
+        return tuple.__new__(
+            View, (self._slots.get(slot) or self._slot(slot), offset, tensor.shape, tensor.stride(), dtype)
+        )
 
     def _slot(self, slot: tuple[Buffer, int]) -> int:
         slot[0].last_use = self._stretch
-        return self._slots.setdefault(slot, FIRST_SLOT + len(self._slots))
+        self._slots[slot] = number = FIRST_SLOT + len(self._slots)
+        return number
 
     def _constant(self, tensor: Tensor) -> Buffer:
+        if tensor.is_complex():
+            self.refuse("uses complex numbers")
         span = 1 + sum(
             (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
         )
@@ -194,7 +221,7 @@ class Recorder(TorchDispatchMode):
             self.recording.constants[data] = Buffer(len(data), self._owner)
         return self.recording.constants[data]
 
-    def frozen(self, items: Any, *, whole_numbers_vary: bool = False) -> tuple[Any, ...]:
+    def frozen(self, items: Any, whole_numbers_vary: bool = False) -> tuple[Any, ...]:
         """Arguments with nothing in them that differs between steps of the same form."""
         out = []
         for item in items:
@@ -207,7 +234,7 @@ class Recorder(TorchDispatchMode):
                 key = (len(self._numbers), kind is int)
                 self._numbers.append(item)
                 item = _NUMBERS.get(key) or _NUMBERS.setdefault(key, Number(*key))
-            elif kind is list or kind is tuple:
+            elif kind in LISTS:
                 item = self.frozen(item)
             elif kind is torch.Generator:
                 item = Stream.OWN if self.watch.is_own(item) else None
@@ -262,11 +289,15 @@ class Recorder(TorchDispatchMode):
         self._stretch += 1
 
 
+def _mark(tensor: Any, buffer: Buffer) -> None:
+    tensor.untyped_storage().lane_buffer = buffer
+
+
 def _tensors(items: Any) -> Iterator[Tensor]:
     for item in items:
         if isinstance(item, Tensor):
             yield item
-        elif type(item) is list or type(item) is tuple:
+        elif type(item) in LISTS:
             yield from _tensors(item)
 
 

@@ -36,8 +36,6 @@ from raybench.training.setup import Bench, Task
 
 Tick = Callable[[], None]
 
-FIRST_STEPS = 2
-
 
 def trace(
     bench: Bench, given: Given, stages: frozenset[Stage], tick: Tick, *, slowly: bool = False
@@ -194,9 +192,6 @@ class _TracedMeter(Meter):
 
     def count_backward(self, loss: Tensor) -> None:
         super().count_backward(loss)
-        if self.run.step < FIRST_STEPS:
-            with paused():
-                self.ledger.first_losses.append(torch._C.TensorBase.item(loss))
         self.ledger.losses.append(self._keep(self._losses.pop()))
 
     @contextmanager

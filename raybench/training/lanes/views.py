@@ -1,7 +1,7 @@
 """Where a tensor lies in a lane's memory, and the steps that a program is made of."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -62,12 +62,14 @@ class Instruction(NamedTuple):
 Routine = list[Instruction | Operation]
 
 
-def views_in(tree: Any) -> Iterator[View]:
-    if isinstance(tree, View):
-        yield tree
-    elif isinstance(tree, tuple):
-        for item in tree:
-            yield from views_in(item)
+def views_in(tree: tuple[Any, ...]) -> list[View]:
+    found = []
+    for item in tree:
+        if isinstance(item, View):
+            found.append(item)
+        elif isinstance(item, tuple):
+            found += views_in(item)
+    return found
 
 
 def replaced(tree: Any, kind: Any, function: Any) -> Any:
@@ -76,8 +78,7 @@ def replaced(tree: Any, kind: Any, function: Any) -> Any:
         return function(tree)
     if not isinstance(tree, tuple) or isinstance(tree, View):
         return tree
-    items = [replaced(item, kind, function) for item in tree]
-    return type(tree)(*items) if hasattr(tree, "_fields") else tuple(items)
+    return tuple.__new__(type(tree), [replaced(item, kind, function) for item in tree])
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -82,37 +82,21 @@ def elu_backward(
     return grad_output * where(x <= 0, scaled(below, input_scale), scale)
 
 
-def _normal_cdf(x: Array) -> Array:
-    return apply("fma", apply("erf", x * math.sqrt(0.5)), 0.5, 0.5)
-
-
-@rule("gelu")
-def gelu(x: Array) -> Array:
-    return x * _normal_cdf(x)
-
-
-@rule("gelu_backward")
-def gelu_backward(grad_output: Array, x: Array) -> Array:
-    density = apply("exp", x * x * -0.5) * (2 * math.pi) ** -0.5
-    return grad_output * apply("fma", x, density, _normal_cdf(x))
-
-
 @rule("adam")
 def adam(tensors: tuple[tuple[Array, ...], ...], numbers: tuple[Any, ...], decoupled: bool) -> None:
     """`torch.optim.Adam`'s update, which is recorded as one operation."""
     if len({array.dtype for group in tensors for array in group}) > 1:
         raise Unsupported
     code = tensors[0][0].code
-    decay, mean_weight, square_weight, beta2, correction, eps, step_size = map(code.array, numbers)
+    decay, mean_weight, square_weight, eps, step_size = map(code.array, numbers)
     for weight, gradient, mean, square in tensors:
         if decoupled:
             weight.assign(weight * decay)
         else:
             gradient = apply("fma", weight, decay, gradient)
         mean.assign(apply("lerp", mean, gradient, mean_weight))
-        square.assign(apply("fma", gradient * square_weight, gradient, square * beta2))
-        length = apply("fma", apply("sqrt", square), correction, eps)
-        weight.assign(apply("fma", mean / length, step_size, weight))
+        square.assign(apply("lerp_square", square, gradient, square_weight))
+        weight.assign(apply("fma", apply("div_root", mean, square, eps), step_size, weight))
 
 
 for _name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "floor"):
@@ -141,6 +125,8 @@ rule("hardtanh")(lambda x, min_val, max_val: clamp(x, min_val, max_val))
 rule("silu")(lambda x: x * apply("sigmoid", x))
 rule("leaky_relu")(lambda x, negative_slope: where(x > 0, x, x * negative_slope))
 rule("threshold_backward")(lambda grad_output, x, threshold: apply("gate", x, threshold, grad_output))
+rule("gelu")(lambda x: apply("gelu", x))
+rule("gelu_backward")(lambda grad_output, x: apply("gelu_backward", grad_output, x))
 rule("sigmoid_backward")(lambda grad_output, output: apply("sigmoid_backward", grad_output, output))
 rule("tanh_backward")(lambda grad_output, output: apply("tanh_backward", grad_output, output))
 rule("native_dropout_backward")(lambda grad_output, mask, scale: grad_output * mask * scale)

@@ -24,6 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Rule(NamedTuple):
     function: Callable[..., Any]
     parameters: frozenset[str]
+    required: frozenset[str]
     results: frozenset[torch.dtype]
 
 
@@ -39,8 +40,9 @@ def rule(*names: str, results: frozenset[torch.dtype] = REAL) -> Callable[[Funct
     """
 
     def register(function: Function) -> Function:
-        parameters = frozenset(inspect.signature(function).parameters)
-        RULES.update(dict.fromkeys(names, Rule(function, parameters, results)))
+        parameters = inspect.signature(function).parameters
+        required = frozenset(name for name, one in parameters.items() if one.default is one.empty)
+        RULES.update(dict.fromkeys(names, Rule(function, frozenset(parameters), required, results)))
         return function
 
     return register
@@ -52,19 +54,24 @@ def aten(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload)
 
 
+@cache
+def _schema(name: str) -> tuple[list[str], dict[str, Any]]:
+    """The names of an operation's inputs, and their defaults."""
+    inputs = [argument for argument in aten(name)._schema.arguments if not argument.is_out]
+    return [one.name for one in inputs], {
+        one.name: one.default_value for one in inputs if one.has_default_value()
+    }
+
+
 def lower(code: Code, operation: Operation) -> None:
     """Emit an operation's primitives, or raise `Unsupported`."""
     name = operation.name.partition(".")[0]
     if "." not in operation.name:
         _apply(code, name, dict(operation.kwargs), {}, operation.results)
         return
-    schema = aten(operation.name)._schema.arguments
-    defaults = {argument.name: argument.default_value for argument in schema if argument.has_default_value()}
-    given = dict(zip((argument.name for argument in schema), operation.args, strict=False))
-    named = {**defaults, **given, **dict(operation.kwargs)}
-    for argument in schema:
-        if argument.is_out:
-            del named[argument.name]
+    names, defaults = _schema(operation.name)
+    named = {**defaults, **dict(zip(names, operation.args, strict=False))}
+    named.update((key, value) for key, value in operation.kwargs if key in names)
     if name.startswith("_foreach_"):
         _apply_to_each(code, name.removeprefix("_foreach_"), named, defaults, operation.results)
     else:
@@ -102,10 +109,8 @@ def _apply(
     outs = [view and Array(code, view) for view in results]
     if "out" in found.parameters:
         arguments["out"] = outs[0]
-    try:
-        inspect.signature(found.function).bind(**arguments)
-    except TypeError:
-        raise Unsupported from None
+    if not found.required <= arguments.keys():
+        raise Unsupported
     values = found.function(**arguments)
     if values is not None:
         for out, value in zip(outs, values if isinstance(values, Iterator) else [values], strict=True):
