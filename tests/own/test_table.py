@@ -85,6 +85,7 @@ SAVED = {
     "columns reversed": lambda: as_csv([row[::-1] for row in houses()], HEADER[::-1]),
     "the index of pandas": lambda: as_csv([[i, *row] for i, row in enumerate(houses())], ["", *HEADER]),
     "a row of totals": lambda: as_csv(houses()) + ",Total,,,,400000\r\n",
+    "a stray full stop": lambda: as_csv(houses()).replace("Bonn", "Bonn.", 1),
     "Parquet": parquet,
 }
 
@@ -139,7 +140,7 @@ def test_dates(tmp_path, cell, hours):
     column = read_column(load_table(tmp_path / "t.csv"), "when", None)
     assert column.kind == "date"
     assert column.values[0] == pytest.approx(
-        (date(2024, 3, 31) - date(1970, 1, 1)).days + hours / 24, abs=1e-6
+        (date(2024, 3, 31) - date(1899, 12, 30)).days + hours / 24, abs=1e-6
     )
 
 

@@ -14,6 +14,8 @@ TRUTH = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "
 NO_CATEGORY = sorted({*MISSING, "nan"} - {"none", "nil"})
 """A house whose garage is "None" has a known garage."""
 FEW_VALUES = 20
+SPREADSHEET_1970 = 25_569
+"""Dates count as a spreadsheet's serial numbers do, so that a column saved as those is the same column."""
 DIGITS = 13
 """12.3% and 0.123 are one number, though they may differ in their last bit."""
 
@@ -45,7 +47,8 @@ def read_column(table: Table, name: str, dates: DateOrder | None) -> Column:
     if text.drop_nulls().is_in(list(TRUTH)).all():
         return Column(name, "number", text.replace_strict(TRUTH, default=None, return_dtype=pl.Float64), [])
     if (days := read_dates(table, name, text, dates)) is not None:
-        return Column(name, "date", days.round(9), (days.is_null() & text.is_not_null()).arg_true().to_list())
+        unreadable = (days.is_null() & text.is_not_null()).arg_true().to_list()
+        return Column(name, "date", (days + SPREADSHEET_1970).round_sig_figs(DIGITS), unreadable)
     # Among a few values, "4+" is a category. Among many, it is a slip.
     if share >= 0.9 and text.n_unique() > FEW_VALUES:
         return _numbers(table, name)
@@ -62,4 +65,4 @@ def _numbers(table: Table, name: str) -> Column:
 def _folded(cells: pl.Series) -> pl.Series:
     text = cells.cast(pl.String).str.normalize("NFKC").str.to_uppercase().str.to_lowercase()
     text = text.str.replace_all(r"\s+", " ").str.replace_all("[‘’]", "'").str.strip_chars()
-    return text.set(text.is_in(NO_CATEGORY).fill_null(False), None)
+    return text.set(text.is_in(NO_CATEGORY).fill_null(False), None).str.strip_chars_end(".")
