@@ -41,7 +41,9 @@ class Classifier(nn.Module):
         self.head = nn.Linear(encoder.config.hidden_size, 2)
 
     def forward(self, **tokens: Tensor) -> Tensor:
-        return self.head(self.encoder(**tokens).last_hidden_state[:, 0])
+        mask = tokens["attention_mask"].unsqueeze(2)
+        states = self.encoder(**tokens).last_hidden_state * mask
+        return self.head(states.sum(1) / mask.sum(1))
 
 
 class Reviews(rb.Track):
@@ -50,12 +52,12 @@ class Reviews(rb.Track):
     task = "classification"
     model_name = "MiniLM-L6"
     metric_name = "cross-entropy"
-    epochs = 2
+    epochs = 3
     batch_size = 8
-    grid = {"lr": [3e-4, 1e-3]}
+    grid = {"lr": [1e-3, 3e-3]}
 
     def data(self, seed: int) -> rb.Data:
-        return rb.Data(*([review() for _ in range(size)] for size in (48, 24, 48)))
+        return rb.Data(*([review() for _ in range(size)] for size in (64, 24, 48)))
 
     def collate(self, examples: list[dict[str, Any]]) -> dict[str, Any]:
         tokens = pretrained()[0]([example["text"] for example in examples], padding=True, return_tensors="pt")

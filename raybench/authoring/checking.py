@@ -1,7 +1,6 @@
 """What can be learnt of an idea in seconds, with no Ray and no lake."""
 
 import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,6 +12,7 @@ from raybench.execution.nursery import Nursery
 from raybench.plugins.description import BASELINE, Arm
 from raybench.protocol.comparison import Platform
 from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.plan import make_plan
 from raybench.sweep.arguments import as_words
 from raybench.sweep.catalog import Catalog
@@ -33,7 +33,7 @@ from raybench.training.jobs import (
     RunSpec,
 )
 
-REHEARSAL_SECONDS = 0.5
+REHEARSAL_SECONDS = 0.3
 """For each config. A run that is quicker than this is made in full."""
 
 Document = dict[str, Any]
@@ -57,6 +57,7 @@ def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Document]:
             checker.debug(entry)
         pool = ThreadPoolExecutor(machine.cores())
         try:
+            checker.run_checks(lineup, pool)
             return list(pool.map(checker.report, lineup))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -96,13 +97,23 @@ class _Checker:
         device = "cuda" if machine.cuda_gpus() else "cpu"
         self._platform = Platform(device, machine.torch_minor(), SEMANTICS_VERSION)
         self._checks: dict[str, Any] = {}
-        self._locks: dict[str, threading.Lock] = {}
+
+    def run_checks(self, lineup: Lineup, pool: ThreadPoolExecutor) -> None:
+        """Those that a sweep would run, each once."""
+        jobs = dict(
+            self._job(entry, role) for entry in lineup if isinstance(entry, Pairing) for role in ROLES
+        )
+        results = pool.map(lambda job: self._nursery().perform(job, self._options.timeout), jobs.values())
+        self._checks = dict(zip(jobs, results, strict=True))
+
+    def _job(self, pairing: Pairing, role: Role) -> tuple[str, Check]:
+        return check_job(pairing, role, self._platform, self._options.engine)
 
     def debug(self, entry: Pairing | Absent) -> None:
         from raybench.authoring.debugger import run_here
 
         if isinstance(entry, Pairing):
-            _, job = check_job(entry, "idea", self._platform, "reference")
+            _, job = self._job(entry, "idea")
             codes = [plugin.code for plugin in (entry.track, *entry.idea.parts)]
             spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
             run_here(codes, entry.idea.name, spec, job.device, score_test=False, debug=True)
@@ -125,12 +136,10 @@ class _Checker:
         return report
 
     def _facts(self, pairing: Pairing) -> Document:
-        baseline_id, baseline_job = check_job(pairing, "baseline", self._platform, self._options.engine)
-        idea_id, job = check_job(pairing, "idea", self._platform, self._options.engine)
-        baseline = self._checked(
-            baseline_id, baseline_job, f"In {pairing.baseline.name}: " * bool(job.arm.parts)
-        )
-        idea = self._checked(idea_id, job, "")
+        baseline_id, baseline_job = self._job(pairing, "baseline")
+        idea_id, job = self._job(pairing, "idea")
+        baseline = self._checked(baseline_id, f"In {pairing.baseline.name}: " * bool(job.arm.parts))
+        idea = self._checked(idea_id, "")
         share = min(1.0, REHEARSAL_SECONDS / idea.seconds) if idea.seconds else 1.0
         rehearsal = Rehearse(job.track, job.device, job.arm, job.configs, share)
         first, again = (
@@ -144,21 +153,19 @@ class _Checker:
             configs = tuple({**baseline_job.configs[0], **config} for config in job.configs)
             active = self._rehearsed(replace(rehearsal, arm=pairing.baseline, configs=configs)) != first
         in_lanes = next(kernel for kernel in idea.kernels if kernel in baseline.kernels) != REFERENCE
+        otherwise = "a trainer runs its own loop" if job.arm.trainer else "the reference loop was asked for"
         return {
             "self_check": "passed" if any(part.checks_itself for part in job.arm.parts) else None,
             "deterministic": deterministic,
             "active": active,
             "diverged": None in first.outcomes,
             "lanes": in_lanes,
-            "lanes_reason": None if in_lanes else idea.message or baseline.message or "--engine reference",
+            "lanes_reason": None if in_lanes else idea.message or baseline.message or otherwise,
             "steps": first.steps,
             "seconds": idea.seconds or None,
         }
 
-    def _checked(self, check_id: str, job: Check, blame: str) -> Checked:
-        with self._locks.setdefault(check_id, threading.Lock()):
-            if check_id not in self._checks:
-                self._checks[check_id] = self._nursery().perform(job, self._options.timeout)
+    def _checked(self, check_id: str, blame: str) -> Checked:
         result = self._checks[check_id]
         if isinstance(result, Failure):
             raise _Stopped(result.kind, blame + result.message, result.detail)

@@ -22,6 +22,7 @@ _TABLE_OPTIONS = (
         help="[default: by the target's values]",
     ),
     click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable."),
+    click.option("--categorical", metavar="COLUMN", multiple=True, help="Its numbers are codes; repeatable."),
     click.option("--group", metavar="COLUMN", help="Keep the rows that share this value in one split."),
     click.option("--time", metavar="COLUMN", help="Train on the earliest rows, and test on the latest."),
     click.option(

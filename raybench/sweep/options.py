@@ -18,7 +18,7 @@ from raybench.protocol.plan import Grids
 from raybench.training.jobs import Engine
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
-TABLE_OPTIONS = ("target", "task", "drop", "group", "time", "decimal", "dates")
+TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
 
 
 def _text(value: Any) -> Any:
@@ -67,6 +67,7 @@ class Options(BaseModel):
     target: str | None = None
     task: Literal["regression", "classification"] | None = None
     drop: Texts = []
+    categorical: Texts = []
     group: str | None = None
     time: str | None = None
     decimal: Literal["point", "comma"] | None = None

@@ -37,7 +37,7 @@ def check_trainer(trainer: Trainer, name: str, config: Config, tick: Callable[[]
         result = run_trainer(trainer, name, RunSpec("", config, seed), score_test=False)
         scores.add(result.val_metric)
         if len(scores) > 1 or trainer.sampling == "fixed" or result.val_metric in (None, *SATURATED):
-            return Checked("ok", "a trainer runs its own loop", seconds=result.seconds)
+            return Checked("ok", seconds=result.seconds)
     raise InputError(
         f"{name} scores {result.val_metric:g} on every seed, so more seeds would only repeat one result.",
         'Split the data with `seed`. If the test set must stay as it is, declare sampling="fixed".',

@@ -152,7 +152,7 @@ def test_a_result_gives_frames_and_a_plot(stacked):
         stacked.tuning.filter("best", role="baseline")["hp_lr"].item() == report["baseline"]["best_cfg"]["lr"]
     )
     assert stacked.runs.height == 12 and stacked.curves.filter(name="train_loss").height == 24
-    assert "Their differences" in [axes.get_title("left") for axes in stacked.plot().axes]
+    assert {"lr", "keep", "seed"} <= {axes.get_xlabel() for axes in stacked.plot().axes}
 
 
 def test_replay_uses_the_stored_source_and_notices_changes(stacked):
@@ -178,6 +178,7 @@ def test_replay_uses_the_stored_source_and_notices_changes(stacked):
             rb.replay(start)
 
 
+@pytest.mark.slow
 def test_the_debugger_stops_in_the_idea(stacked):
     run_id = stacked[0]["bench_report"]["baseline"]["run_ids"][3]
     words = [sys.executable, "-m", "raybench", "replay", run_id, "--pdb"]
@@ -238,6 +239,10 @@ def test_trainers_are_tuned_paired_cached_and_replayed():
     runs = first.lake.runs.filter(track="my_trainer").collect()
     assert runs.filter(phase="tune")["test_metric"].is_null().all() and "lr" not in "".join(runs["config"])
     assert rb.replay(document["bench_report"]["idea"]["run_ids"][0])["same"]
+    [page] = rb.report(idea="neighbours")
+    assert "unequal_budget" in page.read_text()
+    [audited] = rb.audit(save("trainers.json", json.dumps(first.documents)))
+    assert audited["findings"] == document["findings"]
 
     file.write_text(file.read_text().replace("np.square(", "np.abs("))
     second = sweep(f"{file}:neighbours", against=f"{file}:baseline")

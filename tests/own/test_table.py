@@ -217,6 +217,12 @@ def test_what_is_left_out_or_suspect_is_named(made):
     assert "30 rows repeat another" in made(as_csv(houses() + houses()[:30]))[1][0]
 
 
+def test_numbers_can_be_codes(made):
+    text = as_csv([[50667 + i % 4, i % 9] for i in range(60)], ["zip", "price"])
+    assert track_of(made(text)[0]).levels == [None]
+    assert track_of(made(text, categorical="zip")[0]).levels == [4]
+
+
 def test_a_few_whole_numbers_are_classes_unless_told(made):
     text = as_csv([[*row[:5], 1 + i % 5] for i, row in enumerate(houses())])
     path, [warning] = made(text)

@@ -8,7 +8,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator, Mapping
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol
 
 MADE_BY_PYTHON = frozenset(
     {
@@ -44,7 +44,7 @@ class Writer(Protocol):
 
 
 def class_text(cls: type[Any], name: str, members: Mapping[str, Any], writer: Writer) -> str:
-    bases = [writer.expression(base) for base in cls.__bases__ if base is not object]
+    bases = [writer.expression(base) for base in cls.__bases__ if base not in (object, Generic)]
     decorator, lines = "", [repr(cls.__doc__)] if vars(cls).get("__doc__") else []
     own_functions = {key: member for key, member in members.items() if _was_written_in(cls, member)}
     if issubclass(cls, enum.Enum):

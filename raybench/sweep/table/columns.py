@@ -30,7 +30,8 @@ class Column:
     """The rows whose cell is not missing, yet not of the column's kind."""
 
 
-def read_column(table: Table, name: str, dates: DateOrder | None) -> Column:
+def read_column(table: Table, name: str, dates: DateOrder | None, *, coded: bool = False) -> Column:
+    """A `coded` column holds categories, even if they are written as numbers."""
     cells = table.cells[name]
     if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
         raise InputError(
@@ -41,6 +42,9 @@ def read_column(table: Table, name: str, dates: DateOrder | None) -> Column:
         seconds = cells.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
         return Column(name, "number", seconds, [])
     share = table.numeric_share(name)
+    if coded:
+        codes = _numbers(table, name).values if share == 1 else cells
+        return Column(name, "category", _folded(codes), [])
     if share == 1:
         return _numbers(table, name)
     text = _folded(cells)

@@ -45,7 +45,7 @@ def normalise(table: Table, options: Options) -> Normalised:
     assert options.target
     unit_name = options.group or options.time
     names = [table.column(name) for name in (options.target, unit_name) if name]
-    dropped = _dropped(table, options.drop)
+    dropped = _named(table, options.drop)
     if len(set(names)) < len(names) or names[0] in dropped:
         raise InputError(f"{names[0]!r} is the target, and is also dropped or split by.", "Give it one part.")
     keys = [read_column(table, name, options.dates) for name in names]
@@ -87,7 +87,7 @@ def normalise(table: Table, options: Options) -> Normalised:
     return Normalised(features, [levels[i] for i in by_content], target, classes, units, labels, warnings)
 
 
-def _dropped(table: Table, given: list[str]) -> set[str]:
+def _named(table: Table, given: list[str]) -> set[str]:
     names = (name for text in given for name in ([text] if table.find(text) else text.split(",")))
     return {table.column(name.strip()) for name in names}
 
@@ -128,14 +128,15 @@ def _ends_in_totals(table: Table) -> bool:
 def _features(
     table: Table, names: list[str], rows: np.ndarray, options: Options, warnings: list[str]
 ) -> list[Column]:
-    columns = []
-    for column in (read_column(table, name, options.dates) for name in names):
+    columns, coded = [], _named(table, options.categorical)
+    for column in (read_column(table, name, options.dates, coded=name in coded) for name in names):
         if unreadable := np.intersect1d(column.unreadable, rows).astype(int).tolist():
             warnings.append(
                 f"Column {column.name!r} holds {column.kind}s, so these are taken as missing: "
                 f"{table.name_cells(column.name, unreadable)}."
             )
-        if UNNAMED.fullmatch(folded(column.name)) and _numbers_the_rows(column, rows):
+        has_header = "column_2" not in table.columns
+        if has_header and UNNAMED.fullmatch(folded(column.name)) and _numbers_the_rows(column, rows):
             warnings.append("The column with no heading only numbers the rows, and is left out.")
         elif column.values.gather(rows).n_unique() > 1:
             columns.append(column)
