@@ -210,7 +210,9 @@ def _check_decision(document: Document, pairs: Pairs) -> Iterator[Mismatch]:
 
     claim = "no worse" if comparison["claim"] == "no-worse" else "helps" if pairs.gain > 0 else "harms"
     fragile = pairs.idea_failures > pairs.baseline_failures
-    if possible > ALPHA or (fragile and (claim in WINS or verdict == "inconclusive")):
+    # A claim is withheld if a later look contradicts the one that rejected.
+    contradicted = any(look["p"] / look["weight"] == sequential for look in comparison["looks"][:-1])
+    if possible > ALPHA or (fragile and claim in WINS) or (contradicted and verdict == "inconclusive"):
         claim = "inconclusive"
     if verdict == "no effect":
         weight = comparison["looks"][-1]["weight"]

@@ -84,6 +84,8 @@ def _why_inconclusive(comparison: Mapping[str, Any]) -> str:
         return "The difference does not survive giving both arms the same step size and weight decay"
     if failures["idea"] > failures["baseline"]:
         return f"No win is possible, as the idea diverged {_failures(comparison)}"
+    if comparison.get("stop") == "rejected":
+        return "An earlier look showed a difference, but the later seeds do not bear it out"
     if comparison["delta_mean"] is None:
         return f"Too few runs finished to tell: the idea diverged {_failures(comparison)}"
     seen = comparison["mde80_adjusted"]

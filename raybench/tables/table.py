@@ -4,7 +4,7 @@ import logging
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -20,6 +20,7 @@ _POINT, _COMMA = pl.col("point"), pl.col("comma")
 _TWO_READINGS = (_POINT != _COMMA).fill_null(False)
 
 
+@lru_cache(maxsize=50_000)
 def folded(name: str) -> str:
     """A name without what people vary freely: case, spacing, and how accents are stored."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())

@@ -197,3 +197,28 @@ def test_a_comparison_with_a_run_gone_is_not_recomputed_on_the_rest(lake):
     first, _ = sweep(lake, Idea("first"), Idea("second"))
     runs = lake.runs.remove(run_id=first["bench_report"]["idea"]["run_ids"][3])
     assert rb.paired_statistics(lake.verdicts, runs)["idea"].to_list() == ["second"]
+
+
+class Reversing(Idea):
+    def run(self, config, seed, sign):
+        self.gain = -3 if 8 <= seed < 64 else 1
+        return super().run(config, seed, sign)
+
+
+@pytest.mark.parametrize(
+    ("idea", "reason"),
+    [
+        (Idea("fragile", diverges=range(8, 16)), "diverged on 8 of 16 seeds"),
+        (Reversing("reversing"), "later seeds do not bear it out"),
+        (Idea("tuning", gain=0.02, scatter=0.001, step_scale=0.625), "same step size"),
+    ],
+    ids=["diverges later", "reverses later", "mostly step size"],
+)
+def test_a_withheld_claim_says_why_and_passes_its_audit(lake, tmp_path, idea, reason):
+    document, _ = sweep(lake, idea, Idea("sound"), design=Design(), rates=(0.002, 0.016, 0.13))
+    low, high = document["bench_report"]["comparison"]["ci_adjusted"]
+    assert document["practical_verdict"] == "inconclusive"
+    assert reason in document["summary"]
+    assert low <= 0 <= high
+    (tmp_path / "own.json").write_text(json.dumps(document))
+    assert rb.audit(tmp_path / "own.json")[0]["mismatches"] == []
