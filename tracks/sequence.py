@@ -1,3 +1,5 @@
+from functools import cache
+
 import torch
 from statsmodels.datasets import co2
 from torch import Tensor, nn
@@ -5,6 +7,11 @@ from torch import Tensor, nn
 import raybench as rb
 
 WINDOW = 24
+
+
+@cache
+def weekly_changes() -> Tensor:
+    return torch.tensor(co2.load_pandas().data["co2"].ffill().to_numpy()).diff().float()
 
 
 class Forecaster(nn.Module):
@@ -31,7 +38,7 @@ class Sequence(rb.Track):
     grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 1e-4, 1e-3]}
 
     def data(self, seed: int) -> rb.Data:
-        changes = torch.tensor(co2.load_pandas().data["co2"].ffill().to_numpy()).diff().float()
+        changes = weekly_changes()
         # Cut in time order before windowing, so that no week is in two splits.
         periods = changes.tensor_split([len(changes) * 6 // 10, len(changes) * 8 // 10])
         mean, std = periods[0].mean(), periods[0].std()

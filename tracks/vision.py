@@ -1,8 +1,16 @@
+from functools import cache
+
 import torch
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 import raybench as rb
+
+
+@cache
+def digits() -> tuple[Tensor, Tensor]:
+    found = load_digits()
+    return torch.tensor(found.images / 16).float().unsqueeze(1), torch.tensor(found.target).long()
 
 
 class Vision(rb.Track):
@@ -20,9 +28,7 @@ class Vision(rb.Track):
     grid = {"lr": [0.003, 0.01, 0.03, 0.1], "weight_decay": [0.0, 1e-3, 1e-2]}
 
     def data(self, seed: int) -> rb.Data:
-        digits = load_digits()
-        x = torch.tensor(digits.images / 16, dtype=torch.float32).unsqueeze(1)
-        y = torch.tensor(digits.target, dtype=torch.int64)
+        x, y = digits()
         return rb.Data(*((x[rows], y[rows]) for rows in torch.randperm(len(x)).split([1077, 360, 360])))
 
     def model(self) -> nn.Module:
