@@ -50,7 +50,11 @@ def sample(space: Space, wanted: int) -> Iterator[Config]:
 
 
 def around(space: Space, best: Config) -> Space:
-    """The space between the grid points on either side of `best`."""
+    """The space that is nearer to `best` than to any other grid point.
+
+    The optimum lies there. A config from further out could only win by the luck of the tuning seeds, and
+    would leave the baseline weaker than it was.
+    """
     return {
         knob: _between_neighbours(space[knob], value) if knob in space else Axis("grid", (value,))
         for knob, value in best.items()
@@ -73,7 +77,9 @@ def _between_neighbours(axis: Axis, best: Any) -> Axis:
         return Axis("grid", (best,))
     if all(isinstance(value, int) for value in axis.values):
         return Axis("integer", (), low, high)
-    return Axis("log" if low > 0 else "linear", (), low, high)
+    if low > 0:
+        return Axis("log", (), rounded(math.sqrt(low * best), 10), rounded(math.sqrt(high * best), 10))
+    return Axis("linear", (), (low + best) / 2, (high + best) / 2)
 
 
 def _value_at(axis: Axis, share: float) -> Any:

@@ -155,6 +155,13 @@ def test_the_baseline_gets_every_rate_and_as_many_configs(space, baseline_rate, 
         assert len(baseline.configs) <= budget
 
 
+def test_the_baseline_is_refined_only_near_its_best():
+    baseline, _ = tuned({"lr": RATES, "dead": Grid(range(20))}, bowl())
+    refined = baseline.configs[12:]
+    assert len(refined) == 68
+    assert all(0.0173 < c["lr"] < 0.0548 and 5e-4 <= c["weight_decay"] <= 5.5e-3 for c in refined)
+
+
 def test_a_grid_too_large_for_the_budget_is_sampled_and_says_so():
     baseline, idea = tuned({"lr": RATES, "dead": Grid(range(81))}, bowl(), budget=20)
     assert (idea.sampled_from, baseline.sampled_from) == (324, None)
