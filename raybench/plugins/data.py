@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, default_collate
+from torch.utils.data import IterableDataset, Subset, TensorDataset, default_collate
 
 from raybench.errors import InputError
 
@@ -73,7 +73,9 @@ def inputs_and_targets(batch: Any) -> tuple[Any, Any]:
 def _fields(example: Any, convert: Callable[[Any], Any]) -> Any:
     if isinstance(example, Mapping):
         return {key: convert(value) for key, value in example.items()}
-    return tuple(map(convert, example)) if isinstance(example, tuple | list) else example
+    if isinstance(example, tuple | list):
+        return getattr(type(example), "_make", tuple)(map(convert, example))
+    return example
 
 
 def _as_tensor(value: Any) -> Any:
@@ -89,6 +91,15 @@ def _as_tensor(value: Any) -> Any:
             tensor = torch.from_numpy(array)
             return tensor.to(torch.get_default_dtype()) if tensor.dtype == torch.float64 else tensor
     return value
+
+
+def _unwrapped(source: Any) -> Any:
+    """The tensors of a `TensorDataset` or of a part of one, which are quicker to read and can use lanes."""
+    if type(source) is TensorDataset:
+        return source.tensors
+    if type(source) is Subset and (tensors := _unwrapped(source.dataset)) is not source.dataset:
+        return tuple(tensor[torch.as_tensor(source.indices, dtype=torch.long)] for tensor in tensors)
+    return source
 
 
 def _is_dataset(source: Any) -> bool:
@@ -111,14 +122,15 @@ class Split:
         source: Any,
         device: torch.device,
         dtype: torch.dtype | None = None,
-        collate: Callable[[list[Any]], Any] = collate,
+        own_collate: Callable[[list[Any]], Any] | None = None,
     ) -> None:
         self.device = device
         self.fetched = 0
         """How many examples have been read, which is how extra data shows in an idea's cost."""
         self._dtype = dtype
+        source = source if own_collate else _unwrapped(source)
         self._dataset: Any = source if _is_dataset(source) else None
-        self._collate = collate
+        self._collate = own_collate or collate
         self.tensors: tuple[Any, Any] | None = None
         """The whole split on the device, or None for a `Dataset`."""
         if self._dataset is not None:

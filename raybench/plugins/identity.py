@@ -95,7 +95,10 @@ class Identity:
         """The `rb.trainer(...)` of a trainer that has no other decorator."""
         match node:
             case ast.FunctionDef(
-                name=name, decorator_list=[ast.Call(func=ast.Attribute(attr="trainer")) as declaration]
+                name=name,
+                decorator_list=[
+                    ast.Call(func=ast.Attribute(attr="trainer") | ast.Name(id="trainer")) as declaration
+                ],
             ) if name in self._plugin_classes:
                 return declaration
         return None

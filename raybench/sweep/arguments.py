@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -31,7 +32,7 @@ def as_words(ideas: Iterable[Any], options: Mapping[str, Any]) -> tuple[list[str
 
 
 def _refuse_to_recurse() -> None:
-    frames = [frame for frame, _ in traceback.walk_stack(None)]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     if any(frame.f_globals.get("__name__") in RUNS_USERS_CODE for frame in frames):
         caller = next(f for f in frames if not f.f_globals.get("__name__", "").startswith("raybench."))
         raise InputError(

@@ -95,9 +95,8 @@ class Bench:
         track = self.track()
         data_seed = stream_seed(seed, "data")
         seed_globals(data_seed, self.device)
-        train, val, test = (
-            Split(split, self.device, self.dtype, track.collate) for split in track.data(data_seed)
-        )
+        collate = None if self.track.collate is Track.collate else track.collate
+        train, val, test = (Split(split, self.device, self.dtype, collate) for split in track.data(data_seed))
         if not (len(train) and len(val) and len(test)):
             raise ValueError(f"a split is empty: train {len(train)}, val {len(val)}, test {len(test)}")
         vars(track)["data"] = _keep_test_split_hidden

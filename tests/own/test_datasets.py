@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 import raybench as rb
 from raybench.builtin_files import builtin_files
@@ -91,6 +91,16 @@ def test_arrays_and_dicts_serve_as_whole_splits():
     x, y, _ = rb.Split({"a": np.ones((4, 2)), "labels": torch.arange(4)}, CPU)[1:3]
     assert x["a"].dtype == torch.float32 and y.tolist() == [1, 2]
     assert rb.Split((torch.ones(4, 2).double(), np.arange(4)), CPU)[0].x.dtype == torch.float64
+
+
+def test_a_tensor_dataset_is_read_as_its_tensors_unless_it_is_collated():
+    whole = TensorDataset(torch.arange(10.0), torch.arange(10))
+    part = Subset(Subset(whole, range(4, 10)), [5, 0, 2])
+    assert rb.Split(part, CPU).tensors[1].tolist() == [9, 4, 6]
+    doubled = rb.Split(
+        part, CPU, own_collate=lambda examples: [2 * torch.stack(t) for t in zip(*examples, strict=True)]
+    )
+    assert doubled[:].y.tolist() == [18, 8, 12]
 
 
 def test_splits_that_cannot_be_paired_are_refused():

@@ -1,13 +1,12 @@
 """A real Jupyter kernel, reached over IPC, and a real script."""
 
-import subprocess
-import sys
 import textwrap
 
 import nbformat
 import pytest
 from jupyter_client import KernelManager
 from nbclient import NotebookClient
+from testbed import Machine, needs_namespaces
 
 TRACK = """
 import torch
@@ -70,28 +69,29 @@ def test_a_notebook_reaches_a_verdict_and_retrains_only_what_was_redefined(tmp_p
     assert "image/png" in figure
 
 
+OWN_RAY = """
+import polars as pl, ray
+
+ray.init(num_cpus=1, include_dashboard=False)
+table = pl.DataFrame(x.numpy())
+results = [
+    rb.sweep(Shrink, **FLAGS),
+    rb.sweep(rb.new("trainer"), **FLAGS),
+    rb.sweep("gelu", data=table, target="column_3", grid=dict(lr=0.01, weight_decay=0, epochs=1), **FLAGS),
+]
+for result in results:
+    assert result.exit_code == 0, result
+    assert set(result.runs["node"]) == {ray.get_runtime_context().get_node_id()}
+print("still running", ray.get(ray.remote(lambda: 7).remote()))
+"""
+
+
 @pytest.mark.slow
-def test_a_script_with_its_own_module_and_its_own_ray(tmp_path):
+@needs_namespaces
+def test_a_script_ships_its_class_a_trainer_and_a_table_to_its_own_ray(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/settings.py").write_text("KEEP = 0.5")
-    own_ray = """
-import os, pathlib, tempfile
-from raybench.execution.link import QUIET, sealed
-os.environ.update(QUIET | sealed())
-import ray
-from raybench.execution.embedded import start_embedded
-from raybench.execution.messages import Plan
-with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-    start_embedded(Plan(None, 1, None), pathlib.Path(folder))
-    try:
-        result = rb.sweep(Shrink, **FLAGS)
-        assert result.exit_code == 0, result
-        assert set(result.runs["node"]) == {ray.get_runtime_context().get_node_id()}
-        print("still running", ray.get(ray.remote(lambda: 7).remote()))
-    finally:
-        ray.shutdown()
-"""
-    script = f"import settings{TRACK}{IDEA.replace('KEEP', 'settings.KEEP')}{own_ray}"
+    script = f"import settings{TRACK}{IDEA.replace('KEEP', 'settings.KEEP')}{OWN_RAY}"
     (tmp_path / "code/script.py").write_text(script)
-    done = subprocess.run([sys.executable, "code/script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "still running 7" in done.stdout, done.stderr
+    with Machine("alone", tmp_path, {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}) as machine:
+        assert "still running 7" in machine.run("python", "code/script.py").stdout

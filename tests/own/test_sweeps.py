@@ -294,6 +294,11 @@ def test_a_public_table_gives_one_verdict_however_it_is_saved():
     assert sweep("gelu", data=table, **flags, dry_run=True).document["runs"]["cached"] == 0
 
 
+def test_an_idea_may_name_its_track_by_the_class():
+    save("paired.py", "import raybench as rb\nfrom line import Line\nclass On(rb.Intervention): track = Line")
+    assert sweep("paired.py", dry_run=True).document["comparisons"][0]["track"] == "line"
+
+
 def test_a_sweep_at_import_is_an_error_and_not_a_loop():
     save("eager.py", "import raybench as rb\nclass Eager(rb.Intervention): ...\nrb.sweep(__file__)")
     with pytest.raises(rb.InputError, match=r"(?s)eager\.py, line 3.*__main__"):
