@@ -24,6 +24,8 @@ CHECKOUT = TESTS.parent
 BIN = Path(sys.executable).parent
 NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
 
+AGENTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+
 SERVE_S3 = """
 import json, sys
 from s3_server import S3Server
@@ -88,6 +90,7 @@ class Machine:
             *enter,
             f"--pid=/proc/{pid}/ns/pid_for_children",
             "env",
+            "--default-signal=INT",
             "-C",
             str(self.folder),
             *map(str, words),
@@ -144,9 +147,10 @@ class Bed:
     With `workers=None` it is only the network.
     """
 
-    def __init__(self, folder, workers=2, gpus=0, jobs_api=False):
+    def __init__(self, folder, workers=2, gpus=0, jobs_api=False, environment=()):
         self.folder, self.gpus, self.jobs_api = Path(folder), gpus, jobs_api
         self.token = secrets.token_hex(16)
+        self.environment = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token, **dict(environment)}
         self.switch = Machine("switch")
         self.switch.run("sh", "-ec", "ip link add lan type bridge; ip link set lan up")
         self.machines, self.workers, self.s3 = [], [], None
@@ -158,7 +162,7 @@ class Bed:
             raise
 
     def machine(self, name, folder=None):
-        machine = Machine(name, folder, {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": self.token})
+        machine = Machine(name, folder, self.environment)
         self.machines.append(machine)
         port, machine.ip = f"port{len(self.machines)}", f"10.77.0.{len(self.machines)}"
         cable = [
@@ -208,9 +212,11 @@ class Bed:
             "start",
             f"--node-ip-address={machine.ip}",
             "--object-store-memory=100000000",
+            # A raylet that is not told its agents' ports gives up on them when the machine is busy.
+            *(f"--{name}-port={7001 + number}" for number, name in enumerate(AGENTS)),
             *options,
         ]
-        machine.run("sh", "-c", f"{shlex.join(command)} >/tmp/ray.log 2>&1 || ! cat /tmp/ray.log")
+        machine.run("sh", "-c", f"setsid -w {shlex.join(command)} >/tmp/ray.log 2>&1 || ! cat /tmp/ray.log")
 
     def start_s3(self):
         """Returns what a client must have in its environment."""
@@ -240,7 +246,7 @@ class Bed:
         self.close()
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s in vain"

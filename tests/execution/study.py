@@ -37,19 +37,24 @@ def penalty(model):
 """
 SLOW_TRACK = """
 import time
+from pathlib import Path
 
 from speck import Speck
 
 
 class SlowSpeck(Speck):
-    \"\"\"Takes its time without using a core, and notes each run that starts on a machine.\"\"\"
-
     def optimizer(self, run, model):
+        idea = type(run.idea).__name__
         with open("/tmp/started", "a") as log:
-            log.write(f"{type(run.idea).__name__} {run.hp.lr} {run.seed}\\n")
-        time.sleep(0.05)
+            log.write(f"{idea} {run.hp.lr} {run.seed}\\n")
+        time.sleep(0.03)
+        while idea[4:] in ("4", "5", "6", "7", "8") and Path(f"/tmp/hold-{run.seed}").exists():
+            Path("/tmp/holding").touch()
+            time.sleep(0.1)
         return super().optimizer(run, model)
 """
+"""Notes each run that starts on a machine, and can be held in the middle of a pack."""
+IN_TUNING, IN_CONFIRMATION = 1_000_001, 3
 VARYING = {"seconds", "sweep_id", "how_to_run"}
 
 
@@ -81,11 +86,12 @@ class Sweep:
     def driver(self):
         return wait_until(psutil.Process(self.process.pid).children)[0]
 
-    def until_stored(self, packs):
-        """Wait for the middle of the sweep."""
-        wait_until(
-            lambda: len(list(self.lake.glob("runs/*.parquet"))) >= packs or self.process.poll() is not None
-        )
+    def until_held(self, *workers):
+        """Wait until each of these workers is stuck in a pack, whatever it was doing before."""
+        for worker in workers:
+            holding = worker.path("/tmp/holding")
+            holding.unlink(missing_ok=True)
+            wait_until(lambda holding=holding: holding.exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.stderr
         return self
 
@@ -133,3 +139,13 @@ def take_started(machines):
             started.update(log.read_text().splitlines())
             log.unlink()
     return started
+
+
+def hold(workers, seed):
+    """Make the later ideas' runs on `seed` wait on these workers, and all others go on."""
+    for worker in workers:
+        before = set(worker.path("/tmp").glob("hold-*"))
+        if seed is not None:
+            worker.path(f"/tmp/hold-{seed}").touch()
+        for gate in before - {worker.path(f"/tmp/hold-{seed}")}:
+            gate.unlink()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from execution.study import Sweep, stored, take_started, values, write_study
+from execution.study import IN_CONFIRMATION, IN_TUNING, Sweep, hold, stored, take_started, values, write_study
 from s3_server import needs_s3
 from testbed import Bed, needs_namespaces, wait_until
 
@@ -22,7 +22,8 @@ IN_FLIGHT = 4
 
 @pytest.fixture(scope="module")
 def bed(tmp_path_factory):
-    with Bed(write_study(tmp_path_factory.mktemp("user"), 8)) as bed:
+    # With no compiler, no machine spends time on the native kernel, which these sweeps do not use.
+    with Bed(write_study(tmp_path_factory.mktemp("user"), 8), environment={"CC": "none"}) as bed:
         yield bed
 
 
@@ -38,17 +39,21 @@ def undisturbed(bed):
 def recovers(bed, undisturbed):
     take_started(bed.workers)
 
-    def check(sweep, *, blows=1, started_on_the_lost=(), lake=None):
+    def check(sweep, *, packs=IN_FLIGHT, started_on_the_lost=(), lake=None):
         assert sweep.report() == undisturbed.report()
         assert values(lake or sweep.lake) == values(undisturbed.lake)
         again = take_started(bed.workers) + Counter(started_on_the_lost) - undisturbed.started
         print(
             f"{again.total()} of {undisturbed.started.total()} runs were started again; {sweep.seconds:.0f} s"
         )
-        assert again.total() <= blows * IN_FLIGHT * undisturbed.largest_pack
-        assert len({run.split()[0] for run in again}) <= blows * IN_FLIGHT
+        assert again.total() <= packs * undisturbed.largest_pack
+        assert len({run.split()[0] for run in again}) <= packs
 
-    return check
+    yield check
+    hold(bed.workers, None)
+    for process, command in bed.head.processes():
+        if "raybench sweep" in command:
+            process.kill()
 
 
 def kill(machine, title):
@@ -59,43 +64,38 @@ def kill(machine, title):
             victim.kill()
 
 
-def test_killed_workers_a_lost_node_and_a_new_one(bed, recovers):
-    sweep = Sweep(bed.head, *STUDY, lake="lost-node").until_stored(2)
+def test_killed_processes_a_lost_node_and_one_that_joins(bed, recovers):
+    hold(bed.workers, IN_TUNING)
+    sweep = Sweep(bed.head, *STUDY, lake="blows").until_held(*bed.workers)
     lost, other = bed.workers
-    wait_until(lambda: "ray::PackTrial" in str(other.processes()))
-    kill(other, "ray::P")
-    wait_until(lambda: lost.path("/tmp/started").exists())
-    sweep.until_stored(3)
+    assert "pending placement groups" in bed.head.run("ray", "status").stdout
+    kill(other, "ray::PackTrial")
     started = take_started([lost])
     bed.remove_worker(lost)
-    bed.add_worker()
-    recovers(sweep, blows=2, started_on_the_lost=started)
+    joined = bed.add_worker(prepare=f"touch /tmp/hold-{IN_TUNING}")
+    sweep.until_held(joined, other)
+    hold(bed.workers, IN_CONFIRMATION)
+    time.sleep(0.3)
+    sweep.until_held(joined, other)
+    kill(other, "ray::PoolWorker")
+    hold(bed.workers, None)
+    recovers(sweep, packs=3, started_on_the_lost=started)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "title", ["ray::PackTrial", "ray::PoolWorker", "ray::Keeper", "execution.forkserver"]
-)
-def test_a_killed_worker_process(bed, recovers, title):
-    sweep = Sweep(bed.head, *STUDY, lake=f"killed-{title[5:]}").until_stored(6)
-    kill(bed.workers[0], title)
-    recovers(sweep)
-
-
-@pytest.mark.slow
-def test_a_node_that_joins_gets_work_that_was_shown_to_the_autoscaler(bed, recovers):
-    bed.remove_worker(bed.workers[1])
-    sweep = Sweep(bed.head, *STUDY, lake="joined").until_stored(1)
-    wait_until(lambda: "pending placement groups" in bed.head.run("ray", "status").stdout, 30)
-    joined = bed.add_worker()
-    sweep.ends()
-    assert joined.path("/tmp/started").exists()
-    recovers(sweep)
+def test_a_killed_nursery_and_its_keeper(bed, recovers):
+    hold(bed.workers, IN_TUNING)
+    sweep = Sweep(bed.head, *STUDY, lake="nursery").until_held(*bed.workers)
+    kill(bed.workers[0], "ray::Keeper")
+    kill(bed.workers[1], "execution.forkserver")
+    hold(bed.workers, None)
+    recovers(sweep, packs=2)
 
 
 @pytest.mark.slow
 def test_a_killed_head(bed, recovers):
-    sweep = Sweep(bed.head, *STUDY, lake="lost-head").until_stored(6)
+    hold(bed.workers, IN_TUNING)
+    sweep = Sweep(bed.head, *STUDY, lake="lost-head").until_held(*bed.workers)
     kill(bed.head, "/gcs_server ")
     kill(bed.head, "/raylet ")
     assert "same command again" in sweep.ends(1).stderr
@@ -103,7 +103,7 @@ def test_a_killed_head(bed, recovers):
     for machine in [bed.head, *bed.workers]:
         machine.pull_the_plug()
     bed.start_cluster(2)
-    recovers(Sweep(bed.head, *STUDY, lake="lost-head"), started_on_the_lost=started)
+    recovers(Sweep(bed.head, *STUDY, lake="lost-head"), packs=2, started_on_the_lost=started)
 
 
 @pytest.mark.slow
@@ -123,21 +123,23 @@ def test_a_driver_killed_at_twenty_random_moments(bed, recovers):
         with suppress(psutil.NoSuchProcess):
             driver.kill()
         if sweep.process.wait() == 0:
-            recovers(sweep, blows=20)
+            recovers(sweep, packs=20 * IN_FLIGHT)
             lakes += 1
         wait_until(lambda: "raybench.execution" not in str(bed.head.processes()), 10)
-    recovers(Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}"), blows=20)
+    recovers(Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}"), packs=20 * IN_FLIGHT)
     assert not list(bed.head.path("/tmp").glob("rb-*"))
 
 
 @pytest.mark.slow
 def test_ctrl_c(bed, recovers):
-    sweep = Sweep(bed.head, *STUDY, lake="ctrl-c").until_stored(6)
+    hold(bed.workers, IN_CONFIRMATION)
+    sweep = Sweep(bed.head, *STUDY, lake="ctrl-c").until_held(*bed.workers)
     assert '"running"' in bed.head.run("raybench", "status", "--lake", "ctrl-c", "--json").stdout
     sweep.driver().send_signal(signal.SIGINT)
     assert "raybench sweep ideas" in sweep.ends(130).stderr
     assert '"interrupted"' in bed.head.run("raybench", "status", "--lake", "ctrl-c", "--json").stdout
-    recovers(Sweep(bed.head, *STUDY, lake="ctrl-c"))
+    hold(bed.workers, None)
+    recovers(Sweep(bed.head, *STUDY, lake="ctrl-c"), packs=2)
 
 
 @pytest.mark.slow
@@ -170,17 +172,15 @@ def download(bed, s3, uri):
 @needs_s3
 def test_the_s3_server_down_for_ten_seconds(bed, s3, recovers):
     lake = "s3://lakes/outage"
-
-    def status():
-        done = bed.head.run("raybench", "status", "--lake", lake, "--json", env=s3, check=False)
-        return json.loads(done.stdout or "{}")
-
-    sweep = Sweep(bed.head, *STUDY, lake=lake, env=s3)
-    wait_until(lambda: status().get("runs"))
-    assert sweep.process.poll() is None
+    hold(bed.workers, IN_TUNING)
+    sweep = Sweep(bed.head, *STUDY, lake=lake, env=s3).until_held(*bed.workers)
+    status = json.loads(bed.head.run("raybench", "status", "--lake", lake, "--json", env=s3).stdout)
+    assert status["sweeps"][0]["state"] == "running"
     bed.interrupt_s3(10)
+    time.sleep(0.5)
+    hold(bed.workers, None)
     copy = sweep.ends() and download(bed, s3, lake)
-    recovers(sweep, lake=copy)
+    recovers(sweep, packs=0, lake=copy)
     secret = s3["AWS_SECRET_ACCESS_KEY"].encode()
     files = [
         *copy.rglob("*"),

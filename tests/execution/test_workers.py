@@ -96,6 +96,7 @@ def test_cancel_drops_only_queued_jobs(workers, kit):
 
 
 def test_ctrl_c_comes_out_of_wait(workers, kit):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     job = kit.job("witness", "tune", pause=1.5)
     workers.submit(job)
     threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
