@@ -26,6 +26,15 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# About 15 minutes, on a machine with nothing else to do.
+.PHONY: bench
+bench: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
+	mkdir -p build
+	$(BIN)/python benchmarks/training.py --kernel native batched --json build/training.json
+	$(BIN)/python benchmarks/peers.py --json build/peers.json
+	$(BIN)/python benchmarks/peers_chart.py build/training.json build/peers.json build/speed.svg
+
 # SeaweedFS, the S3 server of the tests. Those that need it skip without it.
 tools: $(INSTALLED)
 	@if command -v weed >/dev/null || test -x .venv/tools/bin/weed; then :; \

@@ -39,8 +39,9 @@ class Scoring(NamedTuple):
 
 
 def tensor_at(kept: np.ndarray, where: Kept) -> Tensor:
-    data = kept[where.offset : where.offset + math.prod(where.shape) * where.dtype.itemsize]
-    return torch.from_numpy(data.copy()).view(where.dtype).reshape(where.shape)
+    tensor = torch.empty(where.shape, dtype=where.dtype)
+    tensor.view(-1).view(torch.uint8).numpy()[:] = kept[where.offset : where.offset + tensor.nbytes]
+    return tensor
 
 
 @dataclass

@@ -1,0 +1,33 @@
+"""Fifty different losses for `tabular`: ten ways to weigh an error, each with five penalties on a knob."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+STRENGTHS = [0.001, 0.01, 0.1]
+
+ERRORS = {
+    "square": lambda e: e.square(),
+    "absolute": lambda e: e.abs(),
+    "huber": lambda e: F.huber_loss(e, torch.zeros_like(e), reduction="none", delta=0.3),
+    "log_cosh": lambda e: e.cosh().log(),
+    "cauchy": lambda e: e.square().log1p(),
+    "charbonnier": lambda e: (e.square() + 0.01).sqrt(),
+    "welsch": lambda e: 1 - (-e.square() / 2).exp(),
+    "geman": lambda e: e.square() / (1 + e.square()),
+    "tube": lambda e: (e.abs() - 0.05).relu().square(),
+    "expectile": lambda e: torch.where(e > 0, 0.55, 0.45) * e.square(),
+}
+PENALTIES = {
+    "ridge": lambda model, output, y: sum(layer.weight.square().mean() for layer in model[::2]),
+    "lasso": lambda model, output, y: sum(layer.weight.abs().mean() for layer in model[::2]),
+    "groups": lambda model, output, y: (model[0].weight.square().sum(0) + 1e-8).sqrt().mean(),
+    "unbiased": lambda model, output, y: (output - y).mean().square(),
+    "spread": lambda model, output, y: (output.square().mean() - y.square().mean()).square(),
+}
+NAMES = [f"{error}_{penalty}" for penalty in PENALTIES for error in ERRORS]
+
+
+def loss(name: str, strength: float, model: nn.Module, output: Tensor, y: Tensor) -> Tensor:
+    error, _, penalty = name.rpartition("_")
+    return ERRORS[error](output - y).mean() + strength * PENALTIES[penalty](model, output, y)
