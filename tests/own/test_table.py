@@ -217,6 +217,11 @@ def test_what_is_left_out_or_suspect_is_named(made):
     assert "30 rows repeat another" in made(as_csv(houses() + houses()[:30]))[1][0]
 
 
+def test_an_empty_column_is_no_column(made):
+    rows = [[*row, None] for row in houses()]
+    assert made(as_csv(rows, [*HEADER, "Spare"])) == made(as_csv(houses()))
+
+
 def test_numbers_can_be_codes(made):
     text = as_csv([[50667 + i % 4, i % 9] for i in range(60)], ["zip", "price"])
     assert track_of(made(text)[0]).levels == [None]

@@ -67,6 +67,9 @@ def _numbers(table: Table, name: str) -> Column:
 
 
 def _folded(cells: pl.Series) -> pl.Series:
-    text = cells.cast(pl.String).str.normalize("NFKC").str.to_uppercase().str.to_lowercase()
+    cells = cells.cast(pl.String)
+    distinct = cells.drop_nulls().unique()
+    text = distinct.str.normalize("NFKC").str.to_uppercase().str.to_lowercase()
     text = text.str.replace_all(r"\s+", " ").str.replace_all("[‘’]", "'").str.strip_chars()
-    return text.set(text.is_in(NO_CATEGORY).fill_null(False), None).str.strip_chars_end(".")
+    text = text.set(text.is_in(NO_CATEGORY), None).str.strip_chars_end(".")
+    return cells.replace_strict(distinct, text, default=None, return_dtype=pl.String)

@@ -25,10 +25,16 @@ def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | No
     cells = table.cells[column]
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.cast(pl.Datetime("us")).dt.epoch("us") / 86_400e6
-    if text.drop_nulls().head(_SAMPLE).str.contains(_WRITTEN).sum() < 0.5 * min(_SAMPLE, text.count()):
+    if text.drop_nulls().head(_SAMPLE).str.contains(_WRITTEN).sum() <= 0.5 * min(_SAMPLE, text.count()):
         return None
-    parts = text.str.extract_groups(_WRITTEN).struct.unnest()
-    day_first, month_first = (parts.select(_days(first)).to_series() for first in (True, False))
+    distinct = text.drop_nulls().unique()
+    parts = distinct.str.extract_groups(_WRITTEN).struct.unnest()
+    day_first, month_first = (
+        text.replace_strict(
+            distinct, parts.select(_days(first)).to_series(), default=None, return_dtype=pl.Float64
+        )
+        for first in (True, False)
+    )
     if max(day_first.count(), month_first.count()) < max(1, 0.9 * text.count()):
         return None
     if order:

@@ -3,7 +3,6 @@
 Spelling, and the order of rows and columns, leave no trace, so the same data has the same run ids.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ FEWEST_ROWS, FEWEST_UNITS = 30, 5
 GUESSED_CLASSES = 10
 """A target of whole numbers with at most this many values is taken for classes."""
 MOST_LEVELS = 32
+ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 TOTALS = re.compile(r"(grand |sub-?)?totals?:?|sum:?|mean:?|average:?|summe|gesamt", re.IGNORECASE)
 UNNAMED = re.compile(r"column_1|unnamed:_0|_?index_level_0_?")
 
@@ -78,7 +78,7 @@ def normalise(table: Table, options: Options) -> Normalised:
 
     by_content = sorted(range(len(columns)), key=lambda i: _signature(columns[i], arrays[i], target))
     features = np.column_stack([arrays[i] for i in by_content])
-    order = np.lexsort([*features.T, target, units])
+    order = np.lexsort([_row_hashes([target, *(arrays[i] for i in by_content)]), units])
     features, target, units = features[order], target[order], units[order]
     warnings += suspects.suspicions([columns[i] for i in by_content], features, target, classes)
     warnings += () if unit_name else suspects.repeats(features, target)
@@ -205,6 +205,15 @@ def _codes(column: Column, rows: np.ndarray) -> np.ndarray:
     return ranks.fill_null(ranks.drop_nulls().n_unique()).to_numpy()
 
 
-def _signature(column: Column, values: np.ndarray, target: np.ndarray) -> tuple[bytes, str]:
-    order = np.lexsort([values, target])
-    return hashlib.sha256(values[order].tobytes()).digest(), folded(column.name)
+def _signature(column: Column, values: np.ndarray, target: np.ndarray) -> tuple[int, str]:
+    return int(_row_hashes([target, values]).sum()), folded(column.name)
+
+
+def _row_hashes(columns: list[np.ndarray]) -> np.ndarray:
+    """The same on every machine and in every version, which polars does not promise of its own."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes ^= np.nan_to_num(column.astype(float), nan=np.inf).view(np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ (hashes >> 31)) * ODD_MULTIPLIER + 1
+    return hashes

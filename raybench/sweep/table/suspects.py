@@ -37,7 +37,7 @@ def suspicions(
 
 
 def repeats(features: np.ndarray, target: np.ndarray) -> Iterator[str]:
-    """Of rows that are sorted. Equal rows are to be expected where every column has few values."""
+    """Equal rows must be adjacent. They are to be expected where every column has few values."""
     rows = np.nan_to_num(np.column_stack([features, target]), nan=np.inf)
     copies = int((rows[1:] == rows[:-1]).all(axis=1).sum())
     distinct = len(rows) - copies
