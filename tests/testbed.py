@@ -196,6 +196,7 @@ class Bed:
 
     def add_worker(self, prepare=None):
         worker = self.machine(f"worker{len(self.machines)}")
+        worker.run("sh", "-c", 'test ! -d "$0" || mount -t tmpfs none "$0"', self.folder)
         if prepare:
             worker.run("sh", "-ec", prepare)
         self._start_ray(worker, f"--address={self.address}", "--num-cpus=1", f"--num-gpus={self.gpus}")

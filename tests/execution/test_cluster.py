@@ -47,7 +47,7 @@ def per_seed(documents):
 
 def test_the_workers_see_neither_the_users_folder_nor_raybench(bed):
     worker = bed.workers[0]
-    assert not worker.path(bed.folder).exists()
+    assert not worker.path(bed.folder / "ideas").exists()
     assert "No module named" in worker.run("python", "-c", "import raybench", check=False).stderr
 
 

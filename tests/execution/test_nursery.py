@@ -12,7 +12,7 @@ from raybench.errors import RaybenchError
 from raybench.execution import requests
 from raybench.execution.nursery import Nursery
 from raybench.plugins.description import Arm
-from raybench.training.jobs import Describe, Trained
+from raybench.training.jobs import Check, Checked, Describe, Trained
 
 
 def server_of(nursery):
@@ -115,3 +115,14 @@ assert not {{"torch", "ray"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "hello from an idea\n")
+
+
+@pytest.mark.slow
+def test_building_the_native_kernel_does_not_count_against_the_time_out(kit, tmp_path, monkeypatch):
+    compiler = tmp_path / "slow-cc"
+    compiler.write_text("#!/bin/sh\nsleep 5; exit 1\n")
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    with Nursery() as nursery:
+        checked = nursery.perform(Check(kit.track, "cpu", kit.arms["baseline"], ({"lr": 0.1},), "auto"), 4)
+    assert isinstance(checked, Checked)

@@ -8,7 +8,7 @@ from raybench.plugins.space import Config
 from raybench.training.failures import summary
 from raybench.training.jobs import RunResult, RunSpec
 from raybench.training.lanes.dynamo import defer_import
-from raybench.training.lanes.library import start_building
+from raybench.training.lanes.library import start_building, wait_for_library
 from raybench.training.lanes.packs import WIDTH, Pack, best_kernel, stages_of
 from raybench.training.lanes.proof import prove
 from raybench.training.lanes.refusal import Refused
@@ -42,6 +42,7 @@ def share_programs(folder: Path) -> None:
 def qualify(
     bench: Bench, configs: Sequence[Config], tick: Callable[[], None] = lambda: None
 ) -> Qualification:
+    wait_for_library(tick)
     kernel = best_kernel(bench.device)
     try:
         prove(bench, kernel, configs, tick)
@@ -60,6 +61,7 @@ def train_pack(
     tick: Callable[[], None],
 ) -> list[RunResult]:
     """Train runs of any configs and seeds. A result does not depend on the other runs."""
+    wait_for_library(tick)
     stages = stages_of(score_test=score_test, curve=curve, weights=bench.keep_weights)
     try:
         return Pack(bench, kernel, stages, tick).train(specs)

@@ -10,6 +10,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -45,6 +47,15 @@ def library() -> ctypes.CDLL | None:
         with suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as folder:
             return _load(Path(folder, name))
     return None
+
+
+def wait_for_library(tick: Callable[[], None]) -> None:
+    """The build is no part of a run, so it must not count against a run's time-out."""
+    loading = threading.Thread(target=library)
+    loading.start()
+    while loading.is_alive():
+        tick()
+        loading.join(0.1)
 
 
 def start_building() -> None:
