@@ -162,4 +162,4 @@ def _owners(track: TrackDescription | str, arm: Arm | str) -> dict[str, Any]:
 
 def _checked(row: dict[str, Any]) -> Checked:
     values = {field.name: row[field.name] for field in fields(Checked)}
-    return Checked(**{**values, "kernels": tuple(row["kernels"])})
+    return Checked(**{**values, "kernels": tuple(row["kernels"]), "patched": tuple(row["patched"] or ())})
