@@ -24,8 +24,6 @@ CHECKOUT = TESTS.parent
 BIN = Path(sys.executable).parent
 NAMESPACES = ["unshare", "--net", "--pid", "--mount", "--uts", "--fork", "--kill-child", "--mount-proc"]
 
-AGENTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
-
 SERVE_S3 = """
 import json, sys
 from s3_server import S3Server
@@ -213,11 +211,11 @@ class Bed:
             "start",
             f"--node-ip-address={machine.ip}",
             "--object-store-memory=100000000",
-            # A raylet that is not told its agents' ports gives up on them when the machine is busy.
-            *(f"--{name}-port={7001 + number}" for number, name in enumerate(AGENTS)),
             *options,
         ]
-        machine.run("sh", "-c", f"setsid -w {shlex.join(command)} >/tmp/ray.log 2>&1 || ! cat /tmp/ray.log")
+        # Ray gives its agents 15 s to start, which a busy machine can miss.
+        attempt = f"setsid -w {shlex.join(command)} >/tmp/ray.log 2>&1"
+        machine.run("sh", "-c", f"{attempt} || {attempt} || {attempt} || ! cat /tmp/ray.log")
 
     def start_s3(self):
         """Returns what a client must have in its environment."""

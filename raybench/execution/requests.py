@@ -1,6 +1,7 @@
 """Asking a nursery to perform a job, from any process on its machine."""
 
 import pickle
+import re
 import signal
 import socket
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from raybench.training.jobs import Check, Failure, Job, Result, Train, Trained
 
 KILLS_FORGIVEN = 2
 """A killed child is more often the doing of an operator or the kernel than of the idea."""
+ENGINE = re.compile(r"/raybench/(execution|plugins|training)/|<frozen ")
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,9 @@ def _failure(ended: Ended, timeout: float | None) -> Failure:
 
 
 def _users_frames(stack: str) -> str:
-    """A stack dump, innermost frame first, down to where the nursery called the job."""
-    frames = stack.partition("\nExtension modules:")[0].splitlines()
-    outer = ("raybench/execution/", "<frozen runpy>")
-    return "\n".join(line for line in frames if line and not any(mark in line for mark in outer))
+    """A stack dump, innermost frame first, less the outer frames that are raybench's own."""
+    lines = [line for line in stack.partition("\nExtension modules:")[0].splitlines() if line]
+    own = [
+        position for position, line in enumerate(lines) if line.startswith(" ") and not ENGINE.search(line)
+    ]
+    return "\n".join(lines[: own[-1] + 1] if own else lines)

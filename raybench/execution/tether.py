@@ -25,6 +25,8 @@ exec 3<&0
     rm -rf "$1" || { sleep 1; rm -rf "$1"; }
 ) &
 """
+# A process gives the janitor its own id, since its owner may die the moment after starting it.
+ENLIST = 'echo $$ >&0; exec "$@" </dev/null'
 
 
 class Tether:
@@ -65,8 +67,8 @@ class Tether:
                 return None
             self._kill()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(descriptor)],
-                stdin=subprocess.DEVNULL,
+                ["/bin/sh", "-c", ENLIST, "sh", sys.executable, "-P", "-m", module, str(descriptor)],
+                stdin=self._janitor.stdin,
                 stdout=output,
                 stderr=output,
                 pass_fds=[descriptor],
@@ -74,7 +76,6 @@ class Tether:
                 cwd=cwd,
                 start_new_session=True,
             )
-            self._tell(str(self._process.pid))
             return self._process
 
     def close(self) -> None:
@@ -93,8 +94,8 @@ class Tether:
         if self._process:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            self._tell("")
             self._process.wait()
+            self._tell("")
 
     def _tell(self, line: str) -> None:
         assert self._janitor.stdin

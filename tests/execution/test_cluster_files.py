@@ -73,6 +73,12 @@ def in_background(machine, command):
     machine.run("sh", "-c", f"{command} >>/tmp/daemons.log 2>&1 </dev/null &")
 
 
+SSHD_NEEDS = """
+echo 'root:*:1::::::' >/tmp/shadow; mount --bind /tmp/shadow /etc/shadow; mount --bind passwd /etc/passwd
+mount -t tmpfs none /run; mkdir /run/sshd
+"""
+
+
 @pytest.mark.slow
 @needs_namespaces
 @needs("sshd")
@@ -82,10 +88,8 @@ def test_the_ssh_script_starts_a_cluster_that_wants_its_token(machines, tmp_path
     (tmp_path / "passwd").write_text("root:x:0:0::/tmp/home:/bin/bash\nsshd:x:99:99::/:/bin/false\n")
     settings = f"-f /dev/null -h {tmp_path}/key -oAuthorizedKeysFile={tmp_path}/key.pub -oStrictModes=no"
     for node in nodes:
-        node.run("sh", "-ec", "mount --bind passwd /etc/passwd; mount -t tmpfs none /run; mkdir /run/sshd")
-        node.run("sh", "-ec", "mount -t tmpfs none /etc/ssh; echo 'root:*:1::::::' >/tmp/shadow")
-        node.run("mount", "--bind", "/tmp/shadow", "/etc/shadow")
-        node.run(shutil.which("sshd"), *settings.split(), "-E", "/tmp/daemons.log", "-oPidFile=none")
+        node.run("sh", "-ec", SSHD_NEEDS)
+        node.run(shutil.which("sshd"), *settings.split(), "-oPidFile=none")
     ssh = "ssh -F /dev/null -i key -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null -oBatchMode=yes"
     env, names = {"SSH": ssh, "RAY": str(BIN / "ray")}, [node.name for node in nodes]
     laptop.run(FILES / "ssh.sh", "up", *names, env=env)

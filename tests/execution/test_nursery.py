@@ -56,6 +56,7 @@ def test_trouble_comes_back_as_a_failure(nursery, kit, idea, kind, words, line_s
     failure = nursery.perform(kit.job(idea), timeout=2)
     assert (failure.kind, words in failure.message) == (kind, True)
     assert ("troubles.py" in failure.detail) == line_shown
+    assert "forkserver" not in failure.detail or not line_shown
     assert isinstance(nursery.perform(kit.job()), Trained)
 
 
@@ -126,3 +127,25 @@ def test_building_the_native_kernel_does_not_count_against_the_time_out(kit, tmp
     with Nursery() as nursery:
         checked = nursery.perform(Check(kit.track, "cpu", kit.arms["baseline"], ({"lr": 0.1},), "auto"), 4)
     assert isinstance(checked, Checked)
+
+
+DIES_AS_IT_STARTS_A_SERVER = """
+import os, subprocess
+from raybench.execution.nursery import Nursery
+
+class Popen(subprocess.Popen):
+    def __init__(self, command, **options):
+        super().__init__(command, **options)
+        if "raybench.execution.forkserver" in command:
+            print(self.pid, flush=True)
+            os._exit(0)
+
+subprocess.Popen = Popen
+Nursery()
+"""
+
+
+def test_a_server_does_not_outlive_an_owner_that_dies_while_starting_it():
+    # The server holds its owner's standard error, so this returns only once the server has gone.
+    done = subprocess.run([sys.executable, "-c", DIES_AS_IT_STARTS_A_SERVER], capture_output=True, timeout=60)
+    assert int(done.stdout) > 0

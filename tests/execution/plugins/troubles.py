@@ -15,6 +15,8 @@ import raybench as rb
 class Witness(rb.Intervention):
     """Logs its process, its GPUs and when it ran. The knob `pause` makes it take that long."""
 
+    space = {"pause": [0.0]}
+
     def model(self, run, model):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         run.log("gpus", sum(2 ** int(gpu) for gpu in visible if gpu))
