@@ -69,6 +69,7 @@ def test_a_notebook_reaches_a_verdict_and_retrains_only_what_was_redefined(tmp_p
     assert "image/png" in figure
 
 
+PATIENT_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_raylet_start_wait_time_s": "300"}
 OWN_RAY = """
 import polars as pl, ray
 
@@ -93,5 +94,5 @@ def test_a_script_ships_its_class_a_trainer_and_a_table_to_its_own_ray(tmp_path)
     (tmp_path / "code/settings.py").write_text("KEEP = 0.5")
     script = f"import settings{TRACK}{IDEA.replace('KEEP', 'settings.KEEP')}{OWN_RAY}"
     (tmp_path / "code/script.py").write_text(script)
-    with Machine("alone", tmp_path, {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}) as machine:
+    with Machine("alone", tmp_path, PATIENT_RAY) as machine:
         assert "still running 7" in machine.run("python", "code/script.py").stdout
