@@ -384,6 +384,19 @@ class SkipsLossesThatAreNotFinite(Kind):
             run.optimizer.step()
 
 
+@gets_lanes
+class Distillation(Kind):
+    def model(self, run, model):
+        with torch.no_grad():
+            self.teacher = copy.deepcopy(model).requires_grad_(False)
+            self.teacher[0].weight.copy_(torch.linspace(-1, 1, 60).view(12, 5))
+        return model
+
+    def loss(self, run, batch):
+        output = run.model(batch.x)
+        return F.smooth_l1_loss(output, batch.y) + run.hp.knob * F.mse_loss(output, self.teacher(batch.x))
+
+
 @falls_back
 class NumpyGlobalGenerator(Kind):
     def loss(self, run, batch):

@@ -24,7 +24,7 @@ class Mlp(rb.Track):
         return nn.Sequential(nn.Linear(5, 12), nn.ReLU(), nn.Linear(12, 9), nn.Tanh(), nn.Linear(9, 1))
 
     def forward(self, model, x):
-        return model(x - self.centre)
+        return model(x - self.centre.to(x.device))
 
     def criterion(self, output, y):
         return (output - y).square().mean(1)

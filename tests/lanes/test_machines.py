@@ -1,5 +1,6 @@
 """Machines without a compiler or a writable cache, torch's compiler left unimported, and GPUs."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -16,6 +17,7 @@ from raybench.training.lanes.batched import Batched
 from raybench.training.lanes.given import Given
 from raybench.training.lanes.graphs import Graphed
 from raybench.training.lanes.proof import difference
+from raybench.training.lanes.recorder import Recorder
 from raybench.training.setup import Bench
 
 CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
@@ -56,11 +58,32 @@ def test_a_bad_cache_costs_only_a_build(fresh_library, monkeypatch, tmp_path, tr
     assert library.library() is not None
 
 
+def test_warming_up_builds_the_kernel_in_the_background(monkeypatch, tmp_path):
+    if library._file_name() is None:
+        pytest.skip("there is no C compiler")
+    spawned, spawn = [], os.posix_spawn
+    monkeypatch.setattr(os, "posix_spawn", lambda *args: spawned.append(spawn(*args)))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    library.start_building()
+    assert os.waitpid(spawned[0], 0)[1] == 0
+    assert (tmp_path / "raybench" / library._file_name()).exists()
+    library.start_building()
+    assert len(spawned) == 1
+
+
+def test_operations_on_the_host_are_copied_there_and_back(monkeypatch):
+    """As a GPU's run does with its model's initialisation. Here every operation counts as the host's."""
+    expected = train(Bench(Mlp, GradientNoise), "batched", [0, 1])[1]
+    monkeypatch.setattr(Recorder, "_on_gpu", property(lambda _: True, lambda *_: None), raising=False)
+    assert difference(train(Bench(Mlp, GradientNoise), "batched", [0, 1])[1], expected, 0, 0) is None
+
+
 def test_training_never_imports_torchs_compiler_but_users_still_can():
     script = """
 import sys, torch
 from lanes_tracks import Mlp
 from raybench.training import lanes
+from raybench.training.lanes.recorder import Recorder
 from raybench.training.setup import Bench
 lanes.warm_up()
 assert lanes.qualify(Bench(Mlp), [{"lr": 0.01}]).kernels

@@ -12,8 +12,8 @@ from torch.utils.data import TensorDataset
 import raybench as rb
 from raybench.training import lanes
 from raybench.training.jobs import RunSpec
-from raybench.training.lanes import packs
-from raybench.training.lanes.proof import difference, in_float64
+from raybench.training.lanes import batched, packs
+from raybench.training.lanes.proof import difference, in_float64, prove
 from raybench.training.lanes.shelf import Shelf
 from raybench.training.reference import train_run
 from raybench.training.setup import Bench
@@ -230,6 +230,37 @@ def test_tracks_that_get_no_lanes(track, reason):
     earned = lanes.qualify(Bench(track), [spec(0).config])
     assert earned.kernels == ()
     assert reason in earned.reason
+
+
+def test_code_that_cannot_run_in_float64_is_judged_in_float32():
+    projection = torch.eye(5).flip(0)
+
+    class Projects(Kind):
+        def loss(self, run, batch):
+            return super().loss(run, batch._replace(x=batch.x @ projection))
+
+    class AndCheats(Projects):
+        def loss(self, run, batch):
+            return super().loss(run, batch) * (1 + run.epoch * run.generator.initial_seed() % 97)
+
+    assert lanes.qualify(Bench(Mlp, Projects), [spec(0).config]).kernels
+    assert "gave another" in lanes.qualify(Bench(Mlp, AndCheats), [spec(0).config]).reason
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_proof_catches_a_wrong_primitive_in_either_precision(monkeypatch, dtype):
+    def wrong(a, out):
+        torch.tanh(a * {torch.float32: 3, torch.float64: 1.0001}[dtype] if a.dtype == dtype else a, out=out)
+
+    monkeypatch.setitem(batched.PRIMITIVES, "tanh", wrong)
+    with pytest.raises(lanes.Refused, match="gave another"):
+        prove(Bench(Mlp), "batched", [spec(0).config], lambda: None)
+
+
+def test_the_proof_catches_lanes_that_leak(monkeypatch):
+    monkeypatch.setitem(batched.PRIMITIVES, "tanh", lambda a, out: torch.tanh(a + 0 * a[:1], out=out))
+    with pytest.raises(lanes.Refused, match="NaN in one lane"):
+        prove(Bench(Mlp), "batched", [spec(0).config], lambda: None)
 
 
 def test_torch_is_left_as_it_was():

@@ -13,6 +13,7 @@ from raybench.training.lanes.packs import WIDTH, Pack, best_kernel, stages_of
 from raybench.training.lanes.proof import prove
 from raybench.training.lanes.refusal import Refused
 from raybench.training.lanes.shelf import Shelf
+from raybench.training.lanes.worth import PACK_BYTES
 from raybench.training.setup import Bench
 
 __all__ = ["Qualification", "Refused", "qualify", "share_programs", "train_pack", "warm_up"]
@@ -45,10 +46,10 @@ def qualify(
     wait_for_library(tick)
     kernel = best_kernel(bench.device)
     try:
-        prove(bench, kernel, configs, tick)
+        programs = prove(bench, kernel, configs, tick)
     except Exception as error:
         return Qualification((), str(_as_refusal(error)))
-    return Qualification((kernel,), lanes=WIDTH)
+    return Qualification((kernel,), lanes=min(WIDTH, PACK_BYTES // max(program.size for program in programs)))
 
 
 def train_pack(

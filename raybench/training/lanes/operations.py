@@ -1,9 +1,11 @@
 """What the recorder needs to know about each of torch's operations."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from raybench.training.lanes.rules import RULES
 
@@ -33,6 +35,7 @@ SHAPED_LIKE = {
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"),
     *("_new_zeros_with_same_feature_meta", "_has_same_storage_numel", "is_same_size"),
 }
+LISTS = (list, tuple)
 UNDECLARED_WRITES = {"running_mean", "running_var"}
 
 
@@ -44,6 +47,24 @@ class Facts(NamedTuple):
     random: bool
     pointwise: bool
     varying_shape: bool
+
+    def written(self, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+        if not self.writes:
+            return []
+        return [*tensors_among(args[k] if k < len(args) else kwargs.get(name) for k, name in self.writes)]
+
+
+def tensors_among(items: Any) -> Iterator[Tensor]:
+    for item in items:
+        if isinstance(item, Tensor):
+            yield item
+        elif type(item) in LISTS:
+            yield from tensors_among(item)
+
+
+def has_mask(facts: Facts, args: Any) -> bool:
+    """Indexing with a mask gives a shape that depends on its values."""
+    return facts.name == "index.Tensor" and any(index.dtype == torch.bool for index in tensors_among(args[1]))
 
 
 def facts_of(operation: Any) -> Facts:

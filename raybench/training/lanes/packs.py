@@ -63,7 +63,7 @@ def lane_for(program: Program, given: Given, device: torch.device) -> Lane | str
     return Lane(given, program.numbers_from(values), Streams(given.spec.seed, device))
 
 
-@lru_cache(4)
+@lru_cache(2)
 def _machine(kernel: str, program: Program, device: torch.device, width: int) -> Machine:
     return Native(program, device) if kernel == NATIVE else Batched(program, device, width)
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -45,6 +45,7 @@ def patched(recorder: Recorder) -> Iterator[None]:
         *((torch, name, _taking_symbols(getattr(torch, name))) for name in ("tensor", "as_tensor")),
         (torch, "initial_seed", lambda: recorder.refuse("reads the seed: draw from run.generator instead")),
         (functional, "one_hot", _one_hot(functional.one_hot)),
+        (torch.autograd.profiler, "record_function", _Unprofiled),
         (adam, "adam", _adam(recorder, adam.adam)),
         # It calls `float` on the threshold, which would cost a recording for each value of that knob.
         (clipping, "float", lambda number: number if is_symbol(number) else float(number)),
@@ -62,6 +63,13 @@ def patched(recorder: Recorder) -> Iterator[None]:
             stack.callback(switch, getattr(torch._C, f"_get_{backend}_enabled")())
             switch(False)
         yield
+
+
+class _Unprofiled(nullcontext[None], ContextDecorator):
+    """Optimizers mark each call for the profiler, and each mark would go through the recorder."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
 
 
 def _only_for_constants(recorder: Recorder, name: str) -> Callable[..., Any]:
@@ -145,7 +153,7 @@ def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., No
         ):
             return original(*lists, **settings)
         with paused():
-            steps = {count.tolist() + 1 for count in counts}
+            steps = {float(torch._C.TensorBase.item(count)) + 1 for count in counts}
         if len(steps) > 1:
             return original(*lists, **settings)
         step, decoupled = steps.pop(), settings["decoupled_weight_decay"]

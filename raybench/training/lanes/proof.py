@@ -33,7 +33,7 @@ TOLERANCE = 1e-6
 NORM_TOLERANCE = 0.02
 """Adam turns rounding into whole steps for a weight that has no effect, such as attention's key bias."""
 FLOAT32_TOLERANCE = 1e-4
-FIRST_EPOCH_TOLERANCE = 0.05
+FIRST_EPOCH_TOLERANCE = 2e-3
 """Float32 has code of its own in the native kernel, for which float64 cannot vouch."""
 STAGES = stages_of(score_test=True, curve=False)
 
@@ -50,8 +50,8 @@ def in_float64(bench: Bench) -> Iterator[Bench]:
         torch.set_default_dtype(before)
 
 
-def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> None:
-    """Raise `Refused` unless each way through the arm's code that the configs take passes the checks."""
+def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> list[Program]:
+    """A program for each way that the configs take through the arm's code, or `Refused` if one fails."""
     if overrides(bench.idea, "fit"):
         raise Refused(f"{hooks_line(bench.idea)} replaces the gradient loop with `fit`")
     check_data(bench.task(RECORDED_SEED))
@@ -65,6 +65,7 @@ def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> N
             programs.append(program)
     for program in programs:
         shelf_of(bench).add(program)
+    return programs
 
 
 def _given(bench: Bench, config: Config, seed: int) -> Given:

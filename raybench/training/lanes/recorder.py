@@ -5,7 +5,6 @@ operations on live tensors are recorded. Any other tensor is a constant, and its
 """
 
 import ctypes
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -14,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from raybench.training.failures import summary
 from raybench.training.lanes.given import Given, Source
-from raybench.training.lanes.operations import Facts, Kind, facts_of
+from raybench.training.lanes.operations import LISTS, Facts, Kind, facts_of, has_mask, tensors_among
 from raybench.training.lanes.randomness import Watch
 from raybench.training.lanes.recording import Buffer, Kept, Recording, Stage, Stretch
 from raybench.training.lanes.refusal import Refused, users_line
@@ -25,7 +24,6 @@ from raybench.training.lanes.worth import MOST_BYTES, MOST_OPERATIONS
 paused = torch._C._DisableTorchDispatch
 
 COMPUTES, COMPOSITE, FOREIGN = Kind.COMPUTES, Kind.COMPOSITE, Kind.FOREIGN
-LISTS = (list, tuple)
 PLAIN = frozenset({Tensor, torch.nn.Parameter})
 BLANK = Buffer(0, None)
 """Marks memory that holds nothing yet."""
@@ -78,9 +76,7 @@ class Recorder(TorchDispatchMode):
         live = self._any_live(everything)
         if facts.random:
             live = self._is_own_draw(everything, live)
-        written = facts.writes and [
-            *_tensors(args[k] if k < len(args) else kwargs.get(n) for k, n in facts.writes)
-        ]
+        written = facts.written(args, kwargs)
         if not live:
             for tensor in written:
                 _mark(tensor, CONSTANT)
@@ -111,7 +107,7 @@ class Recorder(TorchDispatchMode):
 
     def _record(self, facts: Facts, args: Any, kwargs: dict[str, Any], returned: Any) -> None:
         results = returned if isinstance(returned, (tuple, list)) else () if returned is None else (returned,)
-        seen, views = facts.varying_shape or _has_mask(facts, args), []
+        seen, views = facts.varying_shape or has_mask(facts, args), []
         for result in results:
             if isinstance(result, Tensor):
                 if result.is_meta:
@@ -128,7 +124,7 @@ class Recorder(TorchDispatchMode):
                 self.frozen(args, facts.pointwise),
                 tuple(zip(kwargs, self.frozen(kwargs.values()), strict=True)) if kwargs else (),
                 tuple(views),
-                self._on_gpu and all(tensor.is_cpu for tensor in _tensors((args, results))),
+                self._on_gpu and all(tensor.is_cpu for tensor in tensors_among((args, results))),
                 users_line() if seen else "",
             )
         )
@@ -291,15 +287,3 @@ class Recorder(TorchDispatchMode):
 
 def _mark(tensor: Any, buffer: Buffer) -> None:
     tensor.untyped_storage().lane_buffer = buffer
-
-
-def _tensors(items: Any) -> Iterator[Tensor]:
-    for item in items:
-        if isinstance(item, Tensor):
-            yield item
-        elif type(item) in LISTS:
-            yield from _tensors(item)
-
-
-def _has_mask(facts: Facts, args: Any) -> bool:
-    return facts.name == "index.Tensor" and any(index.dtype == torch.bool for index in _tensors(args[1]))

@@ -13,6 +13,7 @@ from raybench.training.setup import Task
 MOST_OPERATIONS = 2_000_000
 MOST_BYTES = 128 << 20
 """For one lane's memory."""
+PACK_BYTES = 512 << 20
 MOST_MULTIPLY_ADDS = 200_000_000
 """For one step on a CPU. Past it the time goes to arithmetic, at which torch's libraries are better."""
 
