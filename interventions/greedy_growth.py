@@ -80,11 +80,15 @@ class GreedyGrowth(rb.Intervention):
         rb.Invariant("the trained network has the last residual", unexplained_residual, tolerance=1e-4),
     ]
 
-    def fit(self, run: rb.Run) -> nn.Module:
-        x, y, _ = run.train[:]
+    def model(self, run: rb.Run, model: nn.Module) -> nn.Module:
+        x, y, _ = run.train[:1]
         real = all(isinstance(part, Tensor) and part.is_floating_point() for part in (x, y))
         if not (run.track.task == "regression" and real and x.ndim >= 2 and y.ndim <= 2):
             raise rb.Unfit("Greedy growth is least squares: it needs regression on vectors of real numbers.")
+        return super().model(run, model)
+
+    def fit(self, run: rb.Run) -> nn.Module:
+        x, y, _ = run.train[:]
         # The solver that copes with dependent columns exists only on the CPU.
         inputs, targets = x.flatten(1).cpu().double(), y.reshape(len(y), -1).cpu().double()
         mean, std = inputs.mean(0), inputs.std(0).where(inputs.std(0) > 0, 1.0)
