@@ -38,7 +38,7 @@ fi
 prepare='
 set -e
 token=$(cat)
-mkdir -p ~/.ray
+mkdir -p ~/.ray && chmod 700 ~/.ray
 test -s ~/.ray/auth_token || (umask 077 && printf %s "$token" >~/.ray/auth_token)
 if [ "$(cat ~/.ray/auth_token)" != "$token" ]; then
     echo "$(hostname) has another token in ~/.ray/auth_token. Delete that file, or copy it here." >&2

@@ -106,17 +106,21 @@ def test_a_killed_head(bed, recovers):
     recovers(Sweep(bed.head, *STUDY, lake="lost-head"), packs=2, started_on_the_lost=started)
 
 
+def until_a_pack_is_stored(sweep):
+    before = set(sweep.lake.glob("runs/*.parquet"))
+    wait_until(lambda: set(sweep.lake.glob("runs/*.parquet")) - before or sweep.process.poll() is not None)
+    return sweep.process.poll() is None
+
+
 @pytest.mark.slow
 def test_a_driver_killed_at_twenty_random_moments(bed, recovers):
     """Most fall just after a pack is stored, when the driver is writing. The rest fall in its start-up."""
-    moments, lakes = random.Random(0), 0
+    moments, lakes, mid_sweep = random.Random(0), 0, 0
     for _ in range(20):
         sweep = Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}")
-        driver, packs = sweep.driver(), len(list(sweep.lake.glob("runs/*.parquet")))
+        driver = sweep.driver()
         if moments.random() < 0.7:
-            wait_until(
-                lambda s=sweep, n=packs: len(list(s.lake.glob("runs/*"))) > n or s.process.poll() is not None
-            )
+            mid_sweep += until_a_pack_is_stored(sweep)
             time.sleep(moments.expovariate(10))
         else:
             time.sleep(moments.uniform(0, 8))
@@ -127,6 +131,8 @@ def test_a_driver_killed_at_twenty_random_moments(bed, recovers):
             lakes += 1
         wait_until(lambda: "raybench.execution" not in str(bed.head.processes()), 10)
     recovers(Sweep(bed.head, *STUDY, lake=f"killed-driver{lakes}"), packs=20 * IN_FLIGHT)
+    print(f"{mid_sweep} kills fell in training")
+    assert mid_sweep >= 10
     assert not list(bed.head.path("/tmp").glob("rb-*"))
 
 
