@@ -7,7 +7,7 @@ import torch
 from lanes_corpus import AveragedWeights, Dropout, GradientNoise, Kind, Mixup, OrthogonalisedBySvd
 from lanes_tracks import Cnn, Gru, Mlp, Transformer
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import Dataset
 
 import raybench as rb
 from raybench.training import lanes
@@ -192,9 +192,20 @@ def test_ticks_while_it_replays(kernel):
     assert len(ticks) >= 3
 
 
+class Examples(Dataset):
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, position):
+        return self.x[position], self.y[position]
+
+
 class FromDataset(Mlp):
     def data(self, seed):
-        return rb.Data(*(TensorDataset(*split) for split in super().data(seed)))
+        return rb.Data(*(Examples(*split) for split in super().data(seed)))
 
 
 class Wide(Mlp):
