@@ -1,6 +1,7 @@
 """Helper processes that cannot outlive their owner, however the owner ends."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from raybench.errors import RaybenchError
 
+FEWEST_FREE_BYTES = 10 << 20
 LONGEST_TEMP_PATH = 20
 """Ray's sockets lie up to 85 characters below it, and a socket's path holds 107."""
 
@@ -36,10 +38,12 @@ class Tether:
         if os.name != "posix":
             raise RaybenchError("Training needs Linux or macOS.", "On Windows, run raybench under WSL.")
         parent = tempfile.gettempdir()
+        parent = parent if len(parent) <= LONGEST_TEMP_PATH else "/tmp"
         try:
-            self.folder = Path(
-                tempfile.mkdtemp(prefix="rb-", dir=parent if len(parent) <= LONGEST_TEMP_PATH else "/tmp")
-            )
+            # Ray fails obscurely, or hangs, when it cannot write its logs.
+            if shutil.disk_usage(parent).free < FEWEST_FREE_BYTES:
+                raise OSError(f"{parent} is full")
+            self.folder = Path(tempfile.mkdtemp(prefix="rb-", dir=parent))
         except OSError as error:
             raise RaybenchError(
                 f"Cannot make a temporary folder: {error}.", "Free some space, or set TMPDIR to another disk."

@@ -65,6 +65,5 @@ def test_a_full_temporary_folder_is_an_error_and_not_a_hang(tmp_path):
     with Machine("alone", write_study(tmp_path, 1)) as machine:
         machine.run("sh", "-ec", "mkdir /tmp/t; mount -t tmpfs -o size=8k none /tmp/t")
         sweep = Sweep(machine, *STUDY, lake="lake", env={"TMPDIR": "/tmp/t"}).ends(1)
-        print(sweep.seconds, sweep.stderr)
         assert "Free some space" in sweep.stderr
         assert machine.processes() == []
