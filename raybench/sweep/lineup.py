@@ -70,6 +70,7 @@ def line_up(ideas: Sequence[str], options: Options, catalog: Catalog) -> Lineup:
             lineup.append(Pairing(track, baseline, idea, plan))
     pairings = [entry for entry in lineup if isinstance(entry, Pairing)]
     _check_track_names(pairings)
+    _check_rival_names(pairings)
     _check_grids(pairings, grids, options.budget)
     return lineup
 
@@ -145,6 +146,27 @@ def _check_track_names(pairings: list[Pairing]) -> None:
                 f"Two tracks are named {track.name}: {_place(first)} and {_place(track)}.",
                 "Rename one class, or give it a `name` of its own.",
             )
+
+
+def _check_rival_names(pairings: list[Pairing]) -> None:
+    """Checks and packs are shared by the names of the track and the arm, so each must mean one thing."""
+    named: dict[tuple[str, str], Pairing] = {}
+    for pairing in pairings:
+        track, rival = pairing.track, pairing.baseline
+        first = named.setdefault((track.name, rival.name), pairing)
+        if (first.baseline.id, first.plan.baseline) == (rival.id, pairing.plan.baseline):
+            continue
+        if rival.trainer:
+            raise InputError(
+                f"Two trainers are named {rival.name} on {track.name}: "
+                f"{_place(first.baseline.parts[0])} and {_place(rival.parts[0])}.",
+                "Choose one with --against, or sweep the files one at a time.",
+            )
+        raise InputError(
+            f"Two tracks are named {track.name}, with different grids: "
+            f"{_place(first.track)} and {_place(track)}.",
+            "Give them the same `grid`, or rename one.",
+        )
 
 
 def _check_grids(pairings: list[Pairing], grids: Grids, budget: int | None) -> None:
