@@ -96,8 +96,10 @@ class Driver:
         return self._store.checks[self._checks[index, role][0]]
 
     def _admit(self, index: int) -> None:
-        """Begin a comparison if both its arms have passed their checks."""
-        if index in self._unjudged or any(self._checks[index, r][0] not in self._store.checks for r in ROLES):
+        """Begin a comparison if both its arms have passed their checks, and only once."""
+        if index in self._comparisons or index in self._unjudged:
+            return
+        if any(self._checks[index, role][0] not in self._store.checks for role in ROLES):
             return
         pairing, checks = self._pairings[index], [self._checked(index, role) for role in ROLES]
         for role, checked in zip(ROLES, checks, strict=True):
