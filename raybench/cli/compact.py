@@ -18,8 +18,8 @@ def command(lake: str | None, as_json: bool) -> None:
     Example:
       raybench compact --lake results/lake
     """
+    from raybench.analysis.sentences import counted
     from raybench.lake.lake import compact
-    from raybench.report.status import count
 
     tables = compact(lake)
     if as_json:
@@ -27,6 +27,6 @@ def command(lake: str | None, as_json: bool) -> None:
         return
     merged = [table for table in tables if table.files_before > table.files_after]
     for table in merged:
-        click.echo(f"{table.table}: merged {table.files_before:,} files, {count(table.rows, 'row')}")
+        click.echo(f"{table.table}: merged {table.files_before:,} files, {counted(table.rows, 'row')}")
     if not merged:
         click.echo("Nothing to merge: no table has more than one file.")

@@ -88,9 +88,9 @@ def _choose_format(form: str | None, output: Path | None, as_json: bool) -> str:
 
 
 def _show(table: "pl.DataFrame", form: str, output: Path | None, everything: bool) -> None:
+    from raybench.analysis.sentences import counted
     from raybench.report import frames
     from raybench.report.saving import save
-    from raybench.report.status import count
 
     if form == "table":
         whole = everything or output is not None
@@ -105,6 +105,6 @@ def _show(table: "pl.DataFrame", form: str, output: Path | None, everything: boo
         content = {"csv": frames.as_csv, "json": frames.as_json, "parquet": frames.as_parquet}[form](table)
     if output:
         save(output, content)
-        click.echo(f"Wrote {count(table.height, 'row')} to {output}.", err=True)
+        click.echo(f"Wrote {counted(table.height, 'row')} to {output}.", err=True)
     else:
         click.echo(content, nl=False)

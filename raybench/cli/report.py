@@ -33,7 +33,7 @@ def command(as_json: bool, **options: Any) -> None:
       raybench report
       raybench report --sweep last -o results.md -o results.tex --figures figures/
     """
-    from raybench.report.status import count
+    from raybench.analysis.sentences import counted
     from raybench.report.writing import report
 
     written = report(**options)
@@ -44,4 +44,4 @@ def command(as_json: bool, **options: Any) -> None:
     for path in written[:documents]:
         click.echo(f"Wrote {path}")
     if options["figures"]:
-        click.echo(f"Wrote {count(len(written) - documents, 'figure')} to {Path(options['figures'])}")
+        click.echo(f"Wrote {counted(len(written) - documents, 'figure')} to {Path(options['figures'])}")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from raybench.analysis.document import ROLES, scores_of
+from raybench.analysis.document import scores_of
+from raybench.protocol.outcome import ROLES
 from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
 from raybench.report.entries import Curve, Entry

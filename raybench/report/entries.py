@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from raybench.analysis.document import ROLES, Document
+from raybench.analysis.document import Document, blocking
 from raybench.errors import InputError, suggest
 from raybench.lake import Lake
 from raybench.lake.standings import best_first, coverage_note
 from raybench.lake.status import find_sweep
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ROLES, Role
 
 CURVE_SEEDS = 16
 
@@ -69,7 +69,7 @@ class Entry:
     def caveats(self) -> list[str]:
         """What must stand on the verdict's line."""
         row = self.row
-        blocking = [item["code"] for item in self.document["findings"] if item["severity"] == "blocking"]
+        codes = blocking(self.document)
         flags = {
             "needs --replicate": row["needs_replicate"],
             "replicated": row["replicated"],
@@ -77,7 +77,7 @@ class Entry:
             "imported": row["imported"],
             "protocol v1": row["protocol"] == "v1" and not row["imported"],
         }
-        return [*(f"blocked: {code}" for code in blocking), *(text for text, holds in flags.items() if holds)]
+        return [*(f"blocked: {code}" for code in codes), *(text for text, holds in flags.items() if holds)]
 
     def arm_name(self, role: Role) -> str:
         return self.report[role]["name"] or role

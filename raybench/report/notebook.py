@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raybench.analysis.document import ROLES, Document, blocking, scores_of
+from raybench.analysis.document import Document, blocking, scores_of
 from raybench.analysis.sentences import interval, listing, number
 from raybench.errors import InputError
 from raybench.lake import Lake
+from raybench.protocol.outcome import ROLES
 from raybench.report import charts, terminal
 from raybench.report.entries import add_curves, gather
 from raybench.report.escaping import one_line

@@ -13,15 +13,16 @@ import jinja2
 import polars as pl
 from markupsafe import Markup, escape
 
-from raybench.analysis.document import ROLES, scores_of
+from raybench.analysis.document import scores_of
+from raybench.analysis.sentences import counted
 from raybench.lake import Lake
 from raybench.lake.standings import VERDICTS
+from raybench.protocol.outcome import ROLES
 from raybench.report import charts, tables, tuning
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
 from raybench.report.listings import Listings, highlighted
 from raybench.report.scales import figure
-from raybench.report.status import count
 from raybench.report.svg import svg
 from raybench.version import __version__
 
@@ -74,7 +75,7 @@ def _environment() -> jinja2.Environment:
         highlighted=highlighted,
         prose=_prose,
         line=one_line,
-        counted=count,
+        counted=counted,
         svg=svg,
     )
     environment.globals.update(

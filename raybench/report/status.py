@@ -4,27 +4,24 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from raybench.analysis.sentences import counted
 from raybench.report.escaping import one_line
 
 LISTED = 5
 
 
 def status_lines(status: dict[str, Any]) -> Iterator[str]:
-    sweeps, runs = count(status["sweeps_in_lake"], "sweep"), count(status["runs"], "run")
+    sweeps, runs = counted(status["sweeps_in_lake"], "sweep"), counted(status["runs"], "run")
     yield f"{one_line(status['lake'])}: {sweeps}, {runs}"
     for sweep in status["sweeps"]:
         yield ""
         yield one_line(f"{sweep['sweep_id']}  {_state(sweep)}")
         yield from (f"  {label:<9} {one_line(text)}" for label, text in _details(sweep))
     if (older := status["sweeps_in_lake"] - len(status["sweeps"])) and len(status["sweeps"]) > 1:
-        yield f"\n--all shows {count(older, 'older sweep')}."
+        yield f"\n--all shows {counted(older, 'older sweep')}."
     if status["problems"]:
         yield "\nLeft out of the tables. Move these away; a sweep trains again any run that is lost:"
         yield from (one_line(f"  {problem['path']}: {problem['reason']}") for problem in status["problems"])
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _duration(seconds: float) -> str:
@@ -53,7 +50,7 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if verdicts := Counter(row["verdict"] for row in sweep["verdicts"]):
         yield "verdicts", ", ".join(f"{verdict}: {number}" for verdict, number in verdicts.most_common())
     elif sweep["comparisons"]:
-        yield "decided", f"{sweep['decided'] or 0} of {count(sweep['comparisons'], 'comparison')}"
+        yield "decided", f"{sweep['decided'] or 0} of {counted(sweep['comparisons'], 'comparison')}"
     for failure in sweep["failures"][:LISTED]:
         yield "failure", "{arm} on {track} ({kind} at {stage}): {message}".format_map(failure)
     if len(sweep["failures"]) > LISTED:

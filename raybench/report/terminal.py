@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from raybench.analysis.document import Document, blocking, scores_of
+from raybench.analysis.document import WINS, Document, blocking, scores_of
 from raybench.analysis.sentences import config_text, counted, interval, listing, number
 from raybench.report.escaping import one_line
 from raybench.report.progress import Status
@@ -39,7 +39,7 @@ def as_text(lines: Iterable[Text]) -> str:
 def verdicts(documents: Sequence[Document]) -> Lines:
     judged = [document for document in documents if document["system_judged"]]
     for document in judged:
-        if len(judged) <= IN_FULL or document["practical_verdict"] in ("helps", "no worse"):
+        if len(judged) <= IN_FULL or document["practical_verdict"] in WINS:
             yield from _verdict(document)
     yield from failures(documents)
     if len(documents) > 1:
@@ -115,7 +115,7 @@ def _verdict(document: Document) -> Lines:
         "p", "{}, adjusted {}, on ".format(*p_values) + counted(comparison["n_pairs"], "paired seed")
     )
     yield from _labelled("cost", _cost(report["cost_ratio"]))
-    if document["practical_verdict"] in ("helps", "no worse"):
+    if document["practical_verdict"] in WINS:
         yield from _labelled("risk", _risk(comparison))
     if signature["status"] != "undeclared":
         each = "; ".join(f"{item['name']}: {item['status']}" for item in signature["predictions"])

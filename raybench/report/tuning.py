@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from raybench.analysis.document import ROLES
-from raybench.protocol.outcome import Role
+from raybench.plugins.space import is_number
+from raybench.protocol.outcome import ROLES, Role
 from raybench.report import scales
 from raybench.report.drawing import Chart, Label, Line, Marker
 from raybench.report.entries import Entry
@@ -18,7 +18,7 @@ BACKGROUND_TRIALS = 60
 
 
 def value_text(value: Any) -> str:
-    if _is_number(value):
+    if is_number(value):
         return figure(value)
     return value if isinstance(value, str) else json.dumps(value)
 
@@ -39,12 +39,8 @@ def tuning_charts(entry: Entry) -> Iterator[Chart]:
             yield _chart(entry, knob, profiles)
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
 def _order(value: Any) -> tuple[bool, float, str]:
-    return not _is_number(value), value if _is_number(value) else 0, value_text(value)
+    return not is_number(value), value if is_number(value) else 0, value_text(value)
 
 
 def _profile(entry: Entry, role: Role, knob: str) -> list[Trial]:
@@ -58,7 +54,7 @@ def _profile(entry: Entry, role: Role, knob: str) -> list[Trial]:
 
 def _knob_axis(knob: str, values: list[Any]) -> tuple[scales.Scale, Callable[[Any], float]]:
     """The axis, and what to look up on it for a value."""
-    if all(map(_is_number, values)):
+    if all(map(is_number, values)):
         sizes = sorted({abs(value) for value in values if value})
         # A grid such as 0, 0.0001, 0.01 fits neither a linear nor a logarithmic axis.
         if min(values) > 0 or not sizes or sizes[-1] < 20 * sizes[0]:
