@@ -34,10 +34,10 @@ def main(training: str, peers: str, chart: str) -> None:
         "raybench": sweep["seconds"],
         **{name: sweep[peer] for peer, name in PEERS.items() if peer in sweep},
     }
-    title = f"Whole command: {sweep['ideas']} ideas, {sweep['runs']:,} runs (shorter is better)"
+    title = f"Whole command: {sweep['ideas']} ideas, {sweep['runs']:,} runs"
     bars(left, title, seconds, "{:,.0f} s", [OURS, *[OTHERS] * len(PEERS)])
     ratios = {f"{case['track']}, {case['idea']}": next(iter(case["ratio"].values())) for case in cases}
-    bars(right, "Runs a second on one core, against a plain loop", ratios, "{:.1f}×", OURS)
+    bars(right, "One core: speed against a plain loop", ratios, "{:.1f}×", OURS)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
         figure.savefig(chart, metadata={"Date": None})
 
