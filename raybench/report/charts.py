@@ -139,6 +139,8 @@ def forest(entries: Sequence[Entry], name: str) -> Chart:
     chart = Chart(name, "Thick: the plain 95% interval. Thin: adjusted, as the verdict is.", x, y)
     chart.marks.append(Line([(x.position(0), 0), (x.position(0), 1)], "plain", "dashed"))
     for index, entry in enumerate(reversed(entries)):
+        if entry.row["gain_pct"] is None:  # only signs were tested, or the baseline's mean is zero
+            continue
         ink, height = VERDICT_INKS.get(entry.row["verdict"], "plain"), y.position(index)
         for key, ends in forest_positions(entry, x).items():
             chart.marks.append(

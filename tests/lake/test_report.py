@@ -163,6 +163,13 @@ def test_learning_curves_are_each_arms_own(swept):
         assert curve.middle[-1] == pytest.approx((final[4] + final[5]) / 2, rel=1e-5)
 
 
+def test_the_forest_leaves_blank_the_row_of_a_verdict_with_no_gain(swept):
+    entries = [entry_of(swept, "frozen") for _ in range(2)]
+    entries[0].row["gain_pct"], entries[1].row["gain_pct"] = None, 1.0
+    chart = charts.forest(entries, "forest")
+    assert (len(chart.y.ticks), sum(isinstance(mark, Marker) for mark in chart.marks)) == (2, 1)
+
+
 @pytest.mark.parametrize("value", [None, 0.0, -1e-320, 1e308])
 def test_a_report_survives_degenerate_figures(swept, lake, tmp_path, value):
     def replaced(item):
