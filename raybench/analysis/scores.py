@@ -4,7 +4,7 @@ import decimal
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -141,7 +141,7 @@ def _wide(table: Table, named: Columns) -> Scores:
     if not named.ideas and (unused := [column for column in table.columns if column not in used]):
         notes.append(f"Not compared: {some([repr(column) for column in unused])}. Name ideas with --idea.")
 
-    rows = _data_rows(table, [seed or table.columns[0]], notes)
+    rows = _data_rows(table, seed, notes)
     if seed is None:
         # Each row is a pair whatever names it, but a name keeps the order the same when rows are shuffled.
         names = [
@@ -176,7 +176,9 @@ def _long(table: Table, named: Columns) -> Scores:
     usual = [column for column in candidates if folded(column) in _VALUES]
     value = table.column(named.value or _one(table, "the column of scores", "--value", usual or candidates))
     notes = list(table.notes)
-    rows = _data_rows(table, [seed or table.columns[0]], notes)
+    # Arms may be called "max" or "mean", as kinds of pooling are. A summary is not on several seeds.
+    sure_arms = _on_several_seeds(table, arm, seed) if seed and arm == table.columns[0] else set()
+    rows = _data_rows(table, seed, notes, sure_arms)
     cells = table.cells[arm][rows].to_list()
     if unnamed := [row for row, cell in zip(rows, cells, strict=True) if cell is None]:
         raise InputError(
@@ -264,12 +266,20 @@ def _label(cell: str) -> Seed:
     return text
 
 
-def _data_rows(table: Table, columns: list[str], notes: list[str]) -> list[int]:
-    """All rows but those in which a spreadsheet sums up the others."""
+def _on_several_seeds(table: Table, arm: str, seed: str) -> set[str]:
+    seeds: dict[str, set[str]] = defaultdict(set)
+    for label, key in zip(table.cells[arm].to_list(), table.cells[seed].to_list(), strict=True):
+        if key is not None:
+            seeds[str(label)].add(str(key))
+    return {label for label, keys in seeds.items() if len(keys) > 1}
+
+
+def _data_rows(table: Table, seed: str | None, notes: list[str], sure_arms: Container[str] = ()) -> list[int]:
+    """All rows but those in which a spreadsheet sums up the others, as their seed or first cell says."""
     rows = []
-    for row, cells in enumerate(
-        table.cells.select(dict.fromkeys([*columns, table.columns[0]]).keys()).rows()
-    ):
+    seeds, firsts = (table.cells[column].to_list() for column in (seed or table.columns[0], table.columns[0]))
+    for row, (key, first) in enumerate(zip(seeds, firsts, strict=True)):
+        cells = [key] if str(first) in sure_arms else [key, first]
         if total := next((c for c in cells if isinstance(c, str) and _TOTALS.fullmatch(c.lower())), None):
             notes.append(f"Left out {table.place(row)}, which is a summary ({total!r}).")
         else:

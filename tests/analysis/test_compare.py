@@ -186,6 +186,14 @@ def test_a_row_of_means_is_not_a_seed(compare):
     assert "line 22" in found["notes"][0]
 
 
+def test_an_arm_called_max_is_not_a_summary(compare):
+    gains = {"baseline": 0, "max": 1, "attention": 2}
+    rows = [(arm, seed, seed + gain) for arm, gain in gains.items() for seed in range(8)]
+    found = compare(csv([("arm", "seed", "value"), *rows, ("Mean", 3.5, 4.5)]))
+    assert [(each["idea"], each["n_pairs"]) for each in found] == [("attention", 8), ("max", 8)]
+    assert found[0]["notes"] == ["Left out line 26, which is a summary ('Mean')."]
+
+
 def test_the_command(raybench):
     table = WIDE.replace("idea", "idea [bold]\x1b[31m")
     text = raybench("compare", "-", "--higher-is-better", input=table, color=True)
