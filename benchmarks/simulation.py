@@ -103,7 +103,7 @@ class World:
         if self.divergence:
             dice = self._draw(np.random.Generator.random, "dice", name, *stream)
             metrics = [None if die < self.divergence else m for m, die in zip(metrics, dice, strict=False)]
-        return Scores(metrics, [rate] * size, blocks)
+        return Scores(metrics, [None if metric is None else rate for metric in metrics], blocks)
 
     def _noise(self, idea: Idea | None, stream: tuple[Any, ...]) -> np.ndarray:
         if idea is None:

@@ -29,6 +29,8 @@ from raybench.stats.pairs import Pairs
 from raybench.stats.signflip import EXACT_UP_TO
 
 MOST_V1_SEEDS = 1_000
+SMALLEST_SAMPLED_ALPHA = 1e-8
+"""Below this, an interval from random sign patterns would take hours."""
 
 
 def audit(*reports: str | os.PathLike[str], allow: Iterable[str] = ()) -> list[Document]:
@@ -125,6 +127,8 @@ def _check_parts(document: Document, judged: bool) -> None:
             or not 1e-12 < (comparison["alpha_adjusted"] or 0) < 1
             or (comparison["comparisons"] or 0) < 1
             or (comparison["replication"] or 0) < 0,
+            "its alpha_adjusted is too small to recompute": sizes[0] > EXACT_UP_TO
+            and 0 < (comparison["alpha_adjusted"] or 0) < SMALLEST_SAMPLED_ALPHA,
             "it has no looks, or one with no seeds or no weight": not 0 < len(looks) <= 10
             or any(look["weight"] <= 0 or look["n_seeds"] <= 0 for look in looks),
         }

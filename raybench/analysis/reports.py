@@ -82,7 +82,12 @@ def _read_file(path: Path) -> list[Report]:
 def _objects(text: str, path: Path) -> Iterator[Any]:
     """The JSON objects in a text, among whatever else it says."""
     decoder, position, false_starts = json.JSONDecoder(strict=False), 0, 0
-    while false_starts < _FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
+    while start := _OBJECT_START.search(text, position):
+        if false_starts >= _FALSE_STARTS:
+            raise InputError(
+                f"{path} holds over {_FALSE_STARTS} things that start like JSON and are not.",
+                "Cut it down to the reports.",
+            )
         try:
             value, position = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raybench.analysis.document import Document, blocking, scores_of
-from raybench.stats.power import fewest_seeds
+from raybench.stats.power import MOST_SEEDS, fewest_seeds
 
 _COST_WORDS = {"backward_passes": "backward passes", "seconds": "time"}
 
@@ -17,6 +17,11 @@ def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
         return "-inf" if value < 0 else "inf"
     sign = "+" if signed and value else ""
     return f"{value:{sign},.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:{sign}.{digits}g}"
+
+
+def probability(p: float | None) -> str:
+    """Two digits, or more where rounding would put it on the line."""
+    return next((text for n in range(2, 8) if (text := number(p, digits=n)) != "0.05"), "0.05")
 
 
 def interval(ends: Sequence[float | None], digits: int = 3) -> str:
@@ -114,7 +119,9 @@ def _next_step(comparison: Mapping[str, Any], rerun: str) -> str:
         return f". If the arms are equal, {rerun.format(needed['seeds'])} would usually show it"
     if needed["seeds"] is not None:
         return f". To find {effect}, use {rerun.format(needed['seeds'])}"
-    remedy = "a larger test set, not more seeds" if comparison["test_set_error"] else "over a million seeds"
+    remedy = (
+        "a larger test set, not more seeds" if comparison["test_set_error"] else f"over {MOST_SEEDS:,} seeds"
+    )
     return f". Finding {effect} takes {remedy}"
 
 

@@ -13,6 +13,7 @@ import ray
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from raybench.errors import RaybenchError
 from raybench.execution import cluster
 from raybench.execution.actors import Errand, PoolWorker, Seat
 from raybench.execution.events import Events
@@ -29,6 +30,7 @@ EAGER_SLOTS = 8
 """Started before any job asks for them, and the fewest that an autoscaler is asked to add."""
 IDLE_SECONDS = 30
 PATIENCE_SECONDS = 15
+FAILED_STARTS_FORGIVEN = 50
 LOSSES_FORGIVEN = 10
 
 
@@ -54,6 +56,7 @@ class Dispatcher:
         self.hosts = Hosts(self.events, self.share > 0, driver.send, self.node_lost) if plan.address else None
         self.cargo = Cargo(ray.put)
         self.slots: list[Slot] = []
+        self.failed_starts = 0
         self.tuning: deque[Submit] = deque()
         self.others: deque[Submit] = deque()
         self.losses: Counter[int] = Counter()
@@ -164,14 +167,23 @@ class Dispatcher:
         if isinstance(seat, Seat):
             slot.seat, slot.idle_since = seat, time.monotonic()
         else:
-            self.retire(slot)
+            self.failed_to_start(slot, seat)
 
     def warmed(self, slot: Slot, _: str, outcome: bytes | BaseException) -> None:
         raise_if_unable(outcome, "a node")
         if isinstance(outcome, bytes):
-            slot.can_tune = True
+            slot.can_tune, self.failed_starts = True, 0
         else:
-            self.retire(slot)
+            self.failed_to_start(slot, outcome)
+
+    def failed_to_start(self, slot: Slot, error: BaseException) -> None:
+        """A lost node fails each of its slots once. Workers that always die must not be tried for ever."""
+        self.failed_starts += 1
+        if self.failed_starts > FAILED_STARTS_FORGIVEN + 2 * len(self.slots):
+            raise RaybenchError(
+                f"Ray's workers die as they start: {error}", "Check the nodes' memory, and Ray's logs there."
+            )
+        self.retire(slot)
 
     def assign(self) -> None:
         idle = []

@@ -21,7 +21,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import ProxyHandler, Request, build_opener
 
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.addresses import FORMS, WRONG_TOKEN, find_token, require_answer
@@ -44,7 +44,8 @@ class _Api:
         if self._token:
             request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
-            with urlopen(request, timeout=seconds) as response:
+            # Never through a proxy, which would see the token.
+            with build_opener(ProxyHandler({})).open(request, timeout=seconds) as response:
                 return json.loads(response.read() or b"null")
         except HTTPError as error:
             if error.code in (401, 403):

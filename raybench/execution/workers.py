@@ -79,6 +79,7 @@ class Workers:
         self._link: Link | None = None
         self._outstanding: dict[int, Job] = {}
         self._expected = 0
+        self._error_due = False
 
     def __enter__(self) -> "Workers":
         return self
@@ -132,7 +133,7 @@ class Workers:
     def wait(self, timeout: float | None = None) -> list[Finished]:
         """The jobs that have finished, as soon as there is one. Empty after `timeout`, or with none due."""
         link = self._link
-        if link is None or not self._outstanding:
+        if link is None or not (self._outstanding or self._error_due):
             return []
         with link.changed:
             link.changed.wait_for(lambda: link.done or link.error, timeout)
@@ -141,11 +142,11 @@ class Workers:
             for done in arrived:
                 job = self._outstanding.pop(done.ticket)
                 if isinstance(done.result, RaybenchError):
-                    link.error = link.error or done.result
+                    link.error, self._error_due = link.error or done.result, True
                 else:
                     finished.append(Finished(job, done.result, done.node, done.gpus, done.worker))
             # Results come first, so that the driver can store them before it hears of the error.
-            if link.error and (not finished or not self._outstanding):
+            if link.error and not finished:
                 raise link.error
             return finished
 

@@ -17,6 +17,8 @@ LARGEST_JUMP = math.log(10)
 def matched_config(loser: Search, winner: Search, plan: Plan) -> Asking[Config]:
     theirs = winner.best
     shared = {"weight_decay", *plan.inherited}
+    if not _within_reach(theirs.config.get("weight_decay", 0.0), loser):
+        shared.remove("weight_decay")
     config = {knob: value for knob, value in loser.best.config.items() if knob not in shared}
     config |= {knob: value for knob, value in theirs.config.items() if knob in shared}
     if theirs.update_norm is None:
@@ -39,6 +41,12 @@ def matched_config(loser: Search, winner: Search, plan: Plan) -> Asking[Config]:
             break
         known += found
     return {**config, "lr": min(known, key=lambda point: abs(point[1]))[0]} if known else config
+
+
+def _within_reach(weight_decay: float, loser: Search) -> bool:
+    """A decoupled decay of 1 would cripple a loser that adds it to the gradient, and so check nothing."""
+    tried = [item.config.get("weight_decay", 0.0) for item in loser.tried.values()]
+    return weight_decay <= max(tried) or loser.best.config.get("weight_decay", 0.0) == max(tried)
 
 
 def _next_rate(nearest_first: list[tuple[float, float]]) -> float:

@@ -105,11 +105,10 @@ class Search:
     def _tried(self, config: Config, scores: Scores) -> Tried:
         finite = [metric for metric in scores.metrics if metric is not None and math.isfinite(metric)]
         mean = self._sign * sum(finite) / len(finite) if finite else math.inf
+        # Of the seeds that finished: one that diverged must not stop a cross-check from using this rate.
         norms = [norm for norm in scores.update_norms if norm]
-        whole = norms and len(norms) == len(finite) == len(scores.metrics)
-        return Tried(
-            config, (len(scores.metrics) - len(finite), mean), sum(norms) / len(norms) if whole else None
-        )
+        failed = len(scores.metrics) - len(finite)
+        return Tried(config, (failed, mean), sum(norms) / len(norms) if norms else None)
 
 
 def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:

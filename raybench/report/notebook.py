@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from raybench.analysis.document import Document, blocking, scores_of
-from raybench.analysis.sentences import interval, listing, number
+from raybench.analysis.sentences import interval, listing, number, probability
 from raybench.errors import InputError
 from raybench.lake import Lake
 from raybench.protocol.outcome import ROLES
@@ -56,7 +56,7 @@ def _row(document: Document) -> str:
     if document["system_judged"]:
         figures = [number(scores_of(document, role)["mean"]) for role in ROLES]
         figures += [number(comparison["delta_mean"], True, 3), interval(comparison["ci95"])]
-        figures += [number(comparison["p_adjusted"], digits=2), str(comparison["n_pairs"])]
+        figures += [probability(comparison["p_adjusted"]), str(comparison["n_pairs"])]
     blocked = f", blocked by {listing(codes)}" if (codes := blocking(document)) else ""
     texts = (document["idea"], report["track"], verdict + blocked, report["metric"], *figures)
     cells = [html.escape(one_line(text or "")) for text in texts]

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from raybench.analysis.document import WINS, Document, blocking, scores_of
-from raybench.analysis.sentences import config_text, counted, interval, listing, number
+from raybench.analysis.sentences import config_text, counted, interval, listing, number, probability
 from raybench.report.escaping import one_line
 from raybench.report.progress import Status
 
@@ -110,7 +110,7 @@ def _verdict(document: Document) -> Lines:
     yield from _labelled(
         "change", f"{change}, 95% interval {interval(comparison['ci95'])} ({report['metric_direction']})"
     )
-    p_values = (number(comparison[key], digits=2) for key in ("p_value", "p_adjusted"))
+    p_values = (probability(comparison[key]) for key in ("p_value", "p_adjusted"))
     yield from _labelled(
         "p", "{}, adjusted {}, on ".format(*p_values) + counted(comparison["n_pairs"], "paired seed")
     )
@@ -194,7 +194,7 @@ def _table(documents: Sequence[Document]) -> Lines:
         if document["system_judged"]:
             figures = [number(scores_of(document, role)["mean"]) for role in ("baseline", "idea")]
             figures += [number(comparison["delta_mean"], True, 3), interval(comparison["ci95"])]
-            figures += [number(comparison["p_adjusted"], digits=2), str(comparison["n_pairs"])]
+            figures += [probability(comparison["p_adjusted"]), str(comparison["n_pairs"])]
         names = [one_line(document["idea"]), one_line(report["track"] or "")]
         rows.append([*map(Text, [*names, *figures]), _word(document)])
     if len({row[1].plain for row in rows[1:]} - {""}) < 2:

@@ -4,10 +4,11 @@ import math
 from bisect import bisect_left
 from functools import cache
 
+from raybench import limits
 from raybench.stats import signflip
 
 POWER = 0.8
-MOST_SEEDS = 1_000_000
+MOST_SEEDS = limits.SEEDS.most
 _SIMULATED = {6: 1.79, 7: 1.33, 8: 1.19, 9: 1.09, 10: 1.01, 11: 0.94}
 """`mde80` in units of sd(d) at α = 0.05, where the exact test has too few patterns to act like a t-test."""
 
@@ -38,7 +39,7 @@ def mde80(sd: float, n: int, alpha: float = 0.05) -> float:
 def seeds_needed(effect: float, sd: float, alpha: float = 0.05, test_set_error: float = 0.0) -> int | None:
     """The fewest seeds at which one look at `alpha` finds `effect` 80% of the time.
 
-    None if a million do not, as when a fixed test set's own standard error hides the effect.
+    None if `MOST_SEEDS` do not, as when a fixed test set's own standard error hides the effect.
     """
 
     def enough(n: int) -> bool:

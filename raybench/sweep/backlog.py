@@ -66,8 +66,13 @@ class Backlog:
 
 def _cut(pile: _Pile, slots: int) -> list[Train | Measure]:
     """Packs of even size, enough of them to keep `slots` workers equally busy."""
-    runs = sorted(pile.runs, key=lambda spec: spec.seed)
+    runs = sorted(pile.runs, key=_kinship)
     needed = math.ceil(len(runs) / pile.size.most)
     packs = max(needed, min(math.ceil(needed / slots) * slots, len(runs) // pile.size.fewest))
     ends = [len(runs) * position // packs for position in range(packs + 1)]
     return [replace(pile.job, runs=tuple(runs[ends[i] : ends[i + 1]])) for i in range(packs)]
+
+
+def _kinship(spec: RunSpec) -> tuple[str, int]:
+    """Runs that differ only in floats share a recording in lanes, and those of one seed share their data."""
+    return repr([item for item in sorted(spec.config.items()) if not isinstance(item[1], float)]), spec.seed

@@ -16,7 +16,7 @@ from raybench.sweep.checks import check_job, comparison_of
 from raybench.sweep.demand import specs_of
 from raybench.sweep.lineup import Lineup, Pairing, warnings_about
 from raybench.sweep.options import Options
-from raybench.sweep.replication import replication_id, reserved
+from raybench.sweep.replication import last_number, replication_id, reserved
 from raybench.sweep.store import Known, Store
 from raybench.training.jobs import Checked
 
@@ -66,7 +66,7 @@ def dry_run(lineup: Lineup, options: Options, store: Store, platform: Platform) 
         ],
         "runs": {"cached": len(set().union(*cached.values())), "least": least, "most": max(least, most)},
         "warnings": [
-            *warnings_about(lineup, design),
+            *warnings_about(lineup, design, last_number(store.lake, lineup, design)),
             *(
                 f"{entry.idea.name} cannot be imported: {entry.idea.failure.message}"
                 for entry in lineup

@@ -13,6 +13,7 @@ from raybench.sweep.catalog import Catalog
 from raybench.sweep.dry_run import dry_run
 from raybench.sweep.lineup import line_up, warnings_about
 from raybench.sweep.nurseries import LazyNursery
+from raybench.sweep.replication import last_number
 from raybench.sweep.result import DryRun, SweepResult
 from raybench.sweep.session import Order, conduct, open_store, platform_of
 from raybench.sweep.study import with_study
@@ -45,7 +46,7 @@ def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) ->
             lake.check_writable()
         order = Order(lineup, options, options.command(ideas))
         watcher = stack.enter_context(watching(quiet=options.quiet))
-        for warning in warnings_about(lineup, design):
+        for warning in warnings_about(lineup, design, 1 if head else last_number(lake, lineup, design)):
             watcher(warning)
         try:
             if head:

@@ -81,18 +81,20 @@ def tracks_of(options: Options, catalog: Catalog) -> list[TrackDescription]:
     return tracks + list({id(track): track for track in map(catalog.track, options.track)}.values())
 
 
-def warnings_about(lineup: Lineup, design: Design) -> list[str]:
+def warnings_about(lineup: Lineup, design: Design, replication: int = 1) -> list[str]:
+    """`replication` is the last number that the sweep would take under --replicate."""
     doubts = (warning for entry in lineup if isinstance(entry, Pairing) for warning in entry.track.warnings)
-    return [*dict.fromkeys(doubts), *_design_warnings(design, len(lineup))]
+    return [*dict.fromkeys(doubts), *_design_warnings(design, len(lineup), replication)]
 
 
-def _design_warnings(design: Design, comparisons: int) -> Iterator[str]:
+def _design_warnings(design: Design, comparisons: int, j: int) -> Iterator[str]:
     """Says so if not even a clean sweep of the seeds could reach significance."""
     size, weight = design.looks[-1]
-    shared = 1 if design.protocol == "v1" else 2 if design.replicate else comparisons
+    shared = 1 if design.protocol == "v1" else j * (j + 1) if design.replicate else comparisons
     level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
     if smallest_p(size) > level:
         among = f" among {comparisons} comparisons" if comparisons > 1 and shared == comparisons else ""
+        among = f" in this lake's replication number {j}" if design.replicate else among
         yield (
             f"{size} seeds cannot reach significance{among}, so no idea can be found to help or harm. "
             f"Use --seeds {fewest_seeds(level)} or more, or leave --seeds out."

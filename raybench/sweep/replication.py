@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from raybench.lake import Lake
 from raybench.plugins.description import digest
 from raybench.protocol.design import Design
-from raybench.sweep.lineup import Pairing
+from raybench.sweep.lineup import Lineup, Pairing
 
 
 def replication_id(pairing: Pairing, design: Design) -> str:
@@ -21,6 +21,14 @@ def replication_id(pairing: Pairing, design: Design) -> str:
 def reserved(lake: Lake) -> dict[str, int]:
     granted = lake.scan("replications").filter(granted=True).sort("number", descending=True)
     return dict(granted.select("replication_id", "number").collect().iter_rows())
+
+
+def last_number(lake: Lake, lineup: Lineup, design: Design) -> int:
+    """The highest j that a sweep would be tested at."""
+    numbers = reserved(lake) if design.replicate else {}
+    keys = [replication_id(e, design) for e in lineup if design.replicate and isinstance(e, Pairing)]
+    new = sum(key not in numbers for key in keys)
+    return max(numbers.values(), default=0) + new if new else max((numbers[key] for key in keys), default=1)
 
 
 def reserve(lake: Lake, sweep_id: str, pairings: Sequence[Pairing], design: Design) -> list[int]:

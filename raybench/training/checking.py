@@ -19,7 +19,7 @@ from raybench.plugins.source import is_local
 from raybench.plugins.space import Config
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training import lanes
-from raybench.training.failures import own_traceback
+from raybench.training.failures import MACHINE_FAULTS, own_traceback
 from raybench.training.jobs import REFERENCE, Check, Checked
 from raybench.training.reference import train
 from raybench.training.setup import Bench, seed_globals
@@ -33,8 +33,8 @@ def check(job: Check, bench: Bench, parts: Sequence[type[Intervention]], tick: C
         seed_globals(0, bench.device)
         try:
             part().self_check()
-        except (ImportError, OSError, MemoryError, torch.OutOfMemoryError):
-            raise  # a fault of the machine, which the lake must not remember as the idea's
+        except MACHINE_FAULTS:
+            raise
         except Exception as error:
             return Checked("self_check_failed", own_traceback(error))
     tick()
@@ -68,18 +68,26 @@ def _time_a_run(bench: Bench, config: Config) -> float:
     train(run, bench.task(FIRST_TUNING_SEED), around_step=timed)
     if not times:
         raise InputError("The `batches` hook gave no batch, so nothing was trained.", "Yield at least one.")
+    scheduled = any("initial_lr" in group for group in run.optimizer.param_groups)
+    if scheduled and not overrides(bench.idea, "lr_scale"):
+        raise InputError(
+            "It uses a scheduler of torch's, whose rates the loop would overwrite before each step.",
+            "Return the schedule's factor from `lr_scale(self, run, progress)` instead.",
+        )
     return min(times) * run.steps
 
 
 def _has_fixed_test_set(bench: Bench) -> bool:
     first, second = (_fingerprint(bench.task(FIRST_TUNING_SEED + offset).test) for offset in (0, 1))
-    return len(first) == len(second) and all(map(torch.equal, first, second))
+    same_shapes = [part.shape for part in first] == [part.shape for part in second]
+    return same_shapes and all(torch.allclose(*pair, atol=1e-4) for pair in zip(first, second, strict=True))
 
 
 def _fingerprint(split: Split) -> list[torch.Tensor]:
-    """The split's values, sorted, so that the same examples in another order look the same."""
+    """The split's values, sorted and scaled, since a seed may reorder or restandardise the same examples."""
     examples = split.tensors or split[:COMPARED_EXAMPLES][:2]
-    return [tensor.double().nan_to_num().sort(0).values for tensor in tensors_in(examples)]
+    columns = [tensor.double().nan_to_num().sort(0).values for tensor in tensors_in(examples)]
+    return [((column - column[0]) / (column[-1] - column[0])).nan_to_num() for column in columns]
 
 
 @contextmanager

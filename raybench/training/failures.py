@@ -10,6 +10,8 @@ from raybench.plugins.source import syntax_mistake
 from raybench.training.jobs import Failure
 
 PACKAGE = Path(__file__).parents[1]
+MACHINE_FAULTS = (ImportError, OSError, MemoryError, torch.OutOfMemoryError)
+"""The lake must not remember one of these as an idea's own."""
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
 ADVICE = {
     "Expected more than 1 value per channel": "BatchNorm met a last batch of one example. Change the track's "

@@ -9,6 +9,7 @@ import torch
 
 from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm, Code, digest
+from raybench.plugins.files import check_unchanged
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.loading import load_class, stack
 from raybench.training import lanes
@@ -133,7 +134,10 @@ def _load(job: TrackJob, arm: Arm) -> _Loaded:
     """Kept, so that later jobs find the data drawn and the kernels traced."""
     key = digest(job.track.id, arm.checks_id, job.device)
     if key not in _LOADED:
-        _LOADED[key] = load_arm([plugin.code for plugin in (job.track, *arm.parts)], job.device)
+        codes = [plugin.code for plugin in (job.track, *arm.parts)]
+        for code in codes:
+            check_unchanged(code)
+        _LOADED[key] = load_arm(codes, job.device)
         _LOADED[key].bench.identity = key
     return _LOADED[key]
 

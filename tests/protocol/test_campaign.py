@@ -169,6 +169,22 @@ def test_the_cross_check_overturns_a_win_that_is_only_a_better_rate():
     assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
 
 
+def test_one_diverged_tuning_seed_neither_blinds_the_cross_check_nor_makes_a_win():
+    campaign = Campaign(Design(), 1)
+    campaign.begin(0, Plan(PLAN.baseline, PLAN.baseline))
+    for index, needs in campaign.requests():
+        answers = []
+        for role, phase, config, seeds in needs:
+            scores = [seed % 3 + abs(math.log(config["lr"] / 0.01)) for seed in seeds]
+            if (role, phase, config["lr"]) == ("baseline", "tune", 0.01):
+                scores[0] = None
+            answers.append(Scores(scores, [None if score is None else config["lr"] for score in scores]))
+        campaign.answer(index, answers)
+    [outcome] = campaign.outcomes()
+    assert outcome.baseline.best != outcome.idea.best
+    assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
+
+
 def test_a_replication_has_its_own_seeds_and_a_shrinking_share_of_the_budget():
     first, tenth = (decide(World(0), [Idea("real", 3)], Design(replicate=True), j)[0] for j in (1, 10))
     assert not set(first.shown.seeds) & {*tenth.shown.seeds, *range(10_000), *Design().tuning_seeds}

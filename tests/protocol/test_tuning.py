@@ -192,7 +192,13 @@ def test_the_cross_check_finds_the_rate_with_the_winners_step_size(factor):
     def norm(role, config):
         return (config["lr"] * (factor if role == "idea" else 1)) ** 0.7
 
-    plan = Plan(TRACK, {"lr": RATES, "weight_decay": Grid([0.5])})
+    plan = Plan(TRACK, {"lr": RATES, "weight_decay": Grid([0.005])})
     (baseline, idea), _ = drive(tune(plan, Design()), bowl(), norm)
     config, _ = drive(matched_config(baseline, idea, plan), bowl(), norm)
-    assert config == {"lr": pytest.approx(0.03 * factor, rel=0.03), "weight_decay": 0.5}
+    assert config == {"lr": pytest.approx(0.03 * factor, rel=0.03), "weight_decay": 0.005}
+
+
+def test_the_cross_check_does_not_cripple_the_loser_with_another_optimizers_decay():
+    plan = Plan(TRACK, {"lr": RATES, "weight_decay": Grid([1.0])})
+    (baseline, idea), _ = drive(tune(plan, Design()), bowl())
+    assert drive(matched_config(baseline, idea, plan), bowl())[0] == {"lr": 0.03, "weight_decay": 1e-3}

@@ -10,6 +10,7 @@ import raybench as rb
 from benchmarks.simulation import PLAN, RATES, Idea, SimulatedWorkers, World, pairings, sweep
 from raybench.plugins.space import Grid
 from raybench.protocol.design import Design
+from raybench.sweep.backlog import Backlog, PackSize
 from raybench.sweep.dry_run import dry_run
 from raybench.sweep.options import Options
 from raybench.sweep.replication import reserve
@@ -224,3 +225,14 @@ def test_a_wider_grid_trains_only_its_new_cells(lake):
     sweep(workers, lake, replace(PLAN, idea={"lr": RATES, "knob": Grid("abcd")}), seeds=8)
     new = lake.runs.filter(pl.col("run_id").is_in(workers.trained), arm="null").collect()
     assert set(new["hp_knob"]) == {"d"}
+
+
+def test_runs_that_can_share_a_recording_share_a_pack():
+    [pairing] = pairings(World(0), IDEAS[:1])
+    backlog = Backlog(lambda job, spec: True)
+    runs = [
+        jobs.RunSpec("", {"n": n, "lr": lr}, seed) for seed in range(4) for n in range(6) for lr in (0.1, 0.2)
+    ]
+    job = jobs.Train(pairing.track, "cpu", pairing.idea, "lanes", "tune", False, ())
+    backlog.add_runs(0, "key", job, PackSize(8, 16), runs)
+    assert [{spec.config["n"] for spec in backlog.take(1).runs} for _ in range(3)] == [{0, 1}, {2, 3}, {4, 5}]

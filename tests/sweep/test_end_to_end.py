@@ -82,6 +82,12 @@ class Unsound(rb.Intervention):
     def self_check(self):
         assert 1 + 1 == 3, "the identity does not hold"
 
+class Scheduled(rb.Intervention):
+    def optimizer(self, run, model):
+        optimizer = super().optimizer(run, model)
+        self.scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, run.hp.lr, run.steps)
+        return optimizer
+
 class Undeclared(rb.Intervention):
     def lr_scale(self, run, progress):
         return float(open("scale.txt").read())
@@ -146,12 +152,13 @@ def test_a_win_by_unfair_means_is_flagged(documents):
 
 def test_each_broken_idea_is_reported_in_its_own_words(documents, result):
     failures = {name: document["failure"] for name, document in documents.items() if document["failure"]}
-    assert sorted(failures) == ["picky", "raises", "undeclared", "unsound"]
+    assert sorted(failures) == ["picky", "raises", "scheduled", "undeclared", "unsound"]
     assert 'raise ValueError("a bug of my own")' in failures["raises"]["detail"]
     assert failures["raises"]["detail"].splitlines()[1].strip().endswith("in gradients")
     assert (failures["picky"]["kind"], failures["picky"]["message"]) == ("unfit", "it needs images")
     assert "the identity does not hold" in failures["unsound"]["message"]
     assert 'files = ["scale.txt"]' in failures["undeclared"]["detail"]
+    assert "lr_scale" in failures["scheduled"]["detail"]
     assert result.exit_code == 1
 
 
@@ -249,6 +256,7 @@ def test_several_tracks_give_a_verdict_each_and_a_fixed_test_set_is_noticed(fold
     fixed = TRACK.replace("class Small", "class Frozen").replace(
         "inputs = [", "torch.manual_seed(0)\n        inputs = ["
     )
+    fixed = fixed.replace("((x, x[", "((x * (1 + seed % 97 / 500), x[")  # as if standardised anew
     tracks = [folder / "small.py", write("frozen.py", fixed)]
     result = rb.sweep(folder / "ideas.py:WrongLabels", track=tracks, quiet=True)
     reports = [document["bench_report"] for document in result]

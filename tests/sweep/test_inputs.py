@@ -13,6 +13,7 @@ from raybench.plugins.space import Grid
 from raybench.sweep.catalog import Catalog, Unloaded
 from raybench.sweep.lineup import line_up, warnings_about
 from raybench.sweep.options import Options
+from raybench.training.jobs import Check, Measure, RunSpec
 
 
 @pytest.fixture(scope="module")
@@ -248,3 +249,42 @@ def test_the_command_exits_2_with_no_traceback(write, tmp_path, arguments):
     assert done.stderr.startswith("Error: ")
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "raybench-lake").exists()
+
+
+def test_a_computed_list_of_files_is_worked_out_each_time(lineup, write):
+    write("mine.py", "import glob\n" + idea("files = glob.glob('*.csv')"))
+    assert lineup("mine.py")[0].idea.parts[0].code.files == {}
+    write("new.csv", "1", header="")
+    assert list(lineup("mine.py")[0].idea.parts[0].code.files) == ["new.csv"]
+
+
+def test_data_that_changes_during_a_sweep_is_not_trained_on(lineup, write, nursery):
+    write("data.txt", "1", header="")
+    [entry] = lineup(write("mine.py", idea("files = ['data.txt']")))
+    write("data.txt", "2", header="")
+    failure = nursery.perform(Check(entry.track, "cpu", entry.idea, ({"lr": 0.01},), "reference"))
+    assert "data.txt is not as it was" in failure.message
+
+
+def test_a_probe_that_lacks_a_package_leaves_no_measurement_to_cache(lineup, write, nursery):
+    probe = "predictions = [rb.Bound('b', lambda run: __import__('not_a_package'), at_most=1)]"
+    [entry] = lineup(write("mine.py", idea(probe)))
+    runs = (RunSpec("id", {"lr": 0.01, "epochs": 1}, 0),)
+    failure = nursery.perform(Measure(entry.track, "cpu", entry.idea, entry.idea, {}, runs))
+    assert "pip install not_a_package" in failure.detail
+
+
+def test_two_different_rivals_of_one_name_are_refused(lineup, write):
+    trainer = (
+        '@rb.trainer(metric="m", lower_is_better=True, track="t")\ndef {}(config, seed): return {}, seed\n'
+    )
+    for name, score in (("x", 1), ("y", 2)):
+        write(f"{name}.py", trainer.format(name, 0) + trainer.format("baseline", score))
+    with pytest.raises(rb.InputError, match="baseline"):
+        lineup("x.py:x", "y.py:y")
+
+
+def test_a_late_replication_that_cannot_reach_significance_is_announced(lineup):
+    design = Options(seeds=8, replicate=True).design()
+    assert warnings_about(lineup("clip"), design, 2) == []
+    assert "replication number 3" in warnings_about(lineup("clip"), design, 3)[0]
