@@ -26,7 +26,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About 15 minutes, on a machine with nothing else to do.
+# About 25 minutes, on a machine with nothing else to do.
 .PHONY: bench
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
