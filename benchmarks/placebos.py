@@ -23,18 +23,10 @@ DEAD_KNOB = """
 class DeadKnob(rb.Intervention):
     space = {"knob": range(81)}
 """
-LUCKY_KNOB = """
-class LuckyKnob(rb.Intervention):
-    space = {"knob": range(81)}
-
-    def model(self, run, model):
-        torch.manual_seed(run.seed * 100 + run.hp.knob)
-        return run.track.model()
-"""
 REDRAWN = """
 class Redrawn{number}(rb.Intervention):
     def model(self, run, model):
-        torch.manual_seed(run.seed * 100 + {number})
+        torch.rand(100 * {number} + 1)
         return run.track.model()
 """
 KNOWN = """
@@ -65,11 +57,10 @@ class TrainsOnValidation(rb.Intervention):
         return (super().loss(run, batch) + super().loss(run, run.val[batch.index])) / 2
 """
 
-# Each placebo of the first five is alone in its sweep, where a false claim is easiest.
+# Each placebo of the first four is alone in its sweep, where a false claim is easiest.
 SWEEPS = [
     *(RESCALED.format(name=str(factor).replace(".", ""), factor=factor) for factor in (0.5, 0.6, 1.7)),
     DEAD_KNOB,
-    LUCKY_KNOB,
     "".join(REDRAWN.format(number=number) for number in range(50)),
     KNOWN,
 ]

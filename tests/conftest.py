@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -16,3 +17,13 @@ def own_environment(tmp_path_factory):
             if name in os.environ:
                 patch.delenv(name)
         yield
+
+
+def _staying_in_place():
+    """Loading a plug-in in the test's own process changes its folder, which later tests must not inherit."""
+    with contextlib.chdir(os.getcwd()):
+        yield
+
+
+same_folder_after_a_test = pytest.fixture(autouse=True)(_staying_in_place)
+same_folder_after_a_file = pytest.fixture(autouse=True, scope="module")(_staying_in_place)

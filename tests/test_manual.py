@@ -91,13 +91,16 @@ def test_help_imports_nothing_heavy():
     )
 
 
-def run_line(words):
+def run_line(words, trains):
     """Sweeps go through the function, which keeps Ray warm from one example to the next."""
     if words[0] == "sweep":
         flags = given_flags(parsed(words))
         flags.pop("as_json", None)
-        result = rb.sweep(*flags.pop("ideas"), **flags)
-        assert [document["failure"] for document in result] == [None] * len(result), words
+        result = rb.sweep(*flags.pop("ideas"), **flags, dry_run=not trains)
+        if trains:
+            assert [document["failure"] for document in result] == [None] * len(result), words
+        else:
+            assert result.document["runs"]["least"] > 0, words
     else:
         done = CliRunner().invoke(main, words)
         assert done.exit_code == 0, done.output
@@ -113,8 +116,15 @@ WITH_EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_the_examples_run(page, lake, tmp_path, monkeypatch):
+LONG = ("studies.md", "own-data.md")
+EXAMPLES = [pytest.param(page, page.name not in LONG, id=page.name) for page in WITH_EXAMPLES]
+EXAMPLES += [
+    pytest.param(ROOT / "docs" / name, True, id=f"{name} whole", marks=pytest.mark.slow) for name in LONG
+]
+
+
+@pytest.mark.parametrize(("page", "trains"), EXAMPLES)
+def test_the_examples_run(page, trains, lake, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RAYBENCH_LAKE", str(lake))
     Path("shoes.csv").write_text(SHOES)
@@ -125,4 +135,4 @@ def test_the_examples_run(page, lake, tmp_path, monkeypatch):
                 runpy.run_path(named[1], run_name="__main__")
         for line in body.splitlines() if language == "console" else ():
             if line.startswith("$ raybench "):
-                run_line(shlex.split(line, comments=True)[2:])
+                run_line(shlex.split(line, comments=True)[2:], trains)
