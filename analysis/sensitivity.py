@@ -14,11 +14,13 @@ ARM = ["track", "track_id", "arm", "arm_id"]
 def query(lake: rb.Lake) -> pl.LazyFrame:
     sign = pl.when("lower_is_better").then(1).otherwise(-1)
     cost = sign * pl.coalesce("val_metric", "test_metric")
+    # A mean's last digits depend on the order of its terms, and polars skips a plain sort before one.
+    mean_cost = cost.implode().list.sort().list.mean()
     by_value = (
         lake.scan("runs")
         .filter(phase="tune")
         .group_by(*ARM, "lower_is_better", "config")
-        .agg(cost=pl.when((pl.col("status") == "ok").all()).then(cost.mean()))
+        .agg(cost=pl.when((pl.col("status") == "ok").all()).then(mean_cost))
         .join(lake.knobs, on="config")
         .group_by(*ARM, "lower_is_better", "knob", "value", "number")
         .agg(pl.min("cost"))

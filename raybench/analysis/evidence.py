@@ -58,7 +58,8 @@ class Evidence:
             lake.scan("yardsticks")
             .filter(on_tracks, pl.col("seed") < SIGNATURE_SEEDS)
             .group_by("track_id")
-            .agg(pl.col("constant", "linear").sort_by("seed").fill_nan(None).mean())
+            # Sorted as lists, so that the last digits do not depend on the order of the rows.
+            .agg(pl.col("constant", "linear").fill_nan(None).implode().list.sort().list.mean())
         )
         self._yardsticks = _by_key(yardsticks, "track_id", tracks)
         checks = lake.scan("checks").filter(on_tracks, status="ok").sort("written_at", "revision")

@@ -8,6 +8,7 @@ import pytest
 
 import raybench as rb
 from raybench.lake.queries import ready_made
+from raybench.lake.schemas import TABLES
 
 
 def documents(lake):
@@ -52,6 +53,35 @@ def test_each_query_gives_the_same_rows_in_every_format(cli, swept, lake, name):
 
     lake.append("sweeps", [{"command": "just begun"}], "one")
     assert "(no rows)" in cli("query", name, lake=lake).stdout
+
+
+@pytest.fixture(scope="module")
+def shuffled(swept, tmp_path_factory):
+    """The same rows in other orders and files, as other writers and compactions would leave them."""
+    lakes = [rb.Lake(tmp_path_factory.mktemp("shuffled")) for _ in range(3)]
+    for seed, lake in enumerate(lakes):
+        for name in TABLES:
+            rows = swept.scan(name).collect().sort(TABLES[name].key)
+            rows = rows.sample(fraction=1, shuffle=True, seed=seed).to_dicts()
+            for part in range(3):
+                lake.append(name, rows[part::3], f"part{part}")
+    return lakes
+
+
+@pytest.mark.parametrize("name", ready_made())
+def test_no_query_depends_on_the_order_of_the_rows(swept, shuffled, name):
+    expected = rb.query(name, swept)
+    assert all(rb.query(name, lake).equals(expected) for lake in shuffled)
+
+
+def test_no_report_depends_on_the_order_of_the_rows(swept, shuffled, tmp_path):
+    def texts(lake):
+        files = rb.report(lake, output=[tmp_path / "report.html", tmp_path / "report.md"])
+        return [file.read_text(encoding="utf-8").replace(lake.location, "").splitlines() for file in files]
+
+    expected = texts(swept)
+    for lake in shuffled:
+        assert texts(lake) == expected
 
 
 def test_a_win_needs_replication_once_the_lake_holds_more_than_its_sweep(lake, cli):
