@@ -18,6 +18,7 @@ from raybench.lake import Lake
 from raybench.plugins.description import BASELINE, Arm, Code, IdeaDescription, Source, TrackDescription
 from raybench.plugins.space import Config, Grid
 from raybench.protocol.campaign import Campaign
+from raybench.protocol.comparison import Platform
 from raybench.protocol.design import Design
 from raybench.protocol.needs import Scores
 from raybench.protocol.outcome import Outcome
@@ -144,8 +145,6 @@ def decide(
 class SimulatedWorkers:
     """Stands where Ray would, and finishes its jobs in a random order."""
 
-    device, torch_minor = "cpu", "simulated"
-
     def __init__(self, world: World, ideas: Sequence[Idea], slots: int = 3, order: int = 0) -> None:
         self.world = world
         self.ideas = {idea.name: idea for idea in ideas}
@@ -153,6 +152,9 @@ class SimulatedWorkers:
         self.trained: list[str] = []
         self._waiting: list[jobs.Job] = []
         self._order = np.random.default_rng(order)
+
+    def platform(self) -> Platform:
+        return Platform("cpu", "simulated", jobs.SEMANTICS_VERSION)
 
     def submit(self, job: jobs.Job) -> None:
         self._waiting.append(job)

@@ -6,11 +6,18 @@ from typing import Literal
 
 Kind = Literal["tracks", "interventions", "analysis"]
 
+PACKAGE = Path(__file__).resolve().parent
+_INSTALLED = PACKAGE / "builtin"
+
 
 @cache
 def builtin_files(kind: Kind) -> dict[str, Path]:
     """The built-in files of one kind, by name: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parent
-    installed = package / "builtin" / kind
-    folder = installed if installed.is_dir() else package.parent / kind
+    folder = (_INSTALLED if _INSTALLED.is_dir() else PACKAGE.parent) / kind
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def is_engine(path: Path) -> bool:
+    """Whether a file is raybench's own. The built-ins count as users' code."""
+    path = path.resolve()
+    return path.is_relative_to(PACKAGE) and not path.is_relative_to(_INSTALLED)

@@ -9,7 +9,6 @@ from raybench.analysis import checks, findings, sentences
 from raybench.analysis.document import (
     DIRECTIONS,
     NOT_JUDGED,
-    WINS,
     Document,
     comparison_verdict,
     is_lower_better,
@@ -24,7 +23,7 @@ from raybench.analysis.signature import NOT_APPLICABLE, overall, status_of
 from raybench.errors import InputError
 from raybench.plugins.description import PredictionDescription, PredictionKind
 from raybench.protocol.design import ALPHA
-from raybench.protocol.outcome import ROLES, Verdict
+from raybench.protocol.outcome import ROLES, WINS, Verdict
 from raybench.stats.pairs import Pairs
 from raybench.stats.signflip import EXACT_UP_TO
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from raybench.analysis import coincidences
-from raybench.analysis.document import WINS, Document, is_lower_better, scores_of
+from raybench.analysis.document import Document, is_lower_better, scores_of
 from raybench.analysis.findings import Finding, finding
 from raybench.analysis.sentences import counted, listing, number, some
 from raybench.plugins.space import canonical
-from raybench.protocol.outcome import ROLES
+from raybench.protocol.outcome import ROLES, WINS
 
 _CHECKS: dict[str, Callable[[Document], str | Finding | None]] = {}
 

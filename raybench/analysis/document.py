@@ -13,7 +13,6 @@ from raybench.protocol.outcome import ROLES
 Document = dict[str, Any]
 
 COSTS = ("steps", "examples", "backward_passes", "parameters", "seconds")
-WINS = ("helps", "no worse")
 NOT_JUDGED = "not judged"
 DIRECTIONS = {True: "lower is better", False: "higher is better"}
 _V1_VERDICTS = {"helps": "idea better (significant)", "harms": "idea worse (significant)"}

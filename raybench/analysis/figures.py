@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from raybench.analysis.document import COSTS, WINS, comparison_verdict, strict
+from raybench.analysis.document import COSTS, comparison_verdict, strict
 from raybench.protocol.design import ALPHA
+from raybench.protocol.outcome import WINS
 from raybench.stats import power, signflip
 from raybench.stats.pairs import Pairs
 

@@ -18,7 +18,6 @@ from raybench.analysis.document import (
     scores_of,
     strict,
     verdict_fields,
-    verdict_row,
 )
 from raybench.analysis.evidence import Evidence, Row, RunIds
 from raybench.analysis.figures import cost_ratio, decided_figures, plain_figures, score_figures
@@ -30,8 +29,6 @@ from raybench.protocol.comparison import Comparison
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import ROLES, Look, Outcome, Role, Tuning
 from raybench.stats.pairs import Pairs
-
-__all__ = ["SweepContext", "judge", "not_judged", "verdict_row"]
 
 _STAGES = {
     "load": "loading",

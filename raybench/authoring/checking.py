@@ -6,24 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from raybench.analysis.document import Document
 from raybench.errors import InputError
 from raybench.execution import machine
 from raybench.execution.nursery import Nursery
 from raybench.plugins.description import BASELINE, Arm
-from raybench.protocol.comparison import Platform
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.plan import make_plan
 from raybench.sweep.arguments import as_words
 from raybench.sweep.catalog import Catalog
-from raybench.sweep.checks import check_job
+from raybench.sweep.checks import check_job, refusal, shared_kernel
 from raybench.sweep.lineup import Absent, Lineup, Pairing, line_up, tracks_of
 from raybench.sweep.nurseries import LazyNursery
 from raybench.sweep.options import Options
 from raybench.sweep.study import with_study
 from raybench.training.jobs import (
     REFERENCE,
-    SEMANTICS_VERSION,
     Check,
     Checked,
     Described,
@@ -35,8 +34,6 @@ from raybench.training.jobs import (
 
 REHEARSAL_SECONDS = 0.3
 """For each config. A run that is quicker than this is made in full."""
-
-Document = dict[str, Any]
 
 
 def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Document]:
@@ -94,8 +91,7 @@ class _Checker:
     def __init__(self, nursery: Callable[[], Nursery], options: Options) -> None:
         self._nursery = nursery
         self._options = options
-        device = "cuda" if machine.cuda_gpus() else "cpu"
-        self._platform = Platform(device, machine.torch_minor(), SEMANTICS_VERSION)
+        self._platform = machine.platform()
         self._checks: dict[str, Any] = {}
 
     def run_checks(self, lineup: Lineup, pool: ThreadPoolExecutor) -> None:
@@ -152,7 +148,7 @@ class _Checker:
             # At the idea's own rates, since a difference in them would pass for an effect.
             configs = tuple({**baseline_job.configs[0], **config} for config in job.configs)
             active = self._rehearsed(replace(rehearsal, arm=pairing.baseline, configs=configs)) != first
-        in_lanes = next(kernel for kernel in idea.kernels if kernel in baseline.kernels) != REFERENCE
+        in_lanes = shared_kernel(baseline, idea) != REFERENCE
         otherwise = "a trainer runs its own loop" if job.arm.trainer else "the reference loop was asked for"
         return {
             "self_check": "passed" if any(part.checks_itself for part in job.arm.parts) else None,
@@ -169,10 +165,9 @@ class _Checker:
         result = self._checks[check_id]
         if isinstance(result, Failure):
             raise _Stopped(result.kind, blame + result.message, result.detail)
-        if result.status == "unfit":
-            raise _Stopped("unfit", blame + result.message, "Choose another track with --track.")
         if result.status != "ok":
-            raise _Stopped(result.status, blame + result.message.strip().rpartition("\n")[2], result.message)
+            kind, message, detail = refusal(result)
+            raise _Stopped(kind, blame + message, detail)
         return result
 
     def _rehearsed(self, job: Rehearse) -> Rehearsed:

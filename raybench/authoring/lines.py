@@ -2,15 +2,13 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.text import Text
 
+from raybench.analysis.document import Document
 from raybench.analysis.sentences import config_text, counted, number
 from raybench.report.escaping import one_line
 from raybench.report.terminal import Lines
-
-Document = dict[str, Any]
 
 HEADINGS = {"idea": "Ideas", "trainer": "Trainers", "track": "Tracks", "broken": "Files that fail to import"}
 

@@ -1,11 +1,6 @@
 import click
 
-from raybench.cli.options import json_option, print_json
-
-reports_argument = click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
-allow_option = click.option(
-    "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning. Repeatable."
-)
+from raybench.cli.options import allow_option, json_option, print_json, reports_argument
 
 
 @click.command("audit")

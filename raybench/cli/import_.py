@@ -1,7 +1,6 @@
 import click
 
-from raybench.cli.audit import allow_option, reports_argument
-from raybench.cli.options import json_option, lake_option, print_json
+from raybench.cli.options import allow_option, json_option, lake_option, print_json, reports_argument
 
 
 @click.command("import")

@@ -11,6 +11,10 @@ lake_option = click.option(
     help="Where results are kept. [default: RAYBENCH_LAKE, or ./raybench-lake]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value and nothing else.")
+allow_option = click.option(
+    "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning; repeatable."
+)
+reports_argument = click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
 
 
 _TABLE_OPTIONS = (

@@ -2,7 +2,14 @@ from typing import Any
 
 import click
 
-from raybench.cli.options import given_flags, json_option, lake_option, print_json, table_options
+from raybench.cli.options import (
+    allow_option,
+    given_flags,
+    json_option,
+    lake_option,
+    print_json,
+    table_options,
+)
 
 
 @click.command()
@@ -38,9 +45,7 @@ from raybench.cli.options import given_flags, json_option, lake_option, print_js
 @click.option(
     "--protocol", type=click.Choice(["default", "v1"]), help="v1 tunes on the test seeds, and flatters ideas."
 )
-@click.option(
-    "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning; repeatable."
-)
+@allow_option
 @click.option(
     "--fail-unless",
     type=click.Choice(["helps", "no-worse", "replicated"]),

@@ -12,6 +12,7 @@ import ray
 from raybench.errors import RaybenchError
 from raybench.execution import machine, requests, shipping
 from raybench.execution.nursery import Nursery
+from raybench.protocol.comparison import Platform
 from raybench.training.jobs import Failure, Job, Result
 
 NEEDED = {"torch": "torch", "numpy": "numpy", **dict.fromkeys(("pandas", "pyarrow", "fsspec"), "ray[tune]")}
@@ -86,15 +87,14 @@ class PoolWorker:
 class Host:
     name: str
     nursery: str
-    torch_minor: str
-    has_cuda: bool
+    platform: Platform
 
 
 @ray.remote(num_cpus=0)
 class Keeper:
     """Keeps the nursery of one node of a cluster."""
 
-    def open(self) -> Host | RaybenchError:
+    def open(self, use_gpus: bool) -> Host | RaybenchError:
         missing = [module for module in NEEDED if not getattr(find_spec(module), "origin", None)]
         if missing:
             packages = " ".join(dict.fromkeys(f"'{NEEDED[module]}'" for module in missing))
@@ -103,7 +103,7 @@ class Keeper:
                 f"Run `pip install {packages}` there, in the environment that Ray runs in.",
             )
         self.nursery = Nursery()
-        return Host(node_name(), self.nursery.address, machine.torch_minor(), machine.cuda_gpus() > 0)
+        return Host(node_name(), self.nursery.address, machine.platform(use_gpus=use_gpus))
 
     def stay(self) -> None:
         """Never returns, so that the call fails as soon as this actor or its node is lost."""

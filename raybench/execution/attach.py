@@ -5,22 +5,21 @@ import logging
 import os
 import threading
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from raybench.builtin_files import PACKAGE
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.addresses import FORMS, WRONG_TOKEN, host_and_port, require_answer, why_unreachable
 from raybench.execution.messages import Printed
 
 if TYPE_CHECKING:
-    from raybench.execution.conductor import Driver
+    from raybench.execution.conductor import DriverLine
 
-PACKAGE = Path(__file__).resolve().parents[1]
 SECONDS_TO_ANSWER = 8
 SECONDS_WITHOUT_HEAD = 20
 
 
-def attach(address: str, driver: "Driver") -> None:
+def attach(address: str, driver: "DriverLine") -> None:
     if address != "auto":
         require_answer(address)
     import ray
@@ -97,7 +96,7 @@ def _take_jobs_modules() -> list[str]:
     return modules
 
 
-def _forward_prints(driver: "Driver") -> None:
+def _forward_prints(driver: "DriverLine") -> None:
     """What ideas print on other nodes goes to the driver's standard error. Ray's own chatter does not."""
     from ray._private.ray_logging import global_worker_stdstream_dispatcher
 

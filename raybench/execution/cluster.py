@@ -7,7 +7,7 @@ import ray
 from ray.util.placement_group import PlacementGroup
 
 from raybench.errors import InputError
-from raybench.execution.messages import Plan
+from raybench.execution.messages import Booking
 from raybench.execution.shares import bundle, default_share, slots_on
 
 Resources = dict[str, float]
@@ -21,24 +21,24 @@ def slots_by_node(share: float) -> dict[str, int]:
     return {node: slots_on(has.get("CPU", 0), has.get("GPU", 0), share) for node, has in live_nodes().items()}
 
 
-def choose_share(plan: Plan) -> float:
+def choose_share(booking: Booking) -> float:
     """How many GPUs each trial gets: 0 for a core instead."""
     gpus = [node.get("GPU", 0) for node in live_nodes().values()]
-    most = max([*gpus, *(node.get("GPU", 0) for node in _autoscalers_node_types(plan))])
-    if plan.gpus_per_trial is None:
-        return default_share(sum(gpus), plan.workers) or min(most, 1)
-    if plan.gpus_per_trial > most:
-        where = "no node of the cluster has more than" if plan.address else "this machine's torch can use"
+    most = max([*gpus, *(node.get("GPU", 0) for node in _autoscalers_node_types(booking))])
+    if booking.gpus_per_trial is None:
+        return default_share(sum(gpus), booking.workers) or min(most, 1)
+    if booking.gpus_per_trial > most:
+        where = "no node of the cluster has more than" if booking.address else "this machine's torch can use"
         raise InputError(
-            f"--gpus-per-trial is {plan.gpus_per_trial:g}, but {where} {most:g} GPU{'s' * (most != 1)}.",
+            f"--gpus-per-trial is {booking.gpus_per_trial:g}, but {where} {most:g} GPU{'s' * (most != 1)}.",
             f"Give at most {most:g}." if most else "Leave it out to train on CPUs.",
         )
-    return plan.gpus_per_trial
+    return booking.gpus_per_trial
 
 
-def _autoscalers_node_types(plan: Plan) -> list[Resources]:
+def _autoscalers_node_types(booking: Booking) -> list[Resources]:
     """A cluster that has scaled down to its head may still be able to add nodes with GPUs."""
-    config: Any = ray._private.state.state.get_cluster_config() if plan.address else None
+    config: Any = ray._private.state.state.get_cluster_config() if booking.address else None
     return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from raybench.errors import RaybenchError
-from raybench.execution.messages import Plan
+from raybench.execution.messages import Booking
 
 
-class Driver:
+class DriverLine:
     def __init__(self, line: Connection) -> None:
         self._line = line
         self._lock = threading.Lock()
@@ -48,25 +48,25 @@ class Driver:
         threading.Thread(target=self.or_give_up, args=(action,), daemon=True).start()
 
 
-def conduct(driver: Driver) -> None:
-    plan = driver.receive()
-    assert isinstance(plan, Plan)
-    if plan.address:
+def conduct(driver: DriverLine) -> None:
+    booking = driver.receive()
+    assert isinstance(booking, Booking)
+    if booking.address:
         from raybench.execution.attach import attach
 
         driver.receive()
-        attach(plan.address, driver)
+        attach(booking.address, driver)
     else:
         from raybench.execution.embedded import start_embedded
 
         driver.receive()
-        start_embedded(plan, Path.cwd())
+        start_embedded(booking, Path.cwd())
     from raybench.execution.dispatcher import Dispatcher
 
-    Dispatcher(plan, driver).run()
+    Dispatcher(booking, driver).run()
 
 
 if __name__ == "__main__":
-    _driver = Driver(Connection(int(sys.argv[1])))
+    _driver = DriverLine(Connection(int(sys.argv[1])))
     os.set_inheritable(int(sys.argv[1]), False)
     _driver.or_give_up(lambda: conduct(_driver))

@@ -18,13 +18,13 @@ from raybench.execution import cluster
 from raybench.execution.actors import Errand, PoolWorker, Seat
 from raybench.execution.events import Events
 from raybench.execution.hosts import Hosts, raise_if_unable
-from raybench.execution.messages import Cancel, Capacity, Done, Expect, Plan, Printed, Submit
+from raybench.execution.messages import Booking, Cancel, Capacity, Done, Expect, Printed, Submit
 from raybench.execution.requests import family_of
 from raybench.execution.shipping import Cargo
 from raybench.training.jobs import Failure, Train
 
 if TYPE_CHECKING:
-    from raybench.execution.conductor import Driver
+    from raybench.execution.conductor import DriverLine
 
 EAGER_SLOTS = 8
 """Started before any job asks for them, and the fewest that an autoscaler is asked to add."""
@@ -48,12 +48,14 @@ class Slot:
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, driver: "Driver") -> None:
-        self.plan = plan
+    def __init__(self, booking: Booking, driver: "DriverLine") -> None:
+        self.booking = booking
         self.driver = driver
         self.events = Events()
-        self.share = cluster.choose_share(plan)
-        self.hosts = Hosts(self.events, self.share > 0, driver.send, self.node_lost) if plan.address else None
+        self.share = cluster.choose_share(booking)
+        self.hosts = (
+            Hosts(self.events, self.share > 0, driver.send, self.node_lost) if booking.address else None
+        )
         self.cargo = Cargo(ray.put)
         self.slots: list[Slot] = []
         self.failed_starts = 0
@@ -105,7 +107,7 @@ class Dispatcher:
         now = self.surveyed = time.monotonic()
         offered = cluster.slots_by_node(self.share)
         self.capacity = sum(offered.values())
-        self.driver.send(Capacity(min(self.capacity, self.plan.workers or self.capacity)))
+        self.driver.send(Capacity(min(self.capacity, self.booking.workers or self.capacity)))
         seated = {slot.seat.node for slot in self.slots if slot.seat}
         for node in seated - offered.keys():
             self.node_lost(node)
@@ -130,7 +132,7 @@ class Dispatcher:
         if jobs and 0 < self.share < 1:
             jobs = max(jobs, self.capacity)  # fewer would all land on the first GPU
         most = self.capacity + (max(self.capacity, EAGER_SLOTS) if self.hosts else 0)
-        return min(jobs, most, self.plan.workers or most)
+        return min(jobs, most, self.booking.workers or most)
 
     def resize(self) -> None:
         missing = self.wanted() - len(self.slots)

@@ -12,7 +12,7 @@ from ray._private import services
 from ray._private.node import Node
 
 from raybench.execution import machine, trials, zygote  # noqa: F401 (the zygote must inherit Tune)
-from raybench.execution.messages import Plan
+from raybench.execution.messages import Booking
 
 OBJECT_STORE_BYTES = 256 << 20
 OF_ANOTHER_CLUSTER = (
@@ -41,7 +41,7 @@ SYSTEM_CONFIG = {
 }
 
 
-def start_embedded(plan: Plan, folder: Path) -> None:
+def start_embedded(booking: Booking, folder: Path) -> None:
     for variable in OF_ANOTHER_CLUSTER:
         os.environ.pop(variable, None)
     # The API server asks cloud metadata addresses where it runs, and no setting stops it. The other two
@@ -52,7 +52,7 @@ def start_embedded(plan: Plan, folder: Path) -> None:
     _lighten_raylet(zygote.start(str(folder / "zygote")))
     ray.init(
         address="local",
-        num_cpus=plan.workers or machine.cores(),
+        num_cpus=booking.workers or machine.cores(),
         num_gpus=machine.cuda_gpus(),
         object_store_memory=OBJECT_STORE_BYTES,
         include_dashboard=False,

@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raybench.errors import RaybenchError
 from raybench.execution.actors import Host, Keeper
 from raybench.execution.events import Events
-from raybench.execution.messages import Platform
+from raybench.protocol.comparison import Platform
 
 
 def raise_if_unable(outcome: object, where: str) -> None:
@@ -50,7 +50,7 @@ class Hosts:
         if node not in self._keepers:
             there = NodeAffinitySchedulingStrategy(node, soft=False)
             keeper = self._keepers[node] = Keeper.options(scheduling_strategy=there).remote()  # type: ignore[attr-defined]
-            self._events.when_done(keeper.open.remote(), self._opened, node, keeper)
+            self._events.when_done(keeper.open.remote(self._on_gpus), self._opened, node, keeper)
 
     def keep_only(self, nodes: set[str]) -> None:
         for node in self._keepers.keys() - nodes:
@@ -64,8 +64,8 @@ class Hosts:
             return
         if self._first is None:
             self._first = host
-            self._announce(self._platform(host))
-        ours, theirs = self._platform(self._first), self._platform(host)
+            self._announce(host.platform)
+        ours, theirs = self._first.platform, host.platform
         if ours != theirs:
             raise RaybenchError(
                 f"The nodes would give different numbers: {self._first.name} trains with torch "
@@ -80,6 +80,3 @@ class Hosts:
         if self._keepers.get(node) is keeper:
             self.keep_only(self._keepers.keys() - {node})
             self._lost(node)
-
-    def _platform(self, host: Host) -> Platform:
-        return Platform("cuda" if self._on_gpus and host.has_cuda else "cpu", host.torch_minor)

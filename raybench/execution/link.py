@@ -15,8 +15,9 @@ from queue import SimpleQueue
 
 from raybench.errors import RaybenchError
 from raybench.execution.addresses import find_token
-from raybench.execution.messages import Begin, Cancel, Capacity, Done, Plan, Platform, Printed
+from raybench.execution.messages import Begin, Booking, Cancel, Capacity, Done, Printed
 from raybench.execution.tether import Tether
+from raybench.protocol.comparison import Platform
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,8 +49,8 @@ def authentication() -> dict[str, str]:
 
 
 class Link:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, booking: Booking) -> None:
+        self.booking = booking
         self._begun = False
         self.slots: int | None = None
         self.platform: Platform | None = None
@@ -57,7 +58,7 @@ class Link:
         self.done: list[Done] = []
         self.cancelled: list[Cancel] = []
         self.changed = threading.Condition()
-        environment = QUIET | (authentication() if plan.address else sealed())
+        environment = QUIET | (authentication() if booking.address else sealed())
         self._outbox: SimpleQueue[object] = SimpleQueue()
         self._tether = Tether()
         self._log = self._tether.folder / "conductor.log"
@@ -70,7 +71,7 @@ class Link:
                 environment,
                 cwd=self._tether.folder,
             )
-        self.send(plan)
+        self.send(booking)
         for loop in (self._speak, self._listen):
             threading.Thread(target=self._run, args=(loop,), name="conductor", daemon=True).start()
 
@@ -127,9 +128,9 @@ class Link:
             log.seek(max(0, os.fstat(log.fileno()).st_size - 20_000))
             before_stack = log.read().decode(errors="replace").partition("*** StackTrace")[0]
             last_words = before_stack.strip().rpartition("\n")[2][:500]
-        what = "Lost the Ray cluster" if self.plan.address else "Ray stopped"
+        what = "Lost the Ray cluster" if self.booking.address else "Ray stopped"
         return RaybenchError(
             f"{what} before the sweep ended.\n{last_words}".strip(),
-            ("Once the head is up again, run" if self.plan.address else "Run")
+            ("Once the head is up again, run" if self.booking.address else "Run")
             + " the same command again: it resumes from the lake.",
         )

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from raybench.errors import RaybenchError
+from raybench.protocol.comparison import Platform
+from raybench.training.jobs import SEMANTICS_VERSION
 
 # Run in a process of its own: one that has initialised CUDA can no longer fork children that use it.
 COUNT_GPUS = """
@@ -29,8 +31,9 @@ def _torch_build() -> dict[str, Any]:
     return runpy.run_path(str(Path(spec.origin).with_name("version.py")))
 
 
-def torch_minor() -> str:
-    return ".".join(_torch_build()["__version__"].split(".")[:2])
+def platform(*, use_gpus: bool = True) -> Platform:
+    torch_minor = ".".join(_torch_build()["__version__"].split(".")[:2])
+    return Platform("cuda" if use_gpus and cuda_gpus() else "cpu", torch_minor, SEMANTICS_VERSION)
 
 
 @cache

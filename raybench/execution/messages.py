@@ -1,4 +1,7 @@
-"""What the driver and the conductor say to each other. A `RaybenchError` ends the sweep."""
+"""What the driver and the conductor say to each other. A `RaybenchError` ends the sweep.
+
+The conductor also sends the `Platform` of a cluster's nodes.
+"""
 
 from dataclasses import dataclass
 
@@ -7,8 +10,8 @@ from raybench.training.jobs import Job, Result
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The driver's first message."""
+class Booking:
+    """The driver's first message: which Ray to use, and how much of it."""
 
     address: str | None
     """The cluster to attach to, "auto" for this machine's, or None to start an embedded Ray."""
@@ -45,14 +48,6 @@ class Cancel:
 @dataclass(frozen=True)
 class Capacity:
     slots: int
-
-
-@dataclass(frozen=True)
-class Platform:
-    """What a node trains with. Both are part of a run's id, so the nodes of a sweep must agree on them."""
-
-    device: str
-    torch_minor: str
 
 
 @dataclass(frozen=True)

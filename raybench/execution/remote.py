@@ -23,10 +23,10 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
+from raybench.builtin_files import PACKAGE
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.addresses import FORMS, WRONG_TOKEN, find_token, require_answer
 
-PACKAGE = Path(__file__).resolve().parents[1]
 PAYLOAD = "payload"
 LARGEST_UPLOAD = 100 << 20
 """Ray's own limit."""

@@ -11,9 +11,10 @@ from raybench.errors import InputError, RaybenchError
 from raybench.execution import machine
 from raybench.execution.addresses import host_and_port
 from raybench.execution.link import Link
-from raybench.execution.messages import Cancel, Expect, Plan, Platform, Submit
+from raybench.execution.messages import Booking, Cancel, Expect, Submit
 from raybench.execution.nursery import Nursery
 from raybench.execution.shares import default_share, slots_on
+from raybench.protocol.comparison import Platform
 from raybench.training.jobs import Job, Result
 
 SMALLEST_SHARE = 0.01
@@ -75,7 +76,7 @@ class Workers:
     def __init__(self, settings: Settings, nursery_factory: Callable[[], Nursery]) -> None:
         self.settings = settings
         self._nursery_factory = nursery_factory
-        self._plan = Plan(settings.cluster_address, settings.workers, settings.gpus_per_trial)
+        self._booking = Booking(settings.cluster_address, settings.workers, settings.gpus_per_trial)
         self._link: Link | None = None
         self._outstanding: dict[int, Job] = {}
         self._expected = 0
@@ -87,38 +88,41 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def device(self) -> str:
-        return self._platform().device
-
-    @property
-    def torch_minor(self) -> str:
-        return self._platform().torch_minor
+    def platform(self) -> Platform:
+        """What the workers train with. On a cluster this waits for the first node to answer."""
+        if not self._booking.address:
+            return machine.platform(use_gpus=self._booking.gpus_per_trial != 0)
+        link = self._started()
+        self._until(link, lambda: link.platform)
+        assert link.platform
+        return link.platform
 
     @property
     def slots(self) -> int:
         """How many jobs run at once. It grows when nodes join."""
-        plan = self._plan
-        if plan.address:
-            self._platform()
+        booking = self._booking
+        if booking.address:
+            self.platform()
         if self._link and self._link.slots is not None:
             return max(1, self._link.slots)
         gpus = machine.cuda_gpus()
-        share = default_share(gpus, plan.workers) if plan.gpus_per_trial is None else plan.gpus_per_trial
-        slots = slots_on(plan.workers or machine.cores(), gpus, share)
-        return max(1, min(slots, plan.workers or slots))
+        share = (
+            default_share(gpus, booking.workers) if booking.gpus_per_trial is None else booking.gpus_per_trial
+        )
+        slots = slots_on(booking.workers or machine.cores(), gpus, share)
+        return max(1, min(slots, booking.workers or slots))
 
     def prepare(self) -> None:
         """Have Ray imported in the background, which is most of the time that starting it takes."""
-        if self._link is None and not self._plan.address:
+        if self._link is None and not self._booking.address:
             kept = _kept.pop() if _kept else None
-            if kept and (kept.plan != self._plan or kept.error):
+            if kept and (kept.booking != self._booking or kept.error):
                 kept.close()
                 kept = None
-            self._link = kept or Link(self._plan)
+            self._link = kept or Link(self._booking)
 
     def submit(self, job: Job) -> None:
-        nursery = None if self._plan.address else self._nursery_factory().address
+        nursery = None if self._booking.address else self._nursery_factory().address
         link = self._started()
         ticket = next(_tickets)
         self._outstanding[ticket] = job
@@ -165,7 +169,7 @@ class Workers:
         if link is None:
             return
         # A cluster is shared, so its slots are always given back.
-        if self.settings.keep_ray and not (self._plan.address or self._outstanding or link.error or _kept):
+        if self.settings.keep_ray and not (self._booking.address or self._outstanding or link.error or _kept):
             if self._expected:
                 link.send(Expect(0))
             _kept.append(link)
@@ -175,18 +179,9 @@ class Workers:
 
     def _started(self) -> Link:
         self.prepare()
-        self._link = self._link or Link(self._plan)
+        self._link = self._link or Link(self._booking)
         self._link.begin()
         return self._link
-
-    def _platform(self) -> Platform:
-        if not self._plan.address:
-            on_gpu = self._plan.gpus_per_trial != 0 and machine.cuda_gpus() > 0
-            return Platform("cuda" if on_gpu else "cpu", machine.torch_minor())
-        link = self._started()
-        self._until(link, lambda: link.platform)
-        assert link.platform
-        return link.platform
 
     @staticmethod
     def _until(link: Link, condition: Callable[[], object]) -> None:

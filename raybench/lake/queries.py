@@ -14,10 +14,12 @@ from pathlib import Path
 
 import polars as pl
 
+from raybench import limits
 from raybench.builtin_files import builtin_files
 from raybench.errors import InputError, RaybenchError, suggest
 from raybench.lake.lake import Lake, Location
 from raybench.lake.schemas import TABLES
+from raybench.tables.files import decode, read_bytes
 
 Frame = pl.LazyFrame | pl.DataFrame
 Query = str | os.PathLike[str] | Callable[[Lake], Frame]
@@ -106,14 +108,7 @@ def _keep(table: pl.DataFrame, name: str | None, *columns: str) -> pl.DataFrame:
 
 
 def _read(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}.", "Check the path.") from error
-    try:
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    return decode(read_bytes(path, limits.SOURCE_BYTES.most), str(path))
 
 
 def _from_file(path: Path, lake: Lake, finish: Callable[[Frame], pl.DataFrame]) -> Answer:

@@ -2,9 +2,10 @@
 
 import polars as pl
 
+from raybench.protocol.outcome import WINS
+
 CONTEST = ("track", "idea", "baseline", "protocol", "imported")
 """Verdicts that agree on these answer one question, perhaps about different versions of the idea."""
-WINS = ("helps", "no worse")
 VERDICTS = (*WINS, "inconclusive", "no effect", "harms", "not judged")
 
 _TEST = ("comparison_id", *CONTEST, "baseline_config", "idea_config", "n_seeds", "replication")

@@ -41,9 +41,6 @@ class Comparison:
     def split(self, phase: Phase) -> str:
         return "test" if phase == "confirm" or self.tunes_on_test else "val"
 
-    def run_id(self, role: Role, phase: Phase, config: Config, seed: int) -> str:
-        return self.run_ids(role, phase, config, [seed])[0]
-
     def run_ids(self, role: Role, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
         arm, scored = self.arm(role), (phase, self.split(phase))
         shared = digest(

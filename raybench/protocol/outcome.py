@@ -8,6 +8,7 @@ from raybench.plugins.space import Config
 Role = Literal["baseline", "idea"]
 ROLES: tuple[Role, Role] = ("baseline", "idea")
 Verdict = Literal["helps", "harms", "no effect", "no worse", "inconclusive"]
+WINS = ("helps", "no worse")
 Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look"]
 
 
@@ -68,4 +69,4 @@ class Outcome:
 
     @property
     def replicated(self) -> bool:
-        return self.replication is not None and self.verdict in ("helps", "no worse")
+        return self.replication is not None and self.verdict in WINS

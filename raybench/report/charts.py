@@ -9,10 +9,15 @@ from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
 from raybench.report.entries import Curve, Entry
 from raybench.report.scales import figure
+from raybench.report.tuning import tuning_charts
 
 VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
 INTERVALS = ("ci_adjusted", "ci95")
 LOGGED_CURVES_SHOWN = 4
+
+
+def charts_of(entry: Entry) -> list[Chart]:
+    return [*pair_charts(entry), *tuning_charts(entry), *learning_charts(entry), *signature_charts(entry)]
 
 
 def pair_charts(entry: Entry) -> Iterator[Chart]:

@@ -17,7 +17,6 @@ from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
 from raybench.report.saving import save
 from raybench.report.scales import shortened
-from raybench.report.tuning import tuning_charts
 
 FOREST_ROWS = 50
 
@@ -67,9 +66,8 @@ def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator
     folders = Slugs()
     for entry in entries:
         own, names = folder / folders.new(entry.heading), Slugs()
-        for family in (charts.pair_charts, tuning_charts, charts.learning_charts, charts.signature_charts):
-            for chart in family(entry):
-                yield _write(chart, own / f"{names.new(chart.name)}.{form}", (3.6, 2.7), grid="y")
+        for chart in charts.charts_of(entry):
+            yield _write(chart, own / f"{names.new(chart.name)}.{form}", (3.6, 2.7), grid="y")
 
 
 def _write(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> Path:

@@ -6,15 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raybench.analysis.document import Document, blocking, scores_of
-from raybench.analysis.sentences import interval, listing, number, probability
+from raybench.analysis.document import Document, blocking
+from raybench.analysis.sentences import listing
 from raybench.errors import InputError
 from raybench.lake import Lake
-from raybench.protocol.outcome import ROLES
 from raybench.report import charts, terminal
 from raybench.report.entries import add_curves, gather
 from raybench.report.escaping import one_line
-from raybench.report.tuning import tuning_charts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,7 +36,7 @@ CHARTS_ACROSS = 3
 
 def as_html(documents: Sequence[Document], footer: str) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in HEADINGS)
-    rows = "".join(map(_row, sorted(documents, key=lambda d: terminal.ORDER.index(d["practical_verdict"]))))
+    rows = "".join(map(_row, terminal.wins_first(documents)))
     details = terminal.as_text(line for document in documents for line in terminal.verdicts([document]))
     # These classes keep a notebook from reading a name with dollar signs as TeX.
     return (
@@ -51,14 +49,14 @@ def as_html(documents: Sequence[Document], footer: str) -> str:
 
 def _row(document: Document) -> str:
     report, verdict = document["bench_report"], document["practical_verdict"]
-    comparison = report["comparison"]
-    figures = [""] * 6
-    if document["system_judged"]:
-        figures = [number(scores_of(document, role)["mean"]) for role in ROLES]
-        figures += [number(comparison["delta_mean"], True, 3), interval(comparison["ci95"])]
-        figures += [probability(comparison["p_adjusted"]), str(comparison["n_pairs"])]
     blocked = f", blocked by {listing(codes)}" if (codes := blocking(document)) else ""
-    texts = (document["idea"], report["track"], verdict + blocked, report["metric"], *figures)
+    texts = (
+        document["idea"],
+        report["track"],
+        verdict + blocked,
+        report["metric"],
+        *terminal.figure_cells(document),
+    )
     cells = [html.escape(one_line(text or "")) for text in texts]
     cells[2] = f'<b style="color: {COLOURS.get("harms" if blocked else verdict, "inherit")}">{cells[2]}</b>'
     return f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
@@ -87,8 +85,7 @@ def plot(lake: Lake, sweep_id: str, idea: str | None, track: str | None) -> "Fig
             draw_chart(figure, charts.forest(entries, "forest"), "x")
             return figure
         add_curves(lake, entries)
-        families = (charts.pair_charts, tuning_charts, charts.learning_charts, charts.signature_charts)
-        drawn = [chart for family in families for chart in family(entries[0])]
+        drawn = charts.charts_of(entries[0])
         rows = max(1, math.ceil(len(drawn) / CHARTS_ACROSS))
         figure = Shown(figsize=(3.6 * CHARTS_ACROSS, 2.8 * rows), layout="constrained")
         figure.suptitle(one_line(f"{entries[0].heading}: {entries[0].row['verdict']}"))

@@ -1,10 +1,13 @@
 """Axes: each maps values to positions from 0 to 1, and knows its ticks."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
+
+from raybench.analysis.sentences import number
 
 MARGIN = 0.06
 MOST_TICKS = 7
@@ -23,8 +26,11 @@ class Scale:
 
 def figure(value: float, digits: int = 4) -> str:
     """A number as a table would print it, with a true minus sign."""
-    text = f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value + 0.0:.{digits}g}"
-    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
+    return typeset(number(value, digits=digits))
+
+
+def typeset(number_text: str) -> str:
+    return re.sub(r"e\+?(-?)0?", r"e\1", number_text).replace("-", "−")
 
 
 def _continuous(

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from raybench.analysis.sentences import counted
+from raybench.analysis.sentences import counted, some
 from raybench.report.escaping import one_line
+from raybench.report.progress import duration
 
 LISTED = 5
 
@@ -24,17 +25,10 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield from (one_line(f"  {problem['path']}: {problem['reason']}") for problem in status["problems"])
 
 
-def _duration(seconds: float) -> str:
-    for size, unit in ((86_400, "days"), (3_600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
 def _state(sweep: dict[str, Any]) -> str:
-    silent, left = _duration(sweep["silent_seconds"]), sweep["seconds_left"]
+    silent, left = duration(sweep["silent_seconds"]), sweep["seconds_left"]
     if sweep["state"] == "running":
-        return f"running{'' if left is None else f', about {_duration(left)} left'} (last heard {silent} ago)"
+        return f"running{'' if left is None else f', about {duration(left)} left'} (last heard {silent} ago)"
     if sweep["state"] == "dead":
         return f"dead: silent for {silent}, so it was killed or cannot reach the lake"
     return f"{sweep['state']} {silent} ago"
@@ -42,7 +36,7 @@ def _state(sweep: dict[str, Any]) -> str:
 
 def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if sweep["ideas"]:
-        yield "ideas", f"{_some(sweep['ideas'])} on {_some(sweep['tracks'] or [])}"
+        yield "ideas", f"{some(sweep['ideas'])} on {some(sweep['tracks'] or [])}"
     if sweep["trained"] is not None:
         runs = f"{sweep['trained']:,} trained, {sweep['cached'] or 0:,} from the lake"
         unfinished = sweep["remaining"] and sweep["state"] != "finished"
@@ -59,8 +53,3 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "resumed", f"by {sweep['resumed_by']}"
     elif sweep["command"]:
         yield "resume" if sweep["resume"] else "command", sweep["command"]
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - LISTED
-    return ", ".join(names[:LISTED]) + (f" and {more} more" if more > 0 else "")

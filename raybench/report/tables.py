@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from raybench.analysis.sentences import probability
 from raybench.report import escaping
 from raybench.report.entries import Entry
-from raybench.report.scales import figure
+from raybench.report.scales import figure, typeset
 
 HEADINGS = (
     "Idea",
@@ -43,10 +44,7 @@ def interval(entry: Entry, key: str = "ci95") -> str:
 
 
 def p_value(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    # Rounding must not move a p-value across the line.
-    return next((figure(value, n) for n in range(2, 8) if float(f"{value:.{n}g}") != 0.05), "0.05")
+    return NOTHING if value is None else typeset(probability(value))
 
 
 def means(entry: Entry) -> tuple[str, str]:

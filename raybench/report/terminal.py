@@ -9,8 +9,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from raybench.analysis.document import WINS, Document, blocking, scores_of
-from raybench.analysis.sentences import config_text, counted, interval, listing, number, probability
+from raybench.analysis.document import Document, blocking, scores_of
+from raybench.analysis.sentences import config_text, counted, interval, listing, number, probability, some
+from raybench.protocol.outcome import ROLES, WINS
 from raybench.report.escaping import one_line
 from raybench.report.progress import Status
 
@@ -57,8 +58,7 @@ def failures(documents: Sequence[Document]) -> Lines:
             ].append(document)
     for (track, summary, detail), failed in alike.items():
         names = [document["idea"] for document in failed]
-        who = listing(names if len(names) <= 5 else [*names[:4], f"{len(names) - 4} more"])
-        yield _heading(who, track, failed[0])
+        yield _heading(some(names), track, failed[0])
         yield from _wrapped(summary)
         yield from (Text(f"  {one_line(line.expandtabs())}") for line in detail.splitlines())
         yield Text()
@@ -73,7 +73,7 @@ def dry_run(plan: Document) -> Lines:
     for comparison in plan["comparisons"]:
         done = " (decided from the lake)" if comparison["decided"] else ""
         yield Text(one_line(f"{comparison['idea']['name']} on {comparison['track']}{done}"), "bold")
-        for role in ("baseline", "idea"):
+        for role in ROLES:
             arm = comparison[role]
             grid = "; ".join(f"{knob} {_axis(axis)}" for knob, axis in arm["grid"].items()) or "no knobs"
             if role == "idea" and comparison["inherited"]:
@@ -101,7 +101,7 @@ def _verdict(document: Document) -> Lines:
     comparison, signature = report["comparison"], report["mechanism_signature"]
     yield _heading(document["idea"], report["track"], document)
     yield from _wrapped(document["summary"])
-    for role in ("baseline", "idea"):
+    for role in ROLES:
         arm, mean = report[role], number(scores_of(document, role)["mean"])
         name = f"{arm['name']} with " if role == "baseline" and arm["name"] != role else ""
         tuned = f"{name}{config_text(arm['best_cfg'])}; best of {len(arm['sweep'])}"
@@ -170,33 +170,30 @@ def _covers(report: dict[str, Any]) -> str:
     return "new splits of this one data set, not new data" if report["sampling"] == "resplit" else ""
 
 
-def _table(documents: Sequence[Document]) -> Lines:
-    rows = [
-        [
-            Text(title, "dim")
-            for title in (
-                "idea",
-                "track",
-                "baseline",
-                "idea",
-                "change",
-                "95% interval",
-                "adj. p",
-                "seeds",
-                "verdict",
-            )
-        ]
+def wins_first(documents: Sequence[Document]) -> list[Document]:
+    return sorted(documents, key=lambda document: ORDER.index(document["practical_verdict"]))
+
+
+def figure_cells(document: Document) -> list[str]:
+    """Both means, the change and its interval, the adjusted p-value and the seeds."""
+    if not document["system_judged"]:
+        return [""] * 6
+    comparison = document["bench_report"]["comparison"]
+    return [
+        *(number(scores_of(document, role)["mean"]) for role in ROLES),
+        number(comparison["delta_mean"], True, 3),
+        interval(comparison["ci95"]),
+        probability(comparison["p_adjusted"]),
+        str(comparison["n_pairs"]),
     ]
-    for document in sorted(documents, key=lambda item: ORDER.index(item["practical_verdict"])):
-        report = document["bench_report"]
-        comparison = report["comparison"]
-        figures = [""] * 6
-        if document["system_judged"]:
-            figures = [number(scores_of(document, role)["mean"]) for role in ("baseline", "idea")]
-            figures += [number(comparison["delta_mean"], True, 3), interval(comparison["ci95"])]
-            figures += [probability(comparison["p_adjusted"]), str(comparison["n_pairs"])]
-        names = [one_line(document["idea"]), one_line(report["track"] or "")]
-        rows.append([*map(Text, [*names, *figures]), _word(document)])
+
+
+def _table(documents: Sequence[Document]) -> Lines:
+    titles = ("idea", "track", "baseline", "idea", "change", "95% interval", "adj. p", "seeds", "verdict")
+    rows = [[Text(title, "dim") for title in titles]]
+    for document in wins_first(documents):
+        names = [one_line(document["idea"]), one_line(document["bench_report"]["track"] or "")]
+        rows.append([*map(Text, [*names, *figure_cells(document)]), _word(document)])
     if len({row[1].plain for row in rows[1:]} - {""}) < 2:
         rows = [[row[0], *row[2:]] for row in rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]

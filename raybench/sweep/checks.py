@@ -1,11 +1,9 @@
 """Which check each arm needs, and the comparison that two passed checks allow."""
 
-import os
-import shutil
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
+from raybench.c_compiler import c_compiler
 from raybench.plugins.description import digest
 from raybench.plugins.space import Axis, Config, is_number
 from raybench.protocol.comparison import Comparison, Platform
@@ -28,22 +26,34 @@ def check_job(pairing: Pairing, role: Role, platform: Platform, engine: Engine) 
         (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
     )
     job = Check(pairing.track, platform.device, arm, _varied_configs(space), engine)
-    machine = (platform, _has_compiler(), __version__)
+    # A compiler decides which kernel an arm can earn, and a lake may be shared with a machine that differs.
+    machine = (platform, c_compiler() is not None, __version__)
     return digest(job.track.id, arm.checks_id, job.configs, engine, machine), job
+
+
+def refusal(checked: Checked) -> tuple[str, str, str]:
+    """The kind, the message and the detail of a check that an arm did not pass."""
+    if checked.status == "unfit":
+        return "unfit", checked.message, "Choose another track with --track."
+    return checked.status, checked.message.strip().rpartition("\n")[2], checked.message
+
+
+def shared_kernel(baseline: Checked, idea: Checked) -> str:
+    return next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
 
 
 def comparison_of(
     pairing: Pairing, baseline: Checked, idea: Checked, platform: Platform, design: Design
 ) -> Comparison:
-    kernel = next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
     track = replace(pairing.track, sampling="fixed") if baseline.fixed_test_set else pairing.track
-    return Comparison(track, pairing.baseline, pairing.idea, platform, kernel, design.protocol == "v1")
-
-
-@cache
-def _has_compiler() -> bool:
-    """It decides which kernel an arm can earn, and a lake may be shared with a machine that differs."""
-    return shutil.which((os.environ.get("CC", "").split() or ["cc"])[0]) is not None
+    return Comparison(
+        track,
+        pairing.baseline,
+        pairing.idea,
+        platform,
+        shared_kernel(baseline, idea),
+        design.protocol == "v1",
+    )
 
 
 def _varied_configs(space: Space) -> tuple[Config, ...]:

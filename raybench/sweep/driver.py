@@ -11,7 +11,7 @@ from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import SIGNATURE_SEEDS
 from raybench.protocol.needs import Need
 from raybench.protocol.outcome import ROLES, Outcome, Role
-from raybench.sweep.checks import check_job, comparison_of
+from raybench.sweep.checks import check_job, comparison_of, refusal
 from raybench.sweep.demand import Demand, specs_of
 from raybench.sweep.lineup import Absent, Lineup, Pairing
 from raybench.sweep.options import Options
@@ -104,7 +104,7 @@ class Driver:
         pairing, checks = self._pairings[index], [self._checked(index, role) for role in ROLES]
         for role, checked in zip(ROLES, checks, strict=True):
             if checked.status != "ok":
-                self._give_up(index, self._blame(index, role, _refusal(checked)))
+                self._give_up(index, self._blame(index, role, Unjudged("check", *refusal(checked))))
                 return
         self._comparisons[index] = comparison_of(pairing, checks[0], checks[1], self._platform, self._design)
         if not pairing.idea.trainer:
@@ -256,9 +256,3 @@ class Driver:
             self._demand.withdraw(index)
             self._begin(index)
         self._scheduler.drop_unwanted()
-
-
-def _refusal(checked: Checked) -> Unjudged:
-    if checked.status == "unfit":
-        return Unjudged("check", "unfit", checked.message, "Choose another track with --track.")
-    return Unjudged("check", checked.status, checked.message.strip().rpartition("\n")[2], checked.message)

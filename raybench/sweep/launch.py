@@ -15,7 +15,7 @@ from raybench.sweep.lineup import line_up, warnings_about
 from raybench.sweep.nurseries import LazyNursery
 from raybench.sweep.replication import last_number
 from raybench.sweep.result import DryRun, SweepResult
-from raybench.sweep.session import Order, conduct, open_store, platform_of
+from raybench.sweep.session import Order, conduct, open_store
 from raybench.sweep.study import with_study
 
 
@@ -42,7 +42,7 @@ def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) ->
         head = settings.cluster_address if is_jobs_api(settings.cluster_address) else None
         if not head:
             if options.dry_run:
-                return DryRun(dry_run(lineup, options, open_store(lineup, lake), platform_of(workers)))
+                return DryRun(dry_run(lineup, options, open_store(lineup, lake), workers.platform()))
             lake.check_writable()
         order = Order(lineup, options, options.command(ideas))
         watcher = stack.enter_context(watching(quiet=options.quiet))

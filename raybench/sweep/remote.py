@@ -17,7 +17,7 @@ from raybench.report.progress import Status
 from raybench.sweep.dry_run import dry_run
 from raybench.sweep.lineup import Pairing
 from raybench.sweep.result import DryRun, SweepResult
-from raybench.sweep.session import Order, Watcher, conduct, open_store, platform_of
+from raybench.sweep.session import Order, Watcher, conduct, open_store
 
 FILES = Path("files")
 
@@ -75,7 +75,7 @@ def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
 
     with Workers(settings, Nursery) as workers:
         if order.options.dry_run:
-            tell(("answer", dry_run(lineup, order.options, open_store(lineup, lake), platform_of(workers))))
+            tell(("answer", dry_run(lineup, order.options, open_store(lineup, lake), workers.platform())))
             return
         lake.check_writable()
         if "://" not in lake.location:

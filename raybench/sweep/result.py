@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from raybench.analysis.document import ROLES, blocking
+from raybench.analysis.document import Document, blocking
 from raybench.analysis.paired import paired_deltas
 from raybench.lake import Lake
+from raybench.protocol.outcome import ROLES, WINS
 from raybench.report import terminal
 from raybench.report.progress import Status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Document = dict[str, Any]
 
 PASSING = {
     "helps": ("helps",),
     "no-worse": ("helps", "no worse", "no effect"),
-    "replicated": ("helps", "no worse"),
+    "replicated": WINS,
 }
 
 

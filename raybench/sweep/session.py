@@ -5,20 +5,18 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from raybench.analysis.verdicts import SweepContext, judge, not_judged, verdict_row
+from raybench.analysis.document import Document, verdict_row
+from raybench.analysis.verdicts import SweepContext, judge, not_judged
 from raybench.errors import RaybenchError
 from raybench.execution.workers import Workers
 from raybench.lake import Lake
-from raybench.protocol.comparison import Platform
 from raybench.report.progress import Status
 from raybench.sweep.driver import Decision, Driver, Unjudged
 from raybench.sweep.lineup import Lineup, Pairing
 from raybench.sweep.options import Options
 from raybench.sweep.provenance import record_sweep
 from raybench.sweep.store import Store
-from raybench.training.jobs import SEMANTICS_VERSION
 
 HEARTBEAT_SECONDS = 10.0
 STATUS_SECONDS = 0.25
@@ -39,7 +37,7 @@ class Order:
 @dataclass(frozen=True)
 class Completed:
     sweep_id: str
-    documents: list[dict[str, Any]]
+    documents: list[Document]
     status: Status
 
 
@@ -48,12 +46,8 @@ def open_store(lineup: Lineup, lake: Lake) -> Store:
     return Store(lake, sweep_id, [entry for entry in lineup if isinstance(entry, Pairing)])
 
 
-def platform_of(workers: Workers) -> Platform:
-    return Platform(workers.device, workers.torch_minor, SEMANTICS_VERSION)
-
-
 def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Completed:
-    platform, design = platform_of(workers), order.options.design()
+    platform, design = workers.platform(), order.options.design()
     store = open_store(order.lineup, lake)
     record_sweep(store, order.lineup, design, order.command, platform.device)
     driver = Driver(order.lineup, order.options, store, workers, platform)
@@ -80,7 +74,7 @@ def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Com
 
 def _documents(
     lineup: Lineup, decisions: list[Decision], lake: Lake, context: SweepContext
-) -> list[dict[str, Any]]:
+) -> list[Document]:
     judged = iter(judge(lake, [item for item in decisions if not isinstance(item, Unjudged)], context))
     return [
         not_judged(
@@ -96,7 +90,7 @@ def _documents(
     ]
 
 
-def _add_caveats(documents: list[dict[str, Any]], lineup: Lineup) -> None:
+def _add_caveats(documents: list[Document], lineup: Lineup) -> None:
     for document, entry in zip(documents, lineup, strict=True):
         if isinstance(entry, Pairing) and document["system_judged"]:
             sentences = [document["limitations"], entry.track.scope, *entry.track.warnings]

@@ -19,16 +19,11 @@ _COMMENT = re.compile(r"^[ \t]*(//|#).*", re.MULTILINE)
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
-def read_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) -> pl.DataFrame:
-    """A CSV, TSV, Parquet or JSON table, with columns of numbers typed and missing values null.
-
-    The separator, the encoding and the decimal mark are found from the file. One that leaves a number with
-    two readings, such as 1,234, raises an InputError unless `decimal` is "point" or "comma".
-    """
-    return load_table(path, decimal=decimal).typed()
-
-
 def load_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) -> Table:
+    """The separator, the encoding and the decimal mark are found from the file.
+
+    `decimal` settles a number with two readings, such as 1,234.
+    """
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark.", "Give point or comma.")
     name, content = os.fspath(path), read_bytes(path, MOST_BYTES)

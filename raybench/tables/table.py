@@ -1,6 +1,5 @@
 """A table whose cells have been found, and whose columns are read on demand."""
 
-import logging
 import re
 import unicodedata
 from dataclasses import dataclass, field
@@ -11,8 +10,6 @@ import polars as pl
 
 from raybench.errors import InputError, suggest
 from raybench.tables.numbers import readings
-
-log = logging.getLogger("raybench.tables")
 
 Decimal = Literal["point", "comma"]
 NAMED_AT_ONCE = 5
@@ -93,31 +90,6 @@ class Table:
         ]
         more = len(rows) - len(shown)
         return ", ".join(shown) + (f" and {more:,} more" if more else "")
-
-    def typed(self) -> pl.DataFrame:
-        """Columns of numbers as Int64 or Float64, and the others as they are. Missing values are null."""
-        return pl.DataFrame([self._typed(column) for column in self.columns])
-
-    def _typed(self, column: str) -> pl.Series:
-        cells = self.cells[column]
-        if cells.dtype != pl.String:
-            return cells
-        share = self.numeric_share(column)
-        if share == 1:
-            whole = cells.cast(pl.Int64, strict=False)
-            values = self.numbers(column).values
-            return whole if whole.null_count() == values.null_count() else values
-        read = self._read(column)
-        if share >= 0.9:
-            rows = (read["point"].is_null() & read["comma"].is_null() & ~read["missing"]).arg_true().to_list()
-            log.warning(
-                "Column %r of %s is read as text because of %s.",
-                column,
-                self.name,
-                self.name_cells(column, rows),
-            )
-        # Only an empty cell is missing here, since "None" and "NA" can be real categories.
-        return cells.str.normalize("NFC")
 
     def _read(self, column: str) -> pl.DataFrame:
         if column not in self._readings:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
+from raybench.builtin_files import is_engine
 from raybench.errors import InputError, Unfit
 from raybench.plugins.source import syntax_mistake
 from raybench.training.jobs import Failure
 
-PACKAGE = Path(__file__).parents[1]
 MACHINE_FAULTS = (ImportError, OSError, MemoryError, torch.OutOfMemoryError)
 """The lake must not remember one of these as an idea's own."""
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
@@ -58,8 +58,7 @@ def own_traceback(error: BaseException) -> str:
 
 def _is_engine(filename: str) -> bool:
     path = Path(filename)
-    inside = path.is_relative_to(PACKAGE) and not path.is_relative_to(PACKAGE / "builtin")
-    return inside or path.name == "contextlib.py"
+    return is_engine(path) or path.name == "contextlib.py"
 
 
 def _place(error: BaseException) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from raybench.analysis.verdicts import SweepContext, judge, verdict_row
+from raybench.analysis.document import verdict_row
+from raybench.analysis.verdicts import SweepContext, judge
 from raybench.plugins.description import Arm, Code, IdeaDescription, Source, TrackDescription
 from raybench.plugins.space import Grid, canonical
 from raybench.protocol.campaign import Campaign
@@ -119,7 +120,7 @@ def sweep(
         comparison, arm = comparisons[index], baseline if need.role == "baseline" else ideas[index]
         rows = []
         for seed in need.seeds:
-            run_id = comparison.run_id(need.role, need.phase, need.config, seed)
+            [run_id] = comparison.run_ids(need.role, need.phase, need.config, [seed])
             keys = {"run_id": run_id, "arm": arm.name, "phase": need.phase, "seed": seed}
             runs[run_id] = {**keys, "config": canonical(need.config), **arm.run(need.config, seed, sign)}
             rows.append(runs[run_id])
@@ -144,7 +145,7 @@ def _measurements(ideas, decided, runs):
         for (prediction, probe), role, seed in itertools.product(
             idea.probes.items(), ("baseline", "idea"), outcome.shown.seeds[:8]
         ):
-            run_id = comparison.run_id(role, "confirm", getattr(outcome, role).best, seed)
+            [run_id] = comparison.run_ids(role, "confirm", getattr(outcome, role).best, [seed])
             if (value := probe(role, seed, runs[run_id])) is not None:
                 key = comparison.measurement_id(run_id, prediction.name, outcome.idea.best)
                 yield {"measurement_id": key, "run_id": run_id, "status": "ok", "value": value}

@@ -166,7 +166,7 @@ import sys; sys.path.append({str(TESTS)!r})
 from execution.kit import Kit, Nursery, finish
 from raybench.execution.workers import Settings, Workers
 with Nursery() as nursery, Workers(Settings(workers=2), lambda: nursery) as workers:
-    assert (workers.device, workers.slots) in (("cpu", 2), ("cuda", 2)) and not workers._link
+    assert (workers.platform().device, workers.slots) in (("cpu", 2), ("cuda", 2)) and not workers._link
     workers.prepare()
     print(nursery.folder, workers._link._tether.folder, flush=True)
     kit = Kit(nursery)

@@ -14,7 +14,7 @@ from raybench.sweep.backlog import Backlog, PackSize
 from raybench.sweep.dry_run import dry_run
 from raybench.sweep.options import Options
 from raybench.sweep.replication import reserve
-from raybench.sweep.session import Order, conduct, open_store, platform_of
+from raybench.sweep.session import Order, conduct, open_store
 from raybench.training import jobs
 
 IDEAS = [Idea("null"), Idea("small", 0.5), Idea("large", 2.0), Idea("harmful", -1.5), Idea("other")]
@@ -209,7 +209,7 @@ def test_a_dry_run_brackets_the_runs_and_writes_nothing(tmp_path, options):
         workers = SimulatedWorkers(World(0), IDEAS)
         lineup = pairings(workers.world, IDEAS)
         store = open_store(lineup, rb.Lake(tmp_path / "lake"))
-        return dry_run(lineup, Options(**options), store, platform_of(workers))["runs"]
+        return dry_run(lineup, Options(**options), store, workers.platform())["runs"]
 
     before = dry()
     assert list(tmp_path.iterdir()) == []

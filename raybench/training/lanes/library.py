@@ -5,8 +5,6 @@ import fcntl
 import hashlib
 import os
 import platform
-import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from raybench.c_compiler import c_compiler
 from raybench.cache import cache_folder
 
 SOURCE = Path(__file__).with_name("native.c")
@@ -24,17 +23,12 @@ TUNING = ("-march=native",) if platform.machine() in ("x86_64", "AMD64") else ()
 SECONDS_TO_BUILD = 120
 
 
-def _compiler() -> list[str]:
-    return shlex.split(os.environ.get("CC", "")) or ["cc"]
-
-
 def _file_name() -> str | None:
-    program = shutil.which(_compiler()[0])
-    if program is None:
+    if not (compiler := c_compiler()):
         return None
     sources = [path.read_bytes() for path in sorted(SOURCE.parent.glob("native*.[ch]"))]
     # Machines with different processors may share a home folder.
-    identity = (sources, _compiler(), os.stat(program).st_mtime, FLAGS, platform.machine(), _processor())
+    identity = (sources, compiler, os.stat(compiler[0]).st_mtime, FLAGS, platform.machine(), _processor())
     return f"native-{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.so"
 
 
@@ -77,7 +71,7 @@ def _load(path: Path) -> ctypes.CDLL:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
             unfinished = path.with_suffix(f".{platform.node()}.part")
-            command = [*_compiler(), *FLAGS, *TUNING, str(SOURCE), "-o", str(unfinished), "-lm"]
+            command = [*(c_compiler() or ()), *FLAGS, *TUNING, str(SOURCE), "-o", str(unfinished), "-lm"]
             subprocess.run(command, check=True, capture_output=True, timeout=SECONDS_TO_BUILD)
             unfinished.replace(path)
     return ctypes.CDLL(str(path))

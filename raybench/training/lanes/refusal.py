@@ -9,10 +9,9 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
+from raybench.builtin_files import PACKAGE, is_engine
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
 from raybench.plugins.source import is_local
-
-PACKAGE = Path(__file__).resolve().parents[2]
 
 
 class Refused(Exception):
@@ -24,7 +23,7 @@ def is_users(filename: str) -> bool:
     """Whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
     path = Path(filename).resolve()
     if path.is_relative_to(PACKAGE):
-        return path.is_relative_to(PACKAGE / "builtin")
+        return not is_engine(path)
     return not filename.startswith("<") and is_local(path)
 
 
