@@ -7,6 +7,7 @@ import importlib.util
 import site
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,9 @@ from pathlib import Path
 from raybench import limits
 from raybench.errors import InputError
 from raybench.plugins.description import Source
+
+_PARSING = threading.RLock()
+"""In Python 3.11, two threads that build syntax trees at once can raise SystemError."""
 
 
 def read_source(path: Path) -> Source:
@@ -36,7 +40,8 @@ def read_source(path: Path) -> Source:
 
 def parse(source: Source) -> ast.Module:
     try:
-        return ast.parse(source.text, source.path)
+        with _PARSING:
+            return ast.parse(source.text, source.path)
     except (SyntaxError, ValueError) as error:
         raise syntax_mistake(error, source.path) from error
 
