@@ -268,6 +268,19 @@ def test_the_proof_catches_a_wrong_primitive_in_either_precision(monkeypatch, dt
         prove(Bench(Mlp), "batched", [spec(0).config], lambda: None)
 
 
+def test_each_choice_of_a_knob_is_proved(monkeypatch):
+    class Choices(Kind):
+        def loss(self, run, batch):
+            loss = super().loss(run, batch)
+            return loss + getattr(loss, run.hp.extra)()
+
+    monkeypatch.setitem(batched.PRIMITIVES, "erf", lambda a, out: torch.mul(a.erf(), 2, out=out))
+    configs = [spec(0, extra=name).config for name in ("abs", "sqrt", "log1p", "sin", "cos", "erf")]
+    assert len(prove(Bench(Mlp, Choices), "batched", configs[:-1], lambda: None)) == 5
+    with pytest.raises(lanes.Refused, match="gave another"):
+        prove(Bench(Mlp, Choices), "batched", configs, lambda: None)
+
+
 def test_the_proof_catches_lanes_that_leak(monkeypatch):
     monkeypatch.setitem(batched.PRIMITIVES, "tanh", lambda a, out: torch.tanh(a + 0 * a[:1], out=out))
     with pytest.raises(lanes.Refused, match="NaN in one lane"):

@@ -27,7 +27,6 @@ from raybench.training.reference import train_run
 from raybench.training.setup import Bench
 
 RECORDED_SEED, REPLAYED_SEED = FIRST_TUNING_SEED, FIRST_TUNING_SEED + 1
-MOST_RECORDINGS = 4
 TOLERANCE = 1e-6
 """Relative, over a whole run in float64. Rounding alone gives about 1e-13."""
 NORM_TOLERANCE = 0.02
@@ -58,7 +57,7 @@ def prove(bench: Bench, kernel: str, configs: Sequence[Config], tick: Tick) -> l
     proof, programs = _Proof(bench, kernel, tick), list[Program]()
     for config in configs:
         recorded = _given(bench, config, RECORDED_SEED)
-        if len(programs) < MOST_RECORDINGS and not any(_fits(program, recorded) for program in programs):
+        if not any(_fits(program, recorded) for program in programs):
             program = record(bench, recorded, STAGES, tick)
             if not any(_same_code(program, other) for other in programs):
                 proof.check(program, config, _witness(bench, program, config, configs))
