@@ -1,6 +1,6 @@
 """The report on each comparison of a sweep, from what the protocol decided and what the lake holds."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -47,16 +47,18 @@ class SweepContext:
     allow: frozenset[str] = frozenset()
 
 
-def judge(lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], context: SweepContext) -> list[Document]:
+def judge(
+    lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], context: SweepContext
+) -> Generator[Document, None, None]:
     """One document for each decided comparison, in the order given."""
     if not decided:
-        return []
+        return
     evidence = Evidence(lake, decided, context.design)
     # Most of the time goes to NumPy's sorts for exact intervals, which let other threads run.
     with ThreadPoolExecutor(min(4, pl.thread_pool_size())) as pool:
         comparisons, outcomes = zip(*decided, strict=True)
         write = partial(_document, evidence=evidence, context=context)
-        return list(pool.map(write, comparisons, outcomes, evidence.ids))
+        yield from pool.map(write, comparisons, outcomes, evidence.ids)
 
 
 def not_judged(
@@ -68,12 +70,11 @@ def not_judged(
     kind: str,
     message: str,
     detail: str = "",
-    self_check_failed: bool = False,
 ) -> Document:
     """The document of an idea that got no verdict. Give a name for a track or an arm that did not load."""
     document = _heading(track, arm, context)
     reason = message.strip().rstrip(".")
-    if self_check_failed:
+    if kind == "self_check_failed":
         document["summary"] = f"Its self-check failed: {reason}."
         advice = f"{document['summary']} Fix the mathematics or the check; nothing was trained."
         document["findings"] = findings.ranked([findings.finding("self_check_failed", advice)], context.allow)

@@ -1,5 +1,6 @@
 """The nurseries of a cluster: one on each node that trains."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ from raybench.errors import RaybenchError
 from raybench.execution.actors import Host, Keeper
 from raybench.execution.events import Events
 from raybench.protocol.comparison import Platform
+
+DEATHS_FORGIVEN = 5
 
 
 def raise_if_unable(outcome: object, where: str) -> None:
@@ -35,6 +38,7 @@ class Hosts:
         self._announce = announce
         self._lost = lost
         self._keepers: dict[str, Any] = {}
+        self._deaths: Counter[str] = Counter()
         self._first: Host | None = None
         self.ready: dict[str, Host] = {}
 
@@ -76,7 +80,14 @@ class Hosts:
         self.ready[node] = host
         self._events.when_done(self._keepers[node].stay.remote(), self._ended, node, keeper)
 
-    def _ended(self, node: str, keeper: Any, _: object) -> None:
-        if self._keepers.get(node) is keeper:
-            self.keep_only(self._keepers.keys() - {node})
-            self._lost(node)
+    def _ended(self, node: str, keeper: Any, reason: object) -> None:
+        if self._keepers.get(node) is not keeper:
+            return
+        self._deaths[node] += 1
+        if self._deaths[node] > DEATHS_FORGIVEN:
+            raise RaybenchError(
+                f"raybench's process on node {node[:8]} keeps dying: {reason}",
+                "Check that node's memory, and Ray's logs there. The same command again resumes.",
+            )
+        self.keep_only(self._keepers.keys() - {node})
+        self._lost(node)

@@ -44,16 +44,17 @@ def watching(*, quiet: bool) -> Iterator[Callable[[Status | str], None]]:
 
 @contextmanager
 def _lines(quiet: bool) -> Iterator[Callable[[Status | str], None]]:
-    due = 0.0
+    due, last = 0.0, ""
 
     def show(news: Status | str) -> None:
-        nonlocal due
+        nonlocal due, last
         if isinstance(news, str):
             print(f"Warning: {one_line(news)}", file=sys.stderr, flush=True)
-        elif not quiet and news.remaining and time.monotonic() >= due:
+        elif not quiet and news.remaining and time.monotonic() >= due and str(news) != last:
             # The longer a sweep has run, the less often a line is worth reading.
             due = time.monotonic() + min(60.0, LINE_SECONDS + (time.monotonic() - started) / 20)
-            print(news, file=sys.stderr, flush=True)
+            last = str(news)
+            print(last, file=sys.stderr, flush=True)
 
     started = time.monotonic()
     yield show

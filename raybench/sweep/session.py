@@ -2,8 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 
 from raybench.analysis.document import Document, verdict_row
@@ -56,8 +56,11 @@ def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Com
         decisions = driver.run(pulse.beat)
         workers.close()
         context = SweepContext(store.sweep_id, design, order.command, frozenset(order.options.allow))
-        documents = _documents(order.lineup, decisions, lake, context)
-        _add_caveats(documents, order.lineup)
+        documents = []
+        for document in _documents(order.lineup, decisions, lake, context):
+            documents.append(document)
+            # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
+            pulse.beat()
         store.append("verdicts", map(verdict_row, documents))
     except BaseException as error:
         with suppress(RaybenchError, OSError):
@@ -74,27 +77,18 @@ def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Com
 
 def _documents(
     lineup: Lineup, decisions: list[Decision], lake: Lake, context: SweepContext
-) -> list[Document]:
-    judged = iter(judge(lake, [item for item in decisions if not isinstance(item, Unjudged)], context))
-    return [
-        not_judged(
-            entry.track,
-            entry.idea if isinstance(entry, Pairing) else entry.idea.name,
-            context,
-            **decision._asdict(),
-            self_check_failed=decision.kind == "self_check_failed",
-        )
-        if isinstance(decision, Unjudged)
-        else next(judged)
-        for entry, decision in zip(lineup, decisions, strict=True)
-    ]
-
-
-def _add_caveats(documents: list[Document], lineup: Lineup) -> None:
-    for document, entry in zip(documents, lineup, strict=True):
-        if isinstance(entry, Pairing) and document["system_judged"]:
-            sentences = [document["limitations"], entry.track.scope, *entry.track.warnings]
-            document["limitations"] = " ".join(filter(None, sentences))
+) -> Iterator[Document]:
+    decided = [item for item in decisions if not isinstance(item, Unjudged)]
+    with closing(judge(lake, decided, context)) as judged:
+        for entry, decision in zip(lineup, decisions, strict=True):
+            if isinstance(decision, Unjudged):
+                arm = entry.idea if isinstance(entry, Pairing) else entry.idea.name
+                yield not_judged(entry.track, arm, context, **decision._asdict())
+                continue
+            assert isinstance(entry, Pairing)
+            document = next(judged)
+            caveats = [document["limitations"], entry.track.scope, *entry.track.warnings]
+            yield {**document, "limitations": " ".join(filter(None, caveats))}
 
 
 class _Pulse:

@@ -135,7 +135,8 @@ def sweep(
     if yardsticks:
         trivial = {"track_id": track.id, "constant": sign * yardsticks[0], "linear": sign * yardsticks[1]}
         lake.append("yardsticks", [{**trivial, "seed": seed} for seed in range(8)], sweep_id)
-    documents = judge(lake, decided, SweepContext(sweep_id, design, "raybench sweep idea", frozenset(allow)))
+    context = SweepContext(sweep_id, design, "raybench sweep idea", frozenset(allow))
+    documents = list(judge(lake, decided, context))
     lake.append("verdicts", map(verdict_row, documents), sweep_id)
     return documents
 

@@ -51,6 +51,12 @@ def with_value(report, path, value):
     return changed
 
 
+def with_seeds(report, count):
+    for path in (("baseline", "full"), ("idea",)):
+        report = with_value(report, ("bench_report", *path, "per_seed"), [1.0] * count)
+    return report
+
+
 def nudged(value):
     if isinstance(value, bool):
         return not value
@@ -198,6 +204,7 @@ def test_a_report_reads_the_same_in_any_encoding(audit, tmp_path, encoding):
             json.dumps(with_value(v1_report("schur"), ("bench_report", "metric_direction"), "")),
             "metric_direction",
         ),
+        (json.dumps(with_seeds(v1_report("schur"), 1_001)), "1,001 seeds, and the limit is 1,000"),
     ],
     ids=lambda value: value[:20],
 )
@@ -225,14 +232,18 @@ def test_raybenchs_own_reports_audit_to_themselves(lake, tmp_path, options):
     ideas += [Idea("greedy", 3, facts={"steps": 200}, probes={SMALL: lambda role, seed, run: 0.5})]
     context = SweepContext("s", Design(), "raybench sweep")
     documents = sweep(lake, *ideas, **options)
-    documents.append(
-        not_judged("toy", "x", context, stage="check", kind="error", message="no", self_check_failed=True)
-    )
+    documents.append(not_judged("toy", "x", context, stage="check", kind="self_check_failed", message="no"))
     (tmp_path / "own.json").write_text(json.dumps(documents))
     for document, audited in zip(documents, rb.audit(tmp_path / "own.json"), strict=True):
         assert audited.pop("mismatches") == []
         del audited["source"]
         assert dict(leaves(audited)) == pytest.approx(dict(leaves(document)))
+
+
+def test_a_level_that_would_take_hours_to_recompute_is_refused(audit, lake):
+    [document] = sweep(lake, Idea(gain=0.02), design=Design(seeds=40))
+    with pytest.raises(rb.InputError, match="too small to recompute"):
+        audit(with_value(document, ("bench_report", "comparison", "alpha_adjusted"), 1e-10))
 
 
 def test_an_edited_report_of_raybenchs_own_is_caught(audit, lake):

@@ -134,9 +134,8 @@ def test_self_check_failed(failed):
         Idea().arm(),
         context,
         stage="check",
-        kind="error",
+        kind="self_check_failed" if failed else "error",
         message="off by 2",
-        self_check_failed=failed,
     )
     assert severities(document) == ({"self_check_failed": "blocking"} if failed else {})
     assert "off by 2" in document["summary"]

@@ -93,6 +93,22 @@ def test_a_killed_nursery_and_its_keeper(bed, recovers):
 
 
 @pytest.mark.slow
+def test_a_keeper_that_always_dies_ends_the_sweep(bed, recovers):
+    hold(bed.workers, IN_TUNING)
+    sweep = Sweep(bed.head, *STUDY, lake="keepers").until_held(*bed.workers)
+
+    def has_given_up():
+        with suppress(AssertionError):
+            kill(bed.workers[0], "ray::Keeper")
+        return sweep.process.poll() is not None
+
+    wait_until(has_given_up)
+    assert "keeps dying" in sweep.ends(1).stderr
+    hold(bed.workers, None)
+    recovers(Sweep(bed.head, *STUDY, lake="keepers"))
+
+
+@pytest.mark.slow
 def test_a_killed_head(bed, recovers):
     hold(bed.workers, IN_TUNING)
     sweep = Sweep(bed.head, *STUDY, lake="lost-head").until_held(*bed.workers)

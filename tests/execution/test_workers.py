@@ -140,7 +140,7 @@ def test_more_gpus_than_there_are_is_refused(nursery, kit):
         finish(workers, [kit.job()])
 
 
-def test_a_kept_ray_is_reused_and_a_lost_one_is_an_error(nursery, kit):
+def test_a_kept_ray_is_reused_and_a_lost_one_gives_its_results_and_then_an_error(nursery, kit):
     settings = Settings(workers=1, keep_ray=True)
     with Workers(settings, lambda: nursery) as workers:
         [first] = finish(workers, [kit.job()])
@@ -148,7 +148,11 @@ def test_a_kept_ray_is_reused_and_a_lost_one_is_an_error(nursery, kit):
         [second] = finish(workers, [kit.job()])
         assert first.worker == second.worker
         family = conductor_of(workers).children(recursive=True)
+        workers.submit(done_in_time := kit.job())
+        wait_until(lambda: workers._link.done)
         conductor_of(workers).kill()
+        wait_until(lambda: workers._link.error)
+        collect(workers, [done_in_time])
         with pytest.raises(RaybenchError, match="same command again"):
             finish(workers, [kit.job()])
     wait_until(lambda: not any(map(is_alive, family)), 10)

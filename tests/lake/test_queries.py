@@ -222,7 +222,7 @@ def test_sql_sees_knobs_and_ready_made_queries(swept):
         (["SELECT nothing FROM sweeps"], "", "The SQL failed"),
         (["SELECT * FROM nowhere"], "", "It can select from runs"),
         (["SELEKT * FROM runs"], "", "The SQL failed"),
-        (["missing.py"], "", "Could not read missing.py"),
+        (["missing.py"], "", "There is no file missing.py"),
         (["mine.py"], "def query(:", "at line 1: SyntaxError"),
         (["mine.py"], "x = 1", "defines no function `query`"),
         (["mine.py"], "def query(lake):\n    1 / 0", "at line 2: ZeroDivisionError"),

@@ -10,6 +10,8 @@ import raybench as rb
 from benchmarks.simulation import PLAN, RATES, Idea, SimulatedWorkers, World, pairings, sweep
 from raybench.plugins.space import Grid
 from raybench.protocol.design import Design
+from raybench.report import progress
+from raybench.sweep import session
 from raybench.sweep.backlog import Backlog, PackSize
 from raybench.sweep.dry_run import dry_run
 from raybench.sweep.options import Options
@@ -47,6 +49,25 @@ def test_no_figure_depends_on_the_slots_or_the_order_of_finishing(undisturbed, l
     workers = SimulatedWorkers(World(0), IDEAS, slots, order)
     assert figures(sweep(workers, lake)) == undisturbed
     assert len(set(workers.trained)) == len(workers.trained)
+
+
+def test_a_sweep_is_heard_from_while_it_writes_its_verdicts(lake, monkeypatch):
+    sweep(SimulatedWorkers(World(0), IDEAS), lake)
+    monkeypatch.setattr(session, "HEARTBEAT_SECONDS", 0)
+    cached = sweep(SimulatedWorkers(World(0), IDEAS), lake)
+    states = lake.progress.filter(sweep_id=cached.sweep_id).sort("written_at").collect()["state"]
+    assert states.to_list() == ["running"] * len(IDEAS) + ["finished"]
+
+
+def test_piped_progress_does_not_repeat_itself(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LINE_SECONDS", -1)
+    with progress.watching(quiet=False) as show:
+        for trained, left in ((0, None), (0, None), (32, 150)):
+            show(progress.Status(trained, 0, 100, 0, 2, left))
+    assert capsys.readouterr().err.splitlines() == [
+        "0 of 2 decided, 0 runs trained",
+        "0 of 2 decided, 32 runs trained, about 2 min left",
+    ]
 
 
 class Interrupted(SimulatedWorkers):

@@ -27,7 +27,7 @@ EUROPEAN = "town;rooms;price\nMálaga;3;1.250,5\nLyon, Rhône;;980,25\n;5;-12\nZ
 def read_table(path, decimal=None):
     table = load_table(path, decimal=decimal)
     return pl.DataFrame(
-        table.numbers(name).values if table.numeric_share(name) == 1 else table.cells[name]
+        table.numbers(name).values if table.numeric_share(name) == 1 else table.cells[name].str.normalize()
         for name in table.columns
     )
 
