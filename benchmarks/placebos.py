@@ -7,10 +7,12 @@ import argparse
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import raybench as rb
 
 P_VALUES = ("p_value", "p_adjusted")
+CLAIMS = ("helps", "harms")
 UNSHOWN = ("underpowered", "retested")
 HEADER = "import torch\nfrom torch import nn\n\nimport raybench as rb\n"
 
@@ -19,6 +21,16 @@ class RateTimes{name}(rb.Intervention):
     def lr_scale(self, run, progress):
         return {factor} * super().lr_scale(run, progress)
 """
+PENALTY = """
+class {name}(rb.Intervention):
+    space = {{"size": {sizes}}}
+
+    def loss(self, run, batch):
+        squares = sum(weight.square().sum() for weight in run.model.parameters())
+        return super().loss(run, batch) + run.hp.size / 2 * squares
+"""
+COARSE_DECAY = {"grid": {"weight_decay": [0, 0.001, 0.01]}}
+"""The best decay lies between two of these, so a penalty has something to win."""
 DEAD_KNOB = """
 class DeadKnob(rb.Intervention):
     space = {"knob": range(81)}
@@ -57,12 +69,13 @@ class TrainsOnValidation(rb.Intervention):
         return (super().loss(run, batch) + super().loss(run, run.val[batch.index])) / 2
 """
 
-# Each placebo of the first four is alone in its sweep, where a false claim is easiest.
-SWEEPS = [
-    *(RESCALED.format(name=str(factor).replace(".", ""), factor=factor) for factor in (0.5, 0.6, 1.7)),
-    DEAD_KNOB,
-    "".join(REDRAWN.format(number=number) for number in range(50)),
-    KNOWN,
+# A lone placebo has a sweep to itself, where a false claim is easiest.
+PLACEBOS = [
+    *((RESCALED.format(name=str(factor).replace(".", ""), factor=factor), {}) for factor in (0.5, 0.6, 1.7)),
+    (PENALTY.format(name="TunedPenalty", sizes=[1e-4, 1e-3, 1e-2]), COARSE_DECAY),
+    (PENALTY.format(name="FixedPenalty", sizes=[0.002]), COARSE_DECAY),
+    (DEAD_KNOB, {}),
+    ("".join(REDRAWN.format(number=number) for number in range(50)), {}),
 ]
 
 
@@ -72,12 +85,19 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Idea | Verdict | Change | p | Adjusted p | Seeds | Findings |\n" + "|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        for number, source in enumerate(SWEEPS):
-            file = Path(folder, f"ideas{number}.py")
+
+        def sweep(source: str, **options: Any) -> list[dict]:
+            file = Path(folder, "ideas.py")
             file.write_text(HEADER + source)
-            result = rb.sweep(file, lake=arguments.lake or Path(folder, "lake"), quiet=True)
+            result = rb.sweep(file, lake=arguments.lake or Path(folder, "lake"), quiet=True, **options)
             for row in rows(result.documents):
                 print(f"| {' | '.join(row)} |", flush=True)
+            return result.documents
+
+        for source, options in PLACEBOS:
+            if any(document["practical_verdict"] in CLAIMS for document in sweep(source, **options)):
+                sweep(source, **options, replicate=True)
+        sweep(KNOWN)
 
 
 def rows(documents: list[dict]) -> list[list[str]]:
@@ -89,7 +109,7 @@ def rows(documents: list[dict]) -> list[list[str]]:
         return [[f"{len(documents)} ideas that redraw the initial weights", tally, "", *least, "", ""]]
     return [
         [
-            f"`{document['idea']}`",
+            f"`{document['idea']}`" + (", with `--replicate`" if figure["replication"] else ""),
             document["practical_verdict"],
             f"{figure['delta_mean']:+.3f}",
             *(f"{figure[key]:.2g}" for key in P_VALUES),

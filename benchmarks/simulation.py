@@ -188,11 +188,11 @@ class SimulatedWorkers:
         seeds = range(spec.seed - spec.seed % 10_000, spec.seed + 1)
         split = "test" if job.score_test else "val"
         scores = self.world.scores(self.ideas.get(job.arm.name), split, spec.config, seeds)
-        metric, norm, blocks = (column[-1] for column in scores)
+        metric, norm, blocks = (column[-1] for column in scores[:3])
         status = "diverged" if metric is None else "ok"
         test = (metric, blocks) if job.score_test else (None, None)
         return jobs.RunResult(
-            spec.run_id, status, metric, *test, 100, 6400, 100, 50, "Model", "", norm, False, 0.1
+            spec.run_id, status, metric, *test, 100, 6400, 100, 50, "Model", "", norm, None, False, 0.1
         )
 
 

@@ -69,6 +69,7 @@ RUNS = Table(
         "model": (TEXT, "That model's class."),
         "model_shape": (TEXT, "A hash of its parameters' shapes."),
         "update_norm": (FLOAT, "The mean length of a step's change to the parameters."),
+        "weight_norm": (FLOAT, "The length of the trained parameters, as one vector."),
         "read_validation": (BOOL, "Whether a hook used `run.val`."),
         "node": (TEXT, "Ray's id of the node."),
         "device": (TEXT, "`cpu` or `cuda`."),

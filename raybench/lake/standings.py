@@ -26,7 +26,7 @@ def with_standing(verdicts: pl.LazyFrame) -> pl.LazyFrame:
         | pl.col("imported").fill_null(False)
     )
     return verdicts.with_columns(
-        gain_pct=pl.col("delta_mean") * scale + 0.0,
+        gain_pct=(pl.col("delta_mean") * scale).replace(-0.0, 0.0),
         gain_low_pct=pl.when("lower_is_better").then(ends["ci_high"]).otherwise(ends["ci_low"]),
         gain_high_pct=pl.when("lower_is_better").then(ends["ci_low"]).otherwise(ends["ci_high"]),
         needs_replicate=pl.col("verdict").is_in(WINS)

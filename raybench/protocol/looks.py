@@ -1,13 +1,13 @@
 """One comparison's confirmation: its looks at the test split, and what each one alone says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raybench.plugins.space import Config
+from raybench.protocol.cross_check import at_winners_step, at_winners_weights
 from raybench.protocol.design import ALPHA, Design, confirmation_seeds
 from raybench.protocol.needs import Asking, Need, Scores
 from raybench.protocol.outcome import CrossCheck, Look, Role, Stop, Verdict
 from raybench.protocol.plan import Plan
-from raybench.protocol.step_size import matched_config
 from raybench.protocol.tuning import Search
 from raybench.stats.pairs import Pairs
 
@@ -44,7 +44,8 @@ class Confirmation:
         self.searches: dict[Role, Search] = {"baseline": baseline, "idea": idea}
         self._level = level
         self._replication = replication
-        self._matched: dict[Role, Config] = {}
+        self._at_step: dict[Role, Config] = {}
+        self._at_weights: dict[Role, Config] = {}
 
     def look(self, size: int, weight: float) -> Asking[Looked]:
         seeds = confirmation_seeds(size, self._replication)
@@ -54,16 +55,31 @@ class Confirmation:
         margin = self.design.margin.absolute(pairs.baseline_mean) if self.design.margin else 0.0
         look = Look(seeds, weight, self._p_value(pairs, margin, weight))
         if look.p_direct / weight <= ALPHA and self.plan.descends and self.design.protocol != "v1":
-            loser: Role = "baseline" if pairs.gain > 0 or self.design.claim == "no-worse" else "idea"
-            if loser not in self._matched:
-                winner = self.searches["idea" if loser == "baseline" else "baseline"]
-                self._matched[loser] = yield from matched_config(self.searches[loser], winner, self.plan)
-            [scores[loser]] = yield [Need(loser, "confirm", self._matched[loser], seeds)]
-            again = self._pairs(scores)
-            agrees = self.design.claim == "no-worse" or again.gain / pairs.gain > SURVIVING_SHARE
-            p_value = self._p_value(again, margin, weight) if agrees else 1.0
-            look = Look(seeds, weight, look.p_direct, CrossCheck(loser, self._matched[loser], p_value))
+            look = yield from self._cross_checked(look, scores, margin)
         return Looked(look, self._claim(pairs), self._stop(look, pairs, margin))
+
+    def _cross_checked(self, look: Look, scores: dict[Role, Scores], margin: float) -> Asking[Look]:
+        """The look, with the harsher of its cross-checks. The second is made only if the first is passed."""
+        gain, no_worse = self._pairs(scores).gain, self.design.claim == "no-worse"
+        role: Role = "baseline" if gain > 0 or no_worse else "idea"
+        loser, winner = self.searches[role], self.searches["idea" if role == "baseline" else "baseline"]
+
+        def checked(config: Config) -> Asking[CrossCheck]:
+            [rerun] = yield [Need(role, "confirm", config, look.seeds)]
+            again = self._pairs({**scores, role: rerun})
+            agrees = no_worse or again.gain / gain > SURVIVING_SHARE
+            return CrossCheck(role, config, self._p_value(again, margin, look.weight) if agrees else 1.0)
+
+        if role not in self._at_step:
+            self._at_step[role] = yield from at_winners_step(loser, winner, self.plan)
+        check = yield from checked(self._at_step[role])
+        if self.plan.may_decay and "weight_decay" in check.config and check.p_value / look.weight <= ALPHA:
+            if role not in self._at_weights:
+                self._at_weights[role] = yield from at_winners_weights(loser, winner, check.config)
+            if self._at_weights[role] != check.config:
+                second = yield from checked(self._at_weights[role])
+                check = second if second.p_value > check.p_value else check
+        return replace(look, cross_check=check)
 
     def _pairs(self, scores: dict[Role, Scores]) -> Pairs:
         baseline, idea = scores["baseline"], scores["idea"]

@@ -21,6 +21,7 @@ class Scores(NamedTuple):
     metrics: Sequence[float | None]
     update_norms: Sequence[float | None] = ()
     test_blocks: Sequence[Sequence[float | None] | None] = ()
+    weight_norms: Sequence[float | None] = ()
 
 
 T = TypeVar("T")

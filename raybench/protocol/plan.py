@@ -8,6 +8,9 @@ from raybench.plugins.space import COUNTS, RATES, Axis
 
 Space = dict[str, Axis]
 
+CAN_DECAY = frozenset({"loss", "gradients", "step", "optimizer"})
+"""The hooks in which an idea can shrink the weights."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -19,6 +22,8 @@ class Plan:
     fixed_test_set: bool = False
     descends: bool = True
     """Whether both arms go through the gradient loop, so that their step sizes can be matched."""
+    may_decay: bool = False
+    """Whether an arm may shrink the weights by itself, as the baseline's tuned decay could have done."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,16 @@ def make_plan(
         searched |= baseline.space.keys()
     inherited = tuple(knob for knob in idea_space if knob in baseline_space and knob not in searched)
     idea_space = {knob: axis for knob, axis in idea_space.items() if knob not in inherited}
+    baseline_space |= _applicable(grids.baseline, baseline, baseline_space)
+    tunes_decay = "weight_decay" in baseline_space and len(baseline_space["weight_decay"].values) != 1
     return Plan(
-        baseline={**baseline_space, **_applicable(grids.baseline, baseline, baseline_space)},
+        baseline=baseline_space,
         idea={**idea_space, **_applicable(grids.idea, idea, space_of(idea))},
         inherited=inherited,
         lower_is_better=track.lower_is_better,
         fixed_test_set=track.sampling == "fixed",
         descends=baseline.descends and idea.descends,
+        may_decay=tunes_decay and bool(CAN_DECAY & (own.hooks | baseline.hooks if rivals else own.hooks)),
     )
 
 

@@ -22,6 +22,7 @@ class Tried(NamedTuple):
     rank: tuple[int, float]
     """Failed seeds, then the mean with lower being better."""
     update_norm: float | None
+    weight_norm: float | None
 
 
 class Search:
@@ -105,10 +106,14 @@ class Search:
     def _tried(self, config: Config, scores: Scores) -> Tried:
         finite = [metric for metric in scores.metrics if metric is not None and math.isfinite(metric)]
         mean = self._sign * sum(finite) / len(finite) if finite else math.inf
-        # Of the seeds that finished: one that diverged must not stop a cross-check from using this rate.
-        norms = [norm for norm in scores.update_norms if norm]
         failed = len(scores.metrics) - len(finite)
-        return Tried(config, (failed, mean), sum(norms) / len(norms) if norms else None)
+        return Tried(config, (failed, mean), _mean_norm(scores.update_norms), _mean_norm(scores.weight_norms))
+
+
+def _mean_norm(norms: Iterable[float | None]) -> float | None:
+    """Of the seeds that finished: one that diverged must not stop a cross-check from using this config."""
+    known = [norm for norm in norms if norm]
+    return sum(known) / len(known) if known else None
 
 
 def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:

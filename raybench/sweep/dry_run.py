@@ -7,10 +7,10 @@ from typing import Any
 
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
+from raybench.protocol.cross_check import ATTEMPTS
 from raybench.protocol.design import Design
 from raybench.protocol.needs import Scores
 from raybench.protocol.outcome import ROLES, Role
-from raybench.protocol.step_size import ATTEMPTS
 from raybench.protocol.tuning import EXTENSIONS, most_configs, opening_configs, rates_in
 from raybench.sweep.checks import check_job, comparison_of
 from raybench.sweep.demand import specs_of
@@ -104,7 +104,7 @@ def _walk(campaign: Campaign, comparisons: dict[int, Comparison], store: Store) 
             for run_id in run_ids:
                 (cached if run_id in store.runs else missing)[index, need.role].add(run_id)
                 complete &= run_id in store.runs
-            known = (store.runs.get(run_id, Known(worst, None, None)) for run_id in run_ids)
+            known = (store.runs.get(run_id, Known(worst, None, None, None)) for run_id in run_ids)
             scores.append(Scores(*zip(*known, strict=True)))
         if complete or needs[0].phase == "tune":
             campaign.answer(index, scores)
@@ -126,7 +126,8 @@ def _most_runs(pairing: Pairing, design: Design) -> int:
         configs - len(opening_configs(plan.baseline, design, design.budget)),
         len(idea_rates - own_rates) + EXTENSIONS * (1 + len(plan.baseline)),
     )
-    cross_checks = 2 * (ATTEMPTS * design.tune_seeds + seeds) if plan.descends else 0
+    matching, reruns = (3 * ATTEMPTS + 1, 2) if plan.may_decay else (ATTEMPTS, 1)
+    cross_checks = len(ROLES) * (matching * design.tune_seeds + reruns * seeds) if plan.descends else 0
     return (configs + catching_up) * design.tune_seeds + 2 * seeds + cross_checks
 
 

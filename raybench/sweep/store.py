@@ -37,6 +37,7 @@ class Known(NamedTuple):
     metric: float | None
     update_norm: float | None
     test_blocks: list[float] | None
+    weight_norm: float | None
 
 
 class Store:
@@ -48,7 +49,7 @@ class Store:
         ours = on_tracks & pl.col("arm_id").is_in(list(arm_ids))
         # A run that scored the test split is judged on it; any other was tuned on validation.
         metric = pl.coalesce("test_metric", "val_metric")
-        runs = lake.scan("runs").filter(ours).select("run_id", metric, "update_norm", "test_blocks")
+        runs = lake.scan("runs").filter(ours).select("run_id", metric, *Known._fields[1:])
         self.runs = {run_id: Known(*rest) for run_id, *rest in runs.collect().iter_rows()}
         checks = lake.scan("checks").filter(ours).sort("revision").collect()
         self.checks = {row["check_id"]: _checked(row) for row in checks.iter_rows(named=True)}
@@ -101,7 +102,7 @@ class Store:
         self.append("runs", rows)
         for row in rows:
             metric = row["test_metric" if job.score_test else "val_metric"]
-            self.runs[row["run_id"]] = Known(metric, row["update_norm"], row["test_blocks"])
+            self.runs[row["run_id"]] = Known(metric, *(row[column] for column in Known._fields[1:]))
 
     def add_check(self, check_id: str, job: Check, checked: Checked) -> None:
         revision = int(check_id in self.checks)

@@ -121,6 +121,8 @@ class RunResult:
     """A hash of its parameters' shapes."""
     update_norm: float | None
     """The mean length of a step's change to the parameters."""
+    weight_norm: float | None
+    """The length of the parameters after the last step."""
     read_validation: bool | None
     seconds: float
     curves: dict[str, tuple[list[int], list[float]]] = field(default_factory=dict)

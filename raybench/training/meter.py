@@ -29,6 +29,10 @@ def model_facts(model: nn.Module) -> dict[str, Any]:
     }
 
 
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
 def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
     kept = points[:: math.ceil(len(points) / CURVE_POINTS)]
     return [step for step, _ in kept], [float(value) for _, value in kept]
@@ -89,6 +93,9 @@ class Meter:
         """An idea that steps an optimizer twice for each batch has taken twice the steps."""
         return max([self.run.step, *self._optimizer_steps])
 
+    def weight_norm(self) -> Tensor:
+        return torch.linalg.vector_norm(self._weights)
+
     def add_point(self, curve: str, value: float) -> None:
         self.curves.setdefault(curve, []).append((self.run.step, value))
 
@@ -100,7 +107,10 @@ class Meter:
         ok = scores.finite
         if ok:
             self.add_point("val_metric", scores.val)
-        norm = torch.stack(self._update_norms).double().mean().item() if self._update_norms else math.nan
+        update_norm = weight_norm = None
+        if ok and self._update_norms:
+            update_norm = finite(torch.stack(self._update_norms).double().mean().item())
+            weight_norm = finite(self.weight_norm().item())
         return RunResult(
             run_id=run_id,
             status="ok" if ok else "diverged",
@@ -110,7 +120,8 @@ class Meter:
             steps=self.steps(),
             examples=self.examples,
             backward_passes=self.backward_passes,
-            update_norm=norm if ok and math.isfinite(norm) else None,
+            update_norm=update_norm,
+            weight_norm=weight_norm,
             read_validation=self.run.read_validation,
             seconds=seconds,
             curves={name: thinned(points) for name, points in {**self.run.logs, **self.curves}.items()},

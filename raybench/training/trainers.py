@@ -85,6 +85,7 @@ def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool)
         model=name,
         model_shape="",
         update_norm=None,
+        weight_norm=None,
         read_validation=None,
         seconds=time.perf_counter() - started,
     )

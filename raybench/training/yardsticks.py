@@ -16,6 +16,7 @@ from torch import Tensor
 
 from raybench.plugins.data import Batch, Split, map_tensors, tensors_in
 from raybench.plugins.track import Track
+from raybench.training.meter import finite
 from raybench.training.setup import Bench
 
 MAX_EXAMPLES = 10_000
@@ -44,11 +45,7 @@ def yardstick_scores(bench: Bench, seed: int) -> tuple[float | None, float | Non
             linear = problem.linear_score(bias)
     except Exception:
         pass
-    return _finite(constant), _finite(linear)
-
-
-def _finite(score: float | None) -> float | None:
-    return score if score is not None and math.isfinite(score) else None
+    return finite(constant), finite(linear)
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,11 @@ def test_no_report_depends_on_the_order_of_the_rows(swept, shuffled, tmp_path):
         assert texts(lake) == expected
 
 
+def test_no_gain_has_no_sign(lake):
+    add_verdict(lake, "s1", "a", "no effect", delta_mean=0.0)
+    assert str(board(lake, "gain_pct")) == "[(0.0,)]"
+
+
 def test_a_win_needs_replication_once_the_lake_holds_more_than_its_sweep(lake, cli):
     add_verdict(lake, "s1", "a")
     add_verdict(lake, "s2-the-same-again", "a")

@@ -58,6 +58,14 @@ def test_a_result_is_the_same_in_any_pack(kernel, track, idea):
         assert train(bench, kernel, specs)[position] == alone
 
 
+def test_the_weight_norm_is_that_of_the_trained_weights(kernel):
+    bench = Bench(Mlp)
+    bench.keep_weights = True
+    (result,) = train(bench, kernel, [spec(0)])
+    weights = torch.cat([weight.flatten() for weight in torch.load(io.BytesIO(result.weights)).values()])
+    assert result.weight_norm == pytest.approx(weights.norm().item())
+
+
 def test_an_idea_that_only_draws_equals_the_baseline(kernel):
     class Draws(rb.Intervention):
         def gradients(self, run):

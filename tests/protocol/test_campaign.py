@@ -6,7 +6,7 @@ from scipy.stats import binom
 from statsmodels.stats.multitest import multipletests
 
 from benchmarks.calibration import STUDIES, run_loop, run_study
-from benchmarks.simulation import PLAN, Idea, World, decide
+from benchmarks.simulation import PLAN, RATES, Idea, World, decide
 from raybench.plugins.space import Grid
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.design import Design, Margin
@@ -109,6 +109,36 @@ def test_a_rescaled_rate_gets_no_claim_where_training_has_no_noise(factor, optim
     [outcome] = campaign.outcomes()
     assert outcome.looks[0].p_direct < 0.01
     assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
+
+
+def with_a_penalty(penalty, optimum, *, gain=0.0, may_decay=True):
+    """An idea that adds `penalty` to the weight decay, where training has no noise."""
+    grid = {"lr": RATES, "weight_decay": Grid([0.0, 0.001, 0.01, 0.1])}
+    campaign = Campaign(Design(), 1)
+    campaign.begin(0, Plan(grid, {"lr": RATES}, inherited=("weight_decay",), may_decay=may_decay))
+    for index, needs in campaign.requests():
+        answers = []
+        for role, _, config, seeds in needs:
+            decay = 1e-4 + config["weight_decay"] + penalty * (role == "idea")
+            cost = 1 + math.log(decay / optimum) ** 2 + math.log(config["lr"] / 0.01) ** 2
+            scores = [(1 + seed % 5) * (cost - gain * (role == "idea")) for seed in seeds]
+            steps, weights = config["lr"] * decay**0.05, decay**-0.3 * config["lr"] ** 0.1
+            answers.append(Scores(scores, [steps] * len(seeds), (), [weights] * len(seeds)))
+        campaign.answer(index, answers)
+    return campaign.outcomes()[0]
+
+
+@pytest.mark.parametrize(
+    ("penalty", "optimum"), [(0.002, 0.003), (0.0002, 0.0003), (0.004, 0.02), (0.005, 0.008)]
+)
+def test_a_penalty_that_is_only_more_weight_decay_gets_no_claim(penalty, optimum):
+    assert with_a_penalty(penalty, optimum, may_decay=False).verdict in ("helps", "harms")
+    outcome = with_a_penalty(penalty, optimum)
+    assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
+
+
+def test_a_penalty_that_does_more_than_weight_decay_still_wins():
+    assert with_a_penalty(0.002, 0.003, gain=0.8).verdict == "helps"
 
 
 def test_an_idea_that_always_diverges_harms():

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from raybench.plugins.space import Grid, IntRange, LogRange, Range
 from raybench.protocol import grids
+from raybench.protocol.cross_check import at_winners_step
 from raybench.protocol.design import Design
 from raybench.protocol.edges import beyond
 from raybench.protocol.needs import Scores
 from raybench.protocol.plan import Plan
-from raybench.protocol.step_size import matched_config
 from raybench.protocol.tuning import most_configs, rates_in, tune
 
 RATES = Grid([0.003, 0.01, 0.03, 0.1])
@@ -194,11 +194,11 @@ def test_the_cross_check_finds_the_rate_with_the_winners_step_size(factor):
 
     plan = Plan(TRACK, {"lr": RATES, "weight_decay": Grid([0.005])})
     (baseline, idea), _ = drive(tune(plan, Design()), bowl(), norm)
-    config, _ = drive(matched_config(baseline, idea, plan), bowl(), norm)
+    config, _ = drive(at_winners_step(baseline, idea, plan), bowl(), norm)
     assert config == {"lr": pytest.approx(0.03 * factor, rel=0.03), "weight_decay": 0.005}
 
 
 def test_the_cross_check_does_not_cripple_the_loser_with_another_optimizers_decay():
     plan = Plan(TRACK, {"lr": RATES, "weight_decay": Grid([1.0])})
     (baseline, idea), _ = drive(tune(plan, Design()), bowl())
-    assert drive(matched_config(baseline, idea, plan), bowl())[0] == {"lr": 0.03, "weight_decay": 1e-3}
+    assert drive(at_winners_step(baseline, idea, plan), bowl())[0] == {"lr": 0.03, "weight_decay": 1e-3}

@@ -37,6 +37,24 @@ def idea(body="pass", name="Mine", base="rb.Intervention"):
     return f"class {name}({base}):\n" + "".join(f"    {line}\n" for line in body.splitlines())
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("tikhonov_damping", {}, True),
+        ("adamw", {}, True),
+        ("gelu", {}, False),
+        ("gelu", {"baseline": "adamw"}, False),
+        ("gelu", {"against": "adamw"}, True),
+        ("tikhonov_damping", {"grid": {"weight_decay": [0]}}, False),
+    ],
+)
+def test_weights_are_matched_where_an_arm_could_decay_them_and_the_baseline_tunes_decay(
+    lineup, name, options, expected
+):
+    [entry] = lineup(name, **options)
+    assert entry.plan.may_decay == expected
+
+
 def names(entries):
     return [entry.idea.name for entry in entries]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from raybench.training.jobs import RunResult
 from raybench.training.lanes.given import Given
 from raybench.training.lanes.recording import Kept, Stage
-from raybench.training.meter import thinned
+from raybench.training.meter import finite, thinned
 from raybench.training.scoring import Scores, saved_weights, summarise
 
 
@@ -50,6 +50,7 @@ class Ledger:
 
     losses: list[int] = field(default_factory=list)
     update_norms: list[int] = field(default_factory=list)
+    weight_norm: int = 0
     logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     epochs: list[Tally] = field(default_factory=list)
     curve: dict[int, Scoring] = field(default_factory=dict)
@@ -86,7 +87,10 @@ class Ledger:
         ok = scores.finite
         if ok:
             curves.setdefault("val_metric", []).append((tally.step, scores.val))
-        norm = float(numbers[self.update_norms].mean()) if ok and self.update_norms else math.nan
+        update_norm = weight_norm = None
+        if ok and self.update_norms:
+            update_norm = finite(float(numbers[self.update_norms].mean()))
+            weight_norm = finite(float(numbers[self.weight_norm]))
         logs = {
             name: [
                 (step, numbers[v.offset // 8] if isinstance(v, Kept) else v)
@@ -103,7 +107,8 @@ class Ledger:
             steps=tally.steps,
             examples=tally.examples,
             backward_passes=tally.backward_passes,
-            update_norm=norm if math.isfinite(norm) else None,
+            update_norm=update_norm,
+            weight_norm=weight_norm,
             read_validation=tally.read_validation,
             seconds=0.0,
             curves={name: thinned(points) for name, points in {**logs, **curves}.items()},

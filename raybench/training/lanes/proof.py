@@ -165,7 +165,7 @@ def difference(result: RunResult, expected: RunResult, tolerance: float, norm_to
         if not (isinstance(one, float | list) and isinstance(other, float | list)):
             if one != other:
                 return name
-        elif not _close(one, other, norm_tolerance if name == "update_norm" else tolerance):
+        elif not _close(one, other, norm_tolerance if name in ("update_norm", "weight_norm") else tolerance):
             return name
     return None
 

@@ -88,6 +88,7 @@ def _record(bench: "_TracedBench", stages: frozenset[Stage], tick: Tick) -> "_Tr
         validation_epochs(run.hp.epochs) if Stage.CURVE in stages else set(),
         lambda _: nullcontext(),
     )
+    meter.ledger.weight_norm = meter.keep(meter.weight_norm())
     with meter.evaluating() as model:
         meter.ledger.val = meter.score(task.track, model, task.val)
         if Stage.TEST in stages:
@@ -187,18 +188,18 @@ class _TracedMeter(Meter):
         """The stages that cannot be left out of a replay."""
         self._tick = tick
 
-    def _keep(self, number: Tensor) -> int:
+    def keep(self, number: Tensor) -> int:
         return self.recorder.keep(number, torch.float64).offset // 8
 
     def count_backward(self, loss: Tensor) -> None:
         super().count_backward(loss)
-        self.ledger.losses.append(self._keep(self._losses.pop()))
+        self.ledger.losses.append(self.keep(self._losses.pop()))
 
     @contextmanager
     def step(self) -> Iterator[None]:
         with super().step():
             yield
-        self.ledger.update_norms.append(self._keep(self._update_norms.pop()))
+        self.ledger.update_norms.append(self.keep(self._update_norms.pop()))
         self.recorder.cut()
         if self.run.step == 0:
             check_step(list(self.recorder.recording.forms)[-1], self.run.steps, self.run.device)

@@ -1,0 +1,104 @@
+"""The configs for a cross-check: the losing arm at the winner's step size and weight decay."""
+
+import math
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from raybench.plugins.space import Config
+from raybench.protocol.grids import rounded
+from raybench.protocol.needs import Asking
+from raybench.protocol.plan import Plan
+from raybench.protocol.tuning import Search, Tried
+
+ATTEMPTS = 5
+LARGEST_JUMP = math.log(10)
+
+
+class Dial(NamedTuple):
+    """A knob, and a norm that is near a power of it, so that a secant on log scales finds it quickly."""
+
+    knob: str
+    norm: Callable[[Tried], float | None]
+    tolerance: float
+    """Norms this near, as a log ratio, are the same."""
+    power: float
+    powers: tuple[float, float]
+    """The range to which a measured power is held."""
+
+
+RATE = Dial("lr", attrgetter("update_norm"), 0.003, 1.0, (0.3, 2.0))
+DECAY = Dial("weight_decay", attrgetter("weight_norm"), 0.01, -0.3, (-1.0, -0.01))
+
+
+def at_winners_step(loser: Search, winner: Search, plan: Plan) -> Asking[Config]:
+    """The winner's value of weight decay, with the rate at which the loser's steps are as long."""
+    theirs = winner.best
+    shared = {"weight_decay", *plan.inherited}
+    if not _within_reach(theirs.config.get("weight_decay", 0.0), loser):
+        shared.remove("weight_decay")
+    config = {knob: value for knob, value in loser.best.config.items() if knob not in shared}
+    config |= {knob: value for knob, value in theirs.config.items() if knob in shared}
+    if theirs.update_norm is None:
+        return {**config, "lr": theirs.config["lr"]}
+    return (yield from _turned(RATE, loser, config, theirs))
+
+
+def at_winners_weights(loser: Search, winner: Search, config: Config) -> Asking[Config]:
+    """`config`, with the weight decay that leaves the loser's weights as large as the winner's.
+
+    An idea can decay the weights by itself, as a penalty in its loss does, and no knob then shows how much.
+    """
+    theirs = winner.best
+    [ours] = yield from loser.score([config])
+    if not (ours.weight_norm and theirs.weight_norm):
+        return config
+    start = config
+    if not config["weight_decay"]:
+        # Zero has no logarithm, so the search starts at the least decay that either arm tried.
+        tried = (
+            item.config.get("weight_decay") for search in (loser, winner) for item in search.tried.values()
+        )
+        least = min(filter(None, tried), default=None)
+        if least is None or math.log(ours.weight_norm / theirs.weight_norm) <= DECAY.tolerance:
+            return config
+        start = {**config, "weight_decay": least}
+    decayed = yield from _turned(DECAY, loser, start, theirs)
+    return config if decayed == config else (yield from _turned(RATE, loser, decayed, theirs))
+
+
+def _turned(dial: Dial, loser: Search, config: Config, theirs: Tried) -> Asking[Config]:
+    """`config` with one knob turned until the loser's norm is the winner's, or as near as it came."""
+    if not (target := dial.norm(theirs)):
+        return config
+
+    def points(tried: list[Tried]) -> list[tuple[float, float]]:
+        norms = ((item.config[dial.knob], dial.norm(item)) for item in tried)
+        return [(value, math.log(norm / target)) for value, norm in norms if value and norm]
+
+    knob = dial.knob
+    known = points([t for t in loser.tried.values() if {**t.config, knob: config[knob]} == config])
+    for _ in range(ATTEMPTS):
+        known.sort(key=lambda point: abs(point[1]))
+        if known and abs(known[0][1]) <= dial.tolerance:
+            break
+        value = _next_value(dial, known) if known else config[knob]
+        if value in dict(known) or not (found := points((yield from loser.score([{**config, knob: value}])))):
+            break
+        known += found
+    return {**config, knob: min(known, key=lambda point: abs(point[1]))[0]} if known else config
+
+
+def _within_reach(weight_decay: float, loser: Search) -> bool:
+    """A decoupled decay of 1 would cripple a loser that adds it to the gradient, and so check nothing."""
+    tried = [item.config.get("weight_decay", 0.0) for item in loser.tried.values()]
+    return weight_decay <= max(tried) or loser.best.config.get("weight_decay", 0.0) == max(tried)
+
+
+def _next_value(dial: Dial, nearest_first: list[tuple[float, float]]) -> float:
+    value, miss = nearest_first[0]
+    power = dial.power
+    if len(nearest_first) > 1:
+        other_value, other_miss = nearest_first[1]
+        power = min(max((other_miss - miss) / math.log(other_value / value), dial.powers[0]), dial.powers[1])
+    return rounded(value * math.exp(min(max(-miss / power, -LARGEST_JUMP), LARGEST_JUMP)))
