@@ -29,7 +29,7 @@ def run_here(
 ) -> RunResult:
     """`codes` are the track's and the arm's. `debug` stops in the arm's first line, and at an exception."""
     try:
-        with _as_on_a_worker(codes), nullcontext() if debug else redirect_stdout(sys.stderr):
+        with _as_on_a_worker(codes, device), nullcontext() if debug else redirect_stdout(sys.stderr):
             if codes[0].class_name:
                 run = partial(train_run, load_arm(codes, device).bench)
             else:
@@ -49,15 +49,23 @@ def run_here(
 
 
 @contextmanager
-def _as_on_a_worker(codes: Sequence[Code]) -> Iterator[None]:
+def _as_on_a_worker(codes: Sequence[Code], device: str) -> Iterator[None]:
     """With one thread, which decides the rounding. The caller's own state comes back afterwards."""
     threads, python, numpy = torch.get_num_threads(), random.getstate(), np.random.get_state()
+    strict, only_warns = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    tunes_cudnn = torch.backends.cudnn.benchmark
     torch.set_num_threads(1)
     try:
-        with loading_apart(codes), torch.random.fork_rng([]):
+        with loading_apart(codes), torch.random.fork_rng([device] if device == "cuda" else []):
             yield
     finally:
         torch.set_num_threads(threads)
+        if device == "cuda":
+            torch.use_deterministic_algorithms(strict, warn_only=only_warns)
+            torch.backends.cudnn.benchmark = tunes_cudnn
         random.setstate(python)
         np.random.set_state(numpy)
 

@@ -1,4 +1,4 @@
-"""Machines without a compiler or a writable cache, torch's compiler left unimported, and GPUs."""
+"""Machines without a compiler or a writable cache, and torch's compiler left unimported."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 import torch
-from lanes_corpus import GETS_LANES, GradientNoise
+from lanes_corpus import GradientNoise
 from lanes_tracks import Mlp
 
 from raybench.training import lanes
@@ -22,7 +22,6 @@ from raybench.training.setup import Bench
 
 CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
 CPU, STAGES = torch.device("cpu"), frozenset()
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def train(bench, kernel, seeds):
@@ -118,29 +117,3 @@ def test_a_graph_is_used_only_if_it_changes_nothing(capture, trusted):
         kept.append(lane.kept.tobytes())
     assert kept[0] == kept[1]
     assert any(graph.replay for graph in graphs) == trusted
-
-
-@needs_gpu
-@pytest.mark.parametrize("idea", GETS_LANES, ids=lambda idea: idea.__name__)
-def test_on_a_gpu_the_corpus_earns_lanes_and_packs_do_not_matter(idea):
-    bench = Bench(idea.on, idea, "cuda")
-    earned = lanes.qualify(bench, [CONFIG])
-    assert earned.kernels == ("batched",), earned.reason
-    assert difference(train(bench, "batched", [5])[0], train(bench, "batched", range(9))[5], 0, 0) is None
-
-
-@needs_gpu
-def test_on_a_gpu_steps_are_graphs_and_never_sync():
-    bench = Bench(Mlp, device="cuda")
-    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
-    program = packs.record(bench, given, STAGES, lambda: None)
-    machine = Batched(program, bench.device, 4)
-    machine.run([packs.lane_for(program, given, bench.device)], STAGES, lambda: None)
-    step = machine._plan[5]
-    assert any(isinstance(launch, Graphed) and launch.replay for launch in step)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for launch in step:
-            launch()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")

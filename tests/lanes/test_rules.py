@@ -130,3 +130,21 @@ def test_any_layout_works_and_spares_its_neighbours(kernel, data, dtype):
     flats = inputs([(50_000,), *[(6_000,)] * 3], dtype)
     results, _ = replayed(kernel, function, flats, flats)
     torch.testing.assert_close(results, function(*flats), **TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_a_gpus_fused_cell_is_recorded_as_primitives(kernel, kind, bias):
+    cell = getattr(torch.nn, f"{kind}Cell")(3, 4, bias, dtype=torch.float64).requires_grad_(False)
+    fused = getattr(torch.ops.aten, f"_thnn_fused_{kind.lower()}_cell")
+
+    def as_on_a_gpu(x, state):
+        return fused(x @ cell.weight_ih.T, state @ cell.weight_hh.T, state, cell.bias_ih, cell.bias_hh)[0]
+
+    def as_on_a_cpu(x, state):
+        return cell(x, state) if kind == "GRU" else cell(x, (state, state))[0]
+
+    first, second = ([torch.randn(5, size, dtype=torch.float64) for size in (3, 4)] for _ in range(2))
+    results, left = replayed(kernel, with_gradients(as_on_a_gpu), first, second)
+    torch.testing.assert_close(results, with_gradients(as_on_a_cpu)(*second))
+    assert not left

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from raybench.training.lanes.cells import PLAIN_CELLS
 from raybench.training.lanes.recorder import Recorder, paused
 from raybench.training.lanes.symbols import Symbol, is_symbol, seen
 
@@ -58,6 +59,8 @@ def patched(recorder: Recorder) -> Iterator[None]:
             library.impl(view, torch.library.fallthrough_kernel, "Python")
         # Fused attention and recurrence are opaque. Their plain forms are made of operations with rules.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        for name, cell in PLAIN_CELLS.items():
+            library.impl(name, cell, f"Autograd{recorder.device.type.upper()}")
         for backend in ("mkldnn", "cudnn"):
             switch = getattr(torch._C, f"_set_{backend}_enabled")
             stack.callback(switch, getattr(torch._C, f"_get_{backend}_enabled")())

@@ -1,0 +1,63 @@
+"""Lanes on a real GPU. Needs no Ray."""
+
+import pytest
+import torch
+from lanes_corpus import GETS_LANES, Kind
+from lanes_tracks import Cnn, Gru, Lstm, Mlp, Transformer
+
+from raybench.training import lanes
+from raybench.training.jobs import RunSpec
+from raybench.training.lanes import packs
+from raybench.training.lanes.batched import Batched
+from raybench.training.lanes.given import Given
+from raybench.training.lanes.graphs import Graphed
+from raybench.training.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.training.lanes.views import Operation
+from raybench.training.reference import train_run
+from raybench.training.setup import Bench
+
+CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
+STAGES = frozenset()
+
+
+def train(bench, seeds):
+    specs = [RunSpec("", CONFIG, seed) for seed in seeds]
+    return lanes.train_pack(bench, "batched", specs, score_test=True, curve=True, tick=lambda: None)
+
+
+def recorded(track):
+    bench = Bench(track, Kind, "cuda")
+    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
+    return packs.record(bench, given, STAGES, lambda: None), given
+
+
+@pytest.mark.parametrize("idea", GETS_LANES, ids=lambda idea: idea.__name__)
+def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
+    bench = Bench(idea.on, idea, "cuda")
+    earned = lanes.qualify(bench, [CONFIG])
+    assert earned.kernels == ("batched",), earned.reason
+    assert difference(train(bench, [5])[0], train(bench, range(9))[5], 0, 0) is None
+    with in_float64(bench) as exact:
+        expected = train_run(exact, RunSpec("", CONFIG, 2), score_test=True, curve=True)
+        assert difference(train(exact, range(3))[2], expected, 1e-8, NORM_TOLERANCE) is None
+
+
+@pytest.mark.parametrize("track", [Mlp, Cnn, Gru, Lstm, Transformer])
+def test_steps_are_graphs_and_never_sync(track):
+    program, given = recorded(track)
+    machine = Batched(program, torch.device("cuda"), 4)
+    machine.run([packs.lane_for(program, given, torch.device("cuda"))], STAGES, lambda: None)
+    step = machine._plan[2]
+    assert any(isinstance(launch, Graphed) and launch.replay for launch in step)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for launch in step:
+            launch()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("track", [Gru, Lstm])
+def test_recurrent_cells_are_not_launched_for_each_lane(track):
+    steps = (step for routine in recorded(track)[0].routines for step in routine)
+    assert [step.name for step in steps if isinstance(step, Operation) and "cell" in step.name] == []
