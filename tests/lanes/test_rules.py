@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from lanes_replay import replayed, with_gradients
 from torch.nn import functional as F
 
+from raybench.training.lanes.batched import PRIMITIVES
+
 PLAIN = [(3, 11), (3, 11)]
 POINTWISE = {
     **{
@@ -148,3 +150,17 @@ def test_a_gpus_fused_cell_is_recorded_as_primitives(kernel, kind, bias):
     results, left = replayed(kernel, with_gradients(as_on_a_gpu), first, second)
     torch.testing.assert_close(results, with_gradients(as_on_a_cpu)(*second))
     assert not left
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+@pytest.mark.parametrize("sizes", [(1, 64, 65), (65, 64, 1), (7, 33, 9), (1, 50, 18), (16, 16, 16)])
+def test_a_product_rounds_alike_in_every_lane(batch, sizes):
+    def in_nine_lanes(*shape):
+        one = torch.randn(*batch, *shape)
+        return torch.zeros(9, 16 * one.numel())[:, : one.numel()].view(9, *one.shape).copy_(one)
+
+    rows, depth, columns = sizes
+    a, b, out = in_nine_lanes(rows, depth), in_nine_lanes(depth, columns), in_nine_lanes(rows, columns)
+    PRIMITIVES["matmul"](a, b, out=out)
+    assert (out == out[0]).all()
+    torch.testing.assert_close(out[0], a[0] @ b[0], rtol=1e-4, atol=1e-4)

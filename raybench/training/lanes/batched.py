@@ -12,6 +12,7 @@ from torch import Tensor
 
 from raybench.training.lanes.compiler import Call, Program
 from raybench.training.lanes.graphs import Graphed
+from raybench.training.lanes.lowering import ALIGNMENT
 from raybench.training.lanes.machine import CALLS_A_TICK, Lane, Machine
 from raybench.training.lanes.recording import Stage
 from raybench.training.lanes.rules import aten
@@ -37,7 +38,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "div_root": lambda a, b, c, out: torch.div(a, b.sqrt().add_(c), out=out),
     "sum": lambda a, out: torch.sum(a, -1, out=out),
     "amax": lambda a, out: torch.amax(a, -1, out=out),
-    "matmul": lambda a, b, out: out.copy_(a @ b),
+    "matmul": lambda a, b, out: _product(a, b, out),
 }
 """With `take` below, all that a kernel must do. Operands come already broadcast to one shape."""
 
@@ -48,6 +49,18 @@ def _unexpanded(x: Tensor) -> Tensor:
     return x.as_strided(
         [size if step else 1 for size, step in zip(x.shape, x.stride(), strict=True)], x.stride()
     )
+
+
+def _product(a: Tensor, b: Tensor, out: Tensor) -> None:
+    """A CPU's BLAS rounds by where a matrix starts, and torch lays the lanes of a copy end to end."""
+    copied = (out,) if out.ndim == 3 else (a, b, out)
+    if not out.is_cpu or all(x.nbytes // len(x) % ALIGNMENT == 0 for x in copied):
+        out.copy_(a @ b)
+    elif out.ndim == 3:
+        torch.bmm(a, b, out=out)
+    else:
+        for left, right, lane in zip(a, b, out, strict=True):
+            lane.copy_(left @ right)
 
 
 def _normal_cdf(x: Tensor) -> Tensor:
