@@ -13,6 +13,11 @@ from raybench.protocol.tuning import Search, Tried
 
 ATTEMPTS = 5
 LARGEST_JUMP = math.log(10)
+ROUNDS = 4
+SHARE_LEFT = 0.05
+"""Of the gap in the weights' norm. A share, since the test is blind to scale."""
+PROGRESS = 0.8
+"""A round that leaves more of the gap has met the noise of training, or a gap that decay cannot close."""
 
 
 class Dial(NamedTuple):
@@ -28,7 +33,12 @@ class Dial(NamedTuple):
 
 
 RATE = Dial("lr", attrgetter("update_norm"), 0.003, 1.0, (0.3, 2.0))
-DECAY = Dial("weight_decay", attrgetter("weight_norm"), 0.01, -0.3, (-1.0, -0.01))
+DECAY = Dial("weight_decay", attrgetter("weight_norm"), 1e-4, -0.3, (-1.0, -0.001))
+
+
+def most_tunings(plan: Plan) -> int:
+    """How many configs matching one loser can score."""
+    return ATTEMPTS + plan.may_decay * (1 + ROUNDS * (2 * ATTEMPTS + 1))
 
 
 def at_winners_step(loser: Search, winner: Search, plan: Plan) -> Asking[Config]:
@@ -50,21 +60,33 @@ def at_winners_weights(loser: Search, winner: Search, config: Config) -> Asking[
     An idea can decay the weights by itself, as a penalty in its loss does, and no knob then shows how much.
     """
     theirs = winner.best
-    [ours] = yield from loser.score([config])
-    if not (ours.weight_norm and theirs.weight_norm):
-        return config
-    start = config
-    if not config["weight_decay"]:
-        # Zero has no logarithm, so the search starts at the least decay that either arm tried.
-        tried = (
-            item.config.get("weight_decay") for search in (loser, winner) for item in search.tried.values()
-        )
-        least = min(filter(None, tried), default=None)
-        if least is None or math.log(ours.weight_norm / theirs.weight_norm) <= DECAY.tolerance:
-            return config
-        start = {**config, "weight_decay": least}
-    decayed = yield from _turned(DECAY, loser, start, theirs)
-    return config if decayed == config else (yield from _turned(RATE, loser, decayed, theirs))
+
+    def miss_at(config: Config) -> Asking[float]:
+        [ours] = yield from loser.score([config])
+        if not (ours.weight_norm and theirs.weight_norm):
+            return math.nan
+        return math.log(ours.weight_norm / theirs.weight_norm)
+
+    miss = yield from miss_at(config)
+    dial = DECAY._replace(tolerance=max(DECAY.tolerance, SHARE_LEFT * abs(miss)))
+    # Each knob moves the other's norm a little, so they are turned by turns.
+    for _ in range(ROUNDS):
+        # Zero has no logarithm, so more decay than none starts at the least that an arm tried.
+        decay = config["weight_decay"] or (miss > 0 and _least_decay(loser, winner))
+        if not (decay and abs(miss) > dial.tolerance):
+            break
+        decayed = yield from _turned(dial, loser, {**config, "weight_decay": decay}, theirs)
+        turned = yield from _turned(RATE, loser, decayed, theirs)
+        left = yield from miss_at(turned)
+        if not abs(left) < PROGRESS * abs(miss):
+            break
+        config, miss = turned, left
+    return config
+
+
+def _least_decay(*searches: Search) -> float:
+    decays = (item.config.get("weight_decay") for search in searches for item in search.tried.values())
+    return min(filter(None, decays), default=0.0)
 
 
 def _turned(dial: Dial, loser: Search, config: Config, theirs: Tried) -> Asking[Config]:

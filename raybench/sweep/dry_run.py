@@ -7,7 +7,7 @@ from typing import Any
 
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
-from raybench.protocol.cross_check import ATTEMPTS
+from raybench.protocol.cross_check import most_tunings
 from raybench.protocol.design import Design
 from raybench.protocol.needs import Scores
 from raybench.protocol.outcome import ROLES, Role
@@ -126,8 +126,10 @@ def _most_runs(pairing: Pairing, design: Design) -> int:
         configs - len(opening_configs(plan.baseline, design, design.budget)),
         len(idea_rates - own_rates) + EXTENSIONS * (1 + len(plan.baseline)),
     )
-    matching, reruns = (3 * ATTEMPTS + 1, 2) if plan.may_decay else (ATTEMPTS, 1)
-    cross_checks = len(ROLES) * (matching * design.tune_seeds + reruns * seeds) if plan.descends else 0
+    reruns = 2 if plan.may_decay else 1
+    cross_checks = (
+        len(ROLES) * (most_tunings(plan) * design.tune_seeds + reruns * seeds) if plan.descends else 0
+    )
     return (configs + catching_up) * design.tune_seeds + 2 * seeds + cross_checks
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from raybench.plugins.description import Arm, IdeaDescription, TrackDescription
 from raybench.plugins.space import Config
 
-SEMANTICS_VERSION = 1
+SEMANTICS_VERSION = 2
 """Part of every run's id. Raise it when a change makes the same run give another result."""
 
 REFERENCE = "reference"

@@ -111,7 +111,7 @@ def test_a_rescaled_rate_gets_no_claim_where_training_has_no_noise(factor, optim
     assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
 
 
-def with_a_penalty(penalty, optimum, *, gain=0.0, may_decay=True):
+def with_a_penalty(penalty, optimum, *, gain=0.0, may_decay=True, powers=(0.05, -0.3, 0.1)):
     """An idea that adds `penalty` to the weight decay, where training has no noise."""
     grid = {"lr": RATES, "weight_decay": Grid([0.0, 0.001, 0.01, 0.1])}
     campaign = Campaign(Design(), 1)
@@ -122,7 +122,7 @@ def with_a_penalty(penalty, optimum, *, gain=0.0, may_decay=True):
             decay = 1e-4 + config["weight_decay"] + penalty * (role == "idea")
             cost = 1 + math.log(decay / optimum) ** 2 + math.log(config["lr"] / 0.01) ** 2
             scores = [(1 + seed % 5) * (cost - gain * (role == "idea")) for seed in seeds]
-            steps, weights = config["lr"] * decay**0.05, decay**-0.3 * config["lr"] ** 0.1
+            steps, weights = config["lr"] * decay ** powers[0], decay ** powers[1] * config["lr"] ** powers[2]
             answers.append(Scores(scores, [steps] * len(seeds), (), [weights] * len(seeds)))
         campaign.answer(index, answers)
     return campaign.outcomes()[0]
@@ -135,6 +135,14 @@ def test_a_penalty_that_is_only_more_weight_decay_gets_no_claim(penalty, optimum
     assert with_a_penalty(penalty, optimum, may_decay=False).verdict in ("helps", "harms")
     outcome = with_a_penalty(penalty, optimum)
     assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("penalty", [3e-5, 2e-4, 1e-3])
+@pytest.mark.parametrize(
+    "powers", [(0.05, -0.3, 0.1), (-0.1, -0.1, 0.5), (0.0, -0.05, 0.1), (0.1, -0.1, 0.3)]
+)
+def test_nor_does_a_small_one_or_one_whose_norms_are_flat_or_entangled(penalty, powers):
+    assert with_a_penalty(penalty, 0.003, powers=powers).verdict == "inconclusive"
 
 
 def test_a_penalty_that_does_more_than_weight_decay_still_wins():
