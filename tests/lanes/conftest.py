@@ -12,8 +12,9 @@ def kernel(request):
 
 
 @pytest.fixture(autouse=True)
-def one_thread():
+def seeded_on_one_thread():
     before = torch.get_num_threads()
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     yield
     torch.set_num_threads(before)

@@ -162,7 +162,7 @@ def test_a_stray_word_among_numbers_can_be_named(file):
         (b"[" * 100_000, "nested too deeply"),
         (b"PK\x03\x04sheet", "Save the sheet as CSV"),
         (parquet(HOUSES)[:-30], "damaged Parquet"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (bytes(range(256)) * 9, "not a text file"),
     ],
     ids=lambda value: repr(value[:20]),
