@@ -8,7 +8,10 @@ import sys
 import torch
 from training import main
 
+from raybench.training.work import make_cuda_repeatable
+
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("This benchmark needs a GPU and a build of torch with CUDA.")
+    make_cuda_repeatable()
     main("cuda", __doc__)

@@ -11,7 +11,8 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -104,6 +105,15 @@ def seconds(work: Callable[..., Any], *arguments: Any) -> float:
     return time.perf_counter() - started
 
 
+@contextmanager
+def torchs_defaults() -> Iterator[None]:
+    """On a GPU raybench pays for deterministic algorithms, and a plain loop would not."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(False)
+    yield
+    torch.use_deterministic_algorithms(before, warn_only=True)
+
+
 def float64_gap(case: Case, kernels: list[str], device: str) -> float:
     """The largest relative difference in the test metric, on a run other than the one recorded."""
     gaps = []
@@ -125,7 +135,8 @@ def float64_gap(case: Case, kernels: list[str], device: str) -> float:
 
 def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -> dict[str, Any]:
     bench, seeds = case.bench(device), count(100)
-    plain_run(case.track, case.changes, case.config, 0, device)
+    with torchs_defaults():
+        plain_run(case.track, case.changes, case.config, 0, device)
     qualifying = seconds(lanes.qualify, bench, [case.config])
     for kernel in kernels:
         pack(bench, kernel, case.config, [0] * (PACK if kernel == "batched" else 1))
@@ -133,7 +144,8 @@ def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -
     each: dict[str, list[float]] = {kernel: [] for kernel in kernels}
     for _ in range(repeats):
         runs = [(case.track, case.changes, case.config, next(seeds), device) for _ in range(PLAIN_RUNS)]
-        plain.append(statistics.mean(seconds(plain_run, *run) for run in runs))
+        with torchs_defaults():
+            plain.append(statistics.mean(seconds(plain_run, *run) for run in runs))
         for kernel in kernels:
             each[kernel].append(
                 seconds(pack, bench, kernel, case.config, [next(seeds) for _ in range(PACK)]) / PACK

@@ -64,7 +64,7 @@ def _as_on_a_worker(codes: Sequence[Code], device: str) -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         if device == "cuda":
-            torch.use_deterministic_algorithms(strict, warn_only=only_warns)
+            torch._C._set_deterministic_algorithms(strict, warn_only=only_warns)
             torch.backends.cudnn.benchmark = tunes_cudnn
         random.setstate(python)
         np.random.set_state(numpy)

@@ -48,9 +48,8 @@ def warm_up() -> None:
     """Pay once, before forking, for what torch imports on first use. Starts no thread and no CUDA."""
     torch.set_num_threads(1)
     lanes.warm_up()
-    weight = torch.nn.Parameter(torch.zeros(1))
-    weight.grad = torch.zeros(1)
-    torch.optim.Adam([weight]).step()
+    # No step: it asks whether CUDA is capturing, after which no forked child could use a GPU.
+    torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))]).zero_grad()
 
 
 def perform(job: Job, tick: Tick = lambda: None) -> Result:
@@ -145,7 +144,7 @@ def _load(job: TrackJob, arm: Arm) -> _Loaded:
 def load_arm(codes: Sequence[Code], device: str) -> _Loaded:
     """From the code of a track, and then of each idea in the stack."""
     if device == "cuda":
-        _make_cuda_repeatable()
+        make_cuda_repeatable()
     classes = []
     for code in codes:
         # A random tensor made at import must be the same one in every process.
@@ -157,7 +156,9 @@ def load_arm(codes: Sequence[Code], device: str) -> _Loaded:
     return _Loaded(Bench(classes[0], stack(classes[1:]), device), classes[1:])
 
 
-def _make_cuda_repeatable() -> None:
+def make_cuda_repeatable() -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.backends.cudnn.benchmark = False
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    os.environ.setdefault("TORCHINDUCTOR_DETERMINISTIC", "1")
+    # The public function imports torch's compiler, which would cost each child two seconds.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from lanes_corpus import GETS_LANES, Kind
+from lanes_corpus import GETS_LANES, Kind, TransformerBaseline
 from lanes_tracks import Cnn, Gru, Lstm, Mlp, Transformer
 
 from raybench.training import lanes
@@ -27,11 +27,13 @@ def train(bench, seeds):
 
 def recorded(track):
     bench = Bench(track, Kind, "cuda")
-    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
+    given = Given(RunSpec("", {**CONFIG, "epochs": 6}, 0), bench.task(0))
     return packs.record(bench, given, STAGES, lambda: None), given
 
 
-@pytest.mark.parametrize("idea", GETS_LANES, ids=lambda idea: idea.__name__)
+@pytest.mark.parametrize(
+    "idea", [idea for idea in GETS_LANES if idea is not TransformerBaseline], ids=lambda idea: idea.__name__
+)
 def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
     bench = Bench(idea.on, idea, "cuda")
     earned = lanes.qualify(bench, [CONFIG])
@@ -42,13 +44,19 @@ def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
         assert difference(train(exact, range(3))[2], expected, 1e-8, NORM_TOLERANCE) is None
 
 
+def test_dropout_inside_fused_attention_takes_the_reference_loop():
+    """The fused kernel draws another mask than the plain form that lanes record."""
+    assert "gave another" in lanes.qualify(Bench(Transformer, TransformerBaseline, "cuda"), [CONFIG]).reason
+
+
 @pytest.mark.parametrize("track", [Mlp, Cnn, Gru, Lstm, Transformer])
 def test_steps_are_graphs_and_never_sync(track):
     program, given = recorded(track)
     machine = Batched(program, torch.device("cuda"), 4)
     machine.run([packs.lane_for(program, given, torch.device("cuda"))], STAGES, lambda: None)
     step = machine._plan[2]
-    assert any(isinstance(launch, Graphed) and launch.replay for launch in step)
+    graphs = [launch for launch in step if isinstance(launch, Graphed)]
+    assert graphs and all(graph.replay for graph in graphs)
     torch.cuda.set_sync_debug_mode("error")
     try:
         for launch in step:

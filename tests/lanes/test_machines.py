@@ -94,6 +94,21 @@ assert "torch._dynamo.eval_frame" in sys.modules and lanes.qualify(Bench(Mlp), [
     subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}" + script], check=True)
 
 
+def test_a_fork_server_never_asks_about_gpus_and_a_gpus_child_imports_no_compiler():
+    script = """
+import sys, torch
+from raybench.training import work
+asked = []
+torch.cuda.is_available = torch.cuda.device_count = lambda: asked.append("cuda")
+torch.accelerator.current_accelerator = lambda **_: asked.append("accelerator")
+work.warm_up()
+assert asked == [], asked
+work.make_cuda_repeatable()
+assert torch.are_deterministic_algorithms_enabled() and "sympy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def failing_capture(launch):
     launch()
     raise RuntimeError("operation not permitted when stream is capturing")
