@@ -159,7 +159,7 @@ def test_a_worker_whose_torch_is_missing_or_differs(bed, trouble):
 @pytest.mark.slow
 def test_each_of_four_gpus_gets_its_share_of_trials_and_no_trial_sees_another(bed):
     words = ("troubles.py:Witness", "--grid", "pause=0.2,0.21,0.22,0.23,0.24,0.25,0.26,0.27,0.28,0.29")
-    sweep = Sweep(bed.head, *words, "--tune-seeds", "24", *SLOWLY, "--cluster", lake="gpus").ends()
+    sweep = Sweep(bed.head, *words, "--tune-seeds", "48", *SLOWLY, "--cluster", lake="gpus").ends()
     runs = stored(sweep.lake).filter(phase="tune")
     trials = runs.unique("worker").group_by("node", "gpus").len()["len"]
     print(f"trials on each GPU: {trials.to_list()}")
