@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from lanes_corpus import GETS_LANES, Kind, TransformerBaseline
+from lanes_corpus import GETS_LANES, Kind
 from lanes_tracks import Cnn, Gru, Lstm, Mlp, Transformer
 
 from raybench.training import lanes
@@ -32,7 +32,7 @@ def recorded(track):
 
 
 @pytest.mark.parametrize(
-    "idea", [idea for idea in GETS_LANES if idea is not TransformerBaseline], ids=lambda idea: idea.__name__
+    "idea", [idea for idea in GETS_LANES if idea.on is not Transformer], ids=lambda idea: idea.__name__
 )
 def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
     bench = Bench(idea.on, idea, "cuda")
@@ -46,7 +46,7 @@ def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
 
 def test_dropout_inside_fused_attention_takes_the_reference_loop():
     """The fused kernel draws another mask than the plain form that lanes record."""
-    assert "gave another" in lanes.qualify(Bench(Transformer, TransformerBaseline, "cuda"), [CONFIG]).reason
+    assert "gave another" in lanes.qualify(Bench(Transformer, Kind, "cuda"), [CONFIG]).reason
 
 
 @pytest.mark.parametrize("track", [Mlp, Cnn, Gru, Lstm, Transformer])
