@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -33,7 +34,10 @@ class Storage(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
-        """The files under a folder, at any depth; none if it is missing."""
+        """The files under a folder, at any depth; none if it is missing.
+
+        One that is deleted meanwhile stays in the list: failing to open it tells a reader to list again.
+        """
 
     @abstractmethod
     def open(self, path: str) -> IO[bytes]:
@@ -94,10 +98,15 @@ class LocalStorage(Storage):
                     path = f"{folder}/{item.name}"
                     if item.is_dir(follow_symlinks=False):
                         found += self.entries(path)
-                    elif item.is_file():
-                        with suppress(FileNotFoundError):
-                            stat = item.stat()
-                            found.append(Entry(path, stat.st_size, stat.st_mtime_ns))
+                        continue
+                    try:
+                        status = item.stat()
+                    except FileNotFoundError:
+                        if not item.is_symlink():
+                            found.append(Entry(path, 0, 0))
+                    else:
+                        if S_ISREG(status.st_mode):
+                            found.append(Entry(path, status.st_size, status.st_mtime_ns))
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:

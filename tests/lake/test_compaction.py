@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -86,6 +87,29 @@ def test_a_reader_overtaken_by_compaction_still_sees_every_row(lake, monkeypatch
         return result
 
     monkeypatch.setattr(LocalStorage, step, overtaken)
+    assert run_ids(lake) == names
+
+
+def test_files_merged_between_their_listing_and_their_sizes_are_not_lost(lake, monkeypatch):
+    names, scandir, pending = fill(lake, 4), os.scandir, [True]
+
+    @contextmanager
+    def overtaken(path):
+        with scandir(path) as listing:
+            items = list(listing)
+        if pending:
+            pending.clear()
+            rb.Lake(lake.location).compact()
+        yield items
+
+    opened = rb.Lake(lake.location)
+    monkeypatch.setattr(os, "scandir", overtaken)
+    assert sorted(opened.scan("runs").collect()["run_id"]) == names and not pending
+
+
+def test_a_link_to_nothing_is_not_waited_for(lake):
+    names = fill(lake, 2)
+    Path(lake.location, "runs", "gone.parquet").symlink_to("nowhere")
     assert run_ids(lake) == names
 
 
