@@ -61,7 +61,7 @@ def linear(label: str, values: Iterable[float], unit: str = "") -> Scale:
 
 def logarithmic(label: str, values: Sequence[float]) -> Scale:
     low, high = min(values), max(values)
-    decades = range(math.floor(math.log10(low)), min(307, math.ceil(math.log10(high))) + 1)
+    decades = range(max(-323, math.floor(math.log10(low))), min(307, math.ceil(math.log10(high))) + 1)
     span = math.log10(high) - math.log10(low)
     factors = (1, 2, 5) if span < 1.7 else (1, 3) if span < 3.2 else (1,)
     ticks = [factor * 10.0**k for k in decades[:: math.ceil(len(decades) / MOST_TICKS)] for factor in factors]

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -190,6 +190,7 @@ def test_a_report_survives_degenerate_figures(swept, lake, tmp_path, value):
 
 @settings(max_examples=150)
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+@example([1.0, 5e-324])
 def test_axes_keep_order_and_have_distinct_ticks(values):
     for scale in (scales.linear("", values), scales.fitting("", values), scales.gains(values)):
         positions = [scale.clamped(value) for value in sorted(values)]
