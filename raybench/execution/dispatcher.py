@@ -42,6 +42,8 @@ class Slot:
     """None until Ray has found it a place."""
     warming: bool = False
     can_tune: bool = False
+    answers_due: int = 0
+    """From its two actors, to a roll call."""
     running: Submit | None = None
     family: str | None = None
     idle_since: float = field(default_factory=time.monotonic)
@@ -190,7 +192,7 @@ class Dispatcher:
     def assign(self) -> None:
         idle = []
         for slot in self.slots:
-            if slot.seat is None or slot.running:
+            if slot.seat is None or slot.running or slot.answers_due:
                 continue
             if not slot.warming:
                 slot.warming = True
@@ -238,11 +240,28 @@ class Dispatcher:
             self.losses[order.ticket] += 1
             if self.losses[order.ticket] <= LOSSES_FORGIVEN:
                 self.retire(slot)
+                self.call_the_roll()
                 return
             outcome = pickle.dumps(Failure("crash", "Ray lost its worker each time it ran", str(outcome)))
         slot.running, slot.idle_since = None, time.monotonic()
         self.losses.pop(order.ticket, None)
         self.driver.send(Done(order.ticket, pickle.loads(outcome), seat.node, seat.gpus, f"{kind}:{worker}"))
+
+    def call_the_roll(self) -> None:
+        """Workers often die together, and an idle one's death shows only when it is next used.
+
+        Without this, one job could be sent to each of them in turn, and be blamed for all.
+        """
+        for slot in self.slots:
+            if slot.can_tune and not slot.running and not slot.answers_due:
+                slot.answers_due = 2
+                self.events.when_done(slot.worker.seat.remote(), self.answered, slot, "pool")
+                self.trials.start(slot.group, None, partial(self.events.post, self.answered, slot))
+
+    def answered(self, slot: Slot, _: str, outcome: object) -> None:
+        slot.answers_due -= 1
+        if isinstance(outcome, BaseException):
+            self.retire(slot)
 
     def node_lost(self, node: str) -> None:
         for slot in [slot for slot in self.slots if slot.seat and slot.seat.node == node]:

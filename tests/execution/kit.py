@@ -20,6 +20,12 @@ class Kit:
         runs = tuple(RunSpec(f"{arm}/{seed}", config, seed) for seed in seeds)
         return Train(self.track, "cpu", self.arms[arm], REFERENCE, phase, False, runs)
 
+    def meeting(self, room, phases, party=None):
+        """Jobs that end only once `party` are at work, so that a test need not count on their speed."""
+        room.mkdir(exist_ok=True)
+        knobs = {"room": str(room), "party": party or len(phases)}
+        return [self.job("meets", phase, [seed], **knobs) for seed, phase in enumerate(phases)]
+
 
 def finish(workers, jobs):
     """Submit the jobs, and return what each gave, in their order."""

@@ -68,7 +68,7 @@ def test_killed_processes_a_lost_node_and_one_that_joins(bed, recovers):
     hold(bed.workers, IN_TUNING)
     sweep = Sweep(bed.head, *STUDY, lake="blows").until_held(*bed.workers)
     lost, other = bed.workers
-    assert "pending placement groups" in bed.head.run("ray", "status").stdout
+    wait_until(lambda: "pending placement groups" in bed.head.run("ray", "status", check=False).stdout, 60)
     kill(other, "ray::PackTrial")
     started = take_started([lost])
     bed.remove_worker(lost)

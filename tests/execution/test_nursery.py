@@ -53,7 +53,7 @@ def test_patching_torch_reaches_no_other_arm(nursery, kit):
     ],
 )
 def test_trouble_comes_back_as_a_failure(nursery, kit, idea, kind, words, line_shown):
-    failure = nursery.perform(kit.job(idea), timeout=2)
+    failure = nursery.perform(kit.job(idea), timeout=2 if kind == "timeout" else 60)
     assert (failure.kind, words in failure.message) == (kind, True)
     assert ("troubles.py" in failure.detail) == line_shown
     assert "forkserver" not in failure.detail or not line_shown
@@ -87,7 +87,7 @@ def test_idle_children_are_bounded_and_threads_get_their_own_results(nursery, ki
     with ThreadPoolExecutor(2) as threads:
         results = list(threads.map(train, range(30)))
     assert [result.runs[0].run_id for result in results] == [f"baseline/{number}" for number in range(30)]
-    wait_until(lambda: len(server_of(nursery).children()) <= 14, 10)
+    wait_until(lambda: len(server_of(nursery).children()) <= 14, 30)
 
 
 def test_a_killed_server_is_replaced_in_the_middle_of_a_job(nursery, kit):

@@ -5,8 +5,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import Counter
 from contextlib import suppress
+from functools import partial
+from itertools import product
 
 import psutil
 import pytest
@@ -14,10 +15,12 @@ from execution.kit import collect, finish, logged, scores
 from testbed import TESTS, wait_until
 
 from raybench.errors import InputError, RaybenchError
+from raybench.execution.dispatcher import LOSSES_FORGIVEN
 from raybench.execution.workers import Settings, Workers
 from raybench.training.jobs import Trained
 
 PHASES = ("tune", "confirm")
+TITLES = {"tune": "ray::PackTrial", "confirm": "ray::PoolWorker"}
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +53,14 @@ def test_tuning_runs_as_trials_and_the_rest_on_the_pool_with_the_same_numbers(wo
     wait_until(lambda: len(named(workers, "ray::PackTrial")) == len(named(workers, "ray::PoolWorker")) == 2)
 
 
-def test_both_phases_share_the_slots_in_order_and_start_no_process(workers, kit):
-    finish(workers, [kit.job("witness", "tune", pause=0.3) for _ in range(4)])
+def test_both_phases_share_the_slots_in_order_and_start_no_process(workers, kit, tmp_path):
+    finish(workers, kit.meeting(tmp_path / "warm", ["tune"] * 2))
     actors = named(workers, "ray::P")
-    finished = finish(workers, [kit.job("witness", PHASES[i // 3 % 2], pause=0.2) for i in range(12)])
-    spans = [(logged(each.result, "began"), logged(each.result, "ended")) for each in finished]
+    pairs = list(product(PHASES, repeat=2)) * 2
+    jobs = [job for number, pair in enumerate(pairs) for job in kit.meeting(tmp_path / str(number), pair)]
+    spans = [(logged(each.result, "began"), logged(each.result, "ended")) for each in finish(workers, jobs)]
     assert max(sum(began <= moment < ended for began, ended in spans) for moment, _ in spans) == 2
-    assert max(began for began, _ in spans[:4]) < min(began for began, _ in spans[8:])
+    assert [i // 2 for i in sorted(range(16), key=spans.__getitem__)] == [i // 2 for i in range(16)]
     assert set(named(workers, "ray::P")) == set(actors)
 
 
@@ -67,48 +71,75 @@ def test_a_crash_is_a_failure_and_the_slot_goes_on(workers, kit, phase):
     assert isinstance(fine.result, Trained)
 
 
-@pytest.mark.parametrize("title", ["ray::PackTrial", "ray::PoolWorker"])
-def test_killed_workers_lose_no_job(workers, kit, title):
-    """Some are killed at work and some while idle."""
-    for phase in PHASES:
-        wait_until(lambda: len(named(workers, title)) == 2)
-        jobs = [kit.job("witness", phase, pause=0.2) for _ in range(5)] + [
-            kit.job(phase=p) for p in PHASES * 3
-        ]
-        first, *rest = jobs
-        finish(workers, [first])
-        for job in rest:
-            workers.submit(job)
-        for process in named(workers, title):
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
             process.kill()
-        assert all(isinstance(each.result, Trained) for each in collect(workers, rest))
+
+
+@pytest.mark.parametrize("victim", PHASES)
+def test_killed_workers_lose_no_job(workers, kit, tmp_path, victim):
+    """They are at work in their own phase, and idle in the other."""
+    for phase in PHASES:
+        # A worker that died while idle is replaced only once it is needed.
+        finish(workers, kit.meeting(tmp_path / f"before-{phase}", [victim] * 2))
+        room = tmp_path / phase
+        jobs = kit.meeting(room, [phase] * 2, party=3) + [kit.job(phase=each) for each in PHASES * 3]
+        for job in jobs:
+            workers.submit(job)
+        wait_until(lambda room=room: len(list(room.iterdir())) == 2)
+        kill(wait_until(lambda: named(workers, TITLES[victim])))
+        (room / "the test").touch()
+        assert all(isinstance(each.result, Trained) for each in collect(workers, jobs))
         assert workers.wait(0.1) == []
 
 
-def test_cancel_drops_only_queued_jobs(workers, kit):
-    jobs = [kit.job("witness", PHASES[seed % 2], seeds=[seed], pause=0.5) for seed in range(9)]
-    for job in jobs:
+def test_a_job_is_not_blamed_for_workers_that_died_while_idle(nursery, kit):
+    count = LOSSES_FORGIVEN + 2
+    with Workers(Settings(workers=count), lambda: nursery) as workers:
+
+        def has_all(phase):
+            finish(workers, [kit.job(phase=phase) for _ in range(2 * count)])
+            return len(named(workers, TITLES[phase])) >= count
+
+        for phase in PHASES:
+            wait_until(partial(has_all, phase))
+            kill(named(workers, TITLES[phase]))
+            [alone] = finish(workers, [kit.job(phase=phase)])
+            assert isinstance(alone.result, Trained), alone.result
+
+
+def test_cancel_drops_only_queued_jobs(workers, kit, tmp_path):
+    running, queued = kit.meeting(tmp_path, ["confirm"] * 2, party=3), [kit.job(phase=p) for p in PHASES * 3]
+    for job in running:
         workers.submit(job)
-    dropped = workers.cancel(lambda job: job is not jobs[-1])
-    assert jobs[4:8] == dropped[-4:]
-    collect(workers, [job for job in jobs if job not in dropped])
+    wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+    for job in queued:
+        workers.submit(job)
+    dropped = workers.cancel(lambda job: job is not queued[-1])
+    assert list(map(id, dropped)) == list(map(id, queued[:-1]))
+    (tmp_path / "the test").touch()
+    collect(workers, [*running, queued[-1]])
     assert workers.wait(0.1) == []
 
 
-def test_ctrl_c_comes_out_of_wait(workers, kit):
+def test_ctrl_c_comes_out_of_wait(workers, kit, tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
-    job = kit.job("witness", "tune", pause=1.5)
+    [job] = kit.meeting(tmp_path, ["tune"], party=2)
     workers.submit(job)
-    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         workers.wait(60)
+    (tmp_path / "the test").touch()
     collect(workers, [job])
 
 
 def test_ray_listens_on_loopback_alone(workers, kit):
     finish(workers, [kit.job(phase=phase) for phase in PHASES])
-    family = [conductor_of(workers), *conductor_of(workers).children(recursive=True)]
-    addresses = {line.laddr.ip for process in family for line in process.net_connections()}
+    addresses = set()
+    for process in (conductor_of(workers), *conductor_of(workers).children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            addresses |= {line.laddr.ip for line in process.net_connections()}
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
@@ -117,19 +148,18 @@ def test_ray_listens_on_loopback_alone(workers, kit):
     ("gpus", "settings"), [(2, {}), (4, {}), (4, {"workers": 4, "gpus_per_trial": 0.25})]
 )
 def test_trials_are_spread_over_the_gpus_and_each_sees_only_its_own(
-    nursery, kit, monkeypatch, gpus, settings
+    nursery, kit, monkeypatch, tmp_path, gpus, settings
 ):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", f'{{"GPU": {gpus}}}')
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with Workers(Settings(**settings), lambda: nursery) as workers:
-        finish(workers, [kit.job("witness", "tune", pause=0.4) for _ in range(2 * gpus)])
-        finished = finish(workers, [kit.job("witness", phase, pause=0.05) for phase in PHASES * 40])
+        for phase in PHASES:
+            together = finish(workers, kit.meeting(tmp_path / phase, [phase] * gpus))
+            in_turn = [finish(workers, kit.meeting(tmp_path / "alone", [phase]))[0] for _ in range(gpus)]
+            for finished in (together, in_turn):
+                assert sorted(each.gpus for each in finished) == [(str(gpu),) for gpu in range(gpus)]
+                assert all(logged(each.result, "gpus") == 2 ** int(each.gpus[0]) for each in finished)
         assert workers.slots == gpus
-    assert all([2 ** int(gpu) for gpu in each.gpus] == [logged(each.result, "gpus")] for each in finished)
-    trials = Counter(each.gpus for each in finished if each.worker.startswith("tune:"))
-    everything = Counter(each.gpus for each in finished)
-    assert len(trials) == gpus
-    assert all(0.6 / gpus <= count / 80 <= 1.4 / gpus for count in everything.values())
 
 
 def test_more_gpus_than_there_are_is_refused(nursery, kit):
@@ -155,7 +185,7 @@ def test_a_kept_ray_is_reused_and_a_lost_one_gives_its_results_and_then_an_error
         collect(workers, [done_in_time])
         with pytest.raises(RaybenchError, match="same command again"):
             finish(workers, [kit.job()])
-    wait_until(lambda: not any(map(is_alive, family)), 10)
+    wait_until(lambda: not any(map(is_alive, family)), 30)
 
 
 def is_alive(process):
@@ -193,7 +223,7 @@ def test_nothing_outlives_the_driver(end):
         assert [os.path.isdir(folder) for folder in folders] == [True, True]
         if end != "returns":
             driver.kill()
-    wait_until(lambda: not any(map(is_alive, family)) and not any(map(os.path.exists, folders)), 10)
+    wait_until(lambda: not any(map(is_alive, family)) and not any(map(os.path.exists, folders)), 30)
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,22 @@ class Witness(rb.Intervention):
         run.log("threads", torch.get_num_threads())
         run.log("has_ray", "ray" in sys.modules)
         run.log("began", time.time() % 1e6)
-        time.sleep(run.hp.pause)
+        self.linger(run)
         run.log("ended", time.time() % 1e6)
         return model
+
+    def linger(self, run):
+        time.sleep(run.hp.pause)
+
+
+class Meets(Witness):
+    """Signs in to the folder `room`, and stays until it holds `party` files."""
+
+    def linger(self, run):
+        room = Path(run.hp.room)
+        (room / str(run.seed)).touch()
+        while len(list(room.iterdir())) < run.hp.party:
+            time.sleep(0.01)
 
 
 class Raises(rb.Intervention):
