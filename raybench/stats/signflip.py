@@ -96,15 +96,29 @@ def _count_not_positive(x: np.ndarray) -> int:
     room = -x[x < 0].sum() * (1 + x.size * _EPSILON)
     sizes = np.sort(np.abs(x))
     sizes = sizes[: sizes.searchsorted(room, "right")]
-    left, right = subset_sums(sizes[::2]), subset_sums(sizes[1::2])
-    left, spare = left.compress(left <= room), room - right.compress(right <= room)
-    # Count the pairs with left <= spare by one sort: such floats order as their bits do, and a last bit
+    left, spare = _sorted_sums(sizes[::2], room), room - _sorted_sums(sizes[1::2], room)[::-1]
+    # Count the pairs with left <= spare by one merge: such floats order as their bits do, and a last bit
     # says which side each came from.
     merged = np.concatenate([left, spare]).view(np.uint64)
     merged <<= 1
     merged[left.size :] |= 1
-    merged.sort()
+    merged.sort(kind="stable")
     return int(np.flatnonzero((merged & 1).astype(bool)).sum()) - spare.size * (spare.size - 1) // 2
+
+
+def _sorted_sums(sizes: np.ndarray, most: float) -> np.ndarray:
+    """The subset sums of `sizes`, none of which is negative, in order and up to `most`.
+
+    NumPy's stable sort merges runs that are in order. That takes a third of the time that one sort of all the
+    sums does on some processors.
+    """
+    sums = np.sort(subset_sums(sizes[:8]))
+    sums = sums[: sums.searchsorted(most, "right")]
+    for size in sizes[8:]:
+        more = sums + size
+        sums = np.concatenate([sums, more[: more.searchsorted(most, "right")]])
+        sums.view(np.uint64).sort(kind="stable")
+    return sums
 
 
 def _search_lower_end(d: np.ndarray, k: int) -> float:
