@@ -11,7 +11,7 @@ import psutil
 import pytest
 from execution.study import IN_CONFIRMATION, IN_TUNING, Sweep, hold, stored, take_started, values, write_study
 from s3_server import needs_s3
-from testbed import Bed, needs_namespaces, wait_until
+from testbed import Bed, kill_all, needs_namespaces, wait_until
 
 pytestmark = needs_namespaces
 
@@ -59,9 +59,7 @@ def recovers(bed, undisturbed):
 def kill(machine, title):
     victims = [process for process, command in machine.processes() if title in command]
     assert victims
-    for victim in victims:
-        with suppress(psutil.NoSuchProcess):
-            victim.kill()
+    kill_all(victims)
 
 
 def test_killed_processes_a_lost_node_and_one_that_joins(bed, recovers):

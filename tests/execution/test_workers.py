@@ -12,7 +12,7 @@ from itertools import product
 import psutil
 import pytest
 from execution.kit import collect, finish, logged, scores
-from testbed import TESTS, wait_until
+from testbed import TESTS, kill_all, wait_until
 
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.dispatcher import LOSSES_FORGIVEN
@@ -71,12 +71,6 @@ def test_a_crash_is_a_failure_and_the_slot_goes_on(workers, kit, phase):
     assert isinstance(fine.result, Trained)
 
 
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-
-
 @pytest.mark.parametrize("victim", PHASES)
 def test_killed_workers_lose_no_job(workers, kit, tmp_path, victim):
     """They are at work in their own phase, and idle in the other."""
@@ -88,7 +82,7 @@ def test_killed_workers_lose_no_job(workers, kit, tmp_path, victim):
         for job in jobs:
             workers.submit(job)
         wait_until(lambda room=room: len(list(room.iterdir())) == 2)
-        kill(wait_until(lambda: named(workers, TITLES[victim])))
+        kill_all(wait_until(lambda: named(workers, TITLES[victim])))
         (room / "the test").touch()
         assert all(isinstance(each.result, Trained) for each in collect(workers, jobs))
         assert workers.wait(0.1) == []
@@ -104,7 +98,7 @@ def test_a_job_is_not_blamed_for_workers_that_died_while_idle(nursery, kit):
 
         for phase in PHASES:
             wait_until(partial(has_all, phase))
-            kill(named(workers, TITLES[phase]))
+            kill_all(named(workers, TITLES[phase]))
             [alone] = finish(workers, [kit.job(phase=phase)])
             assert isinstance(alone.result, Trained), alone.result
 
