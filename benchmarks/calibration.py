@@ -13,8 +13,8 @@ import numpy as np
 from scipy.stats import binomtest
 
 from benchmarks.simulation import Idea, World, decide, reported_verdicts, skewed
+from raybench.inputs.options import Options
 from raybench.protocol.design import Design
-from raybench.sweep.options import Options
 
 CLAIMS = ("helps", "harms")
 

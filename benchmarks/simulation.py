@@ -13,7 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from raybench import ids, jobs
+from raybench.engine.session import Completed, Order, conduct
 from raybench.execution.workers import Finished
+from raybench.inputs.comparisons import PlannedComparison
+from raybench.inputs.options import Options
 from raybench.lake import Lake
 from raybench.plugins.description import BASELINE, Arm, Code, IdeaDescription, Source, TrackDescription
 from raybench.plugins.space import Config, Grid
@@ -23,10 +27,6 @@ from raybench.protocol.design import Design
 from raybench.protocol.needs import Scores
 from raybench.protocol.outcome import Outcome
 from raybench.protocol.plan import Plan
-from raybench.sweep.lineup import Pairing
-from raybench.sweep.options import Options
-from raybench.sweep.session import Completed, Order, conduct
-from raybench.training import jobs
 
 BEST_RATE = 0.01
 RATES = Grid([0.001, BEST_RATE, 0.1])
@@ -154,7 +154,7 @@ class SimulatedWorkers:
         self._order = np.random.default_rng(order)
 
     def platform(self) -> Platform:
-        return Platform("cpu", "simulated", jobs.SEMANTICS_VERSION)
+        return Platform("cpu", "simulated", ids.SEMANTICS_VERSION)
 
     def submit(self, job: jobs.Job) -> None:
         self._waiting.append(job)
@@ -196,7 +196,7 @@ class SimulatedWorkers:
         )
 
 
-def pairings(world: World, ideas: Sequence[Idea], plan: Plan = PLAN) -> list[Pairing]:
+def pairings(world: World, ideas: Sequence[Idea], plan: Plan = PLAN) -> list[PlannedComparison]:
     def described(name: str) -> tuple[str, str, Code, str, str]:
         return name, "", Code(Source(f"{name}.py", ""), name, {}, "."), name, name
 
@@ -205,13 +205,13 @@ def pairings(world: World, ideas: Sequence[Idea], plan: Plan = PLAN) -> list[Pai
     arms = (
         Arm(i.name, (IdeaDescription(*described(i.name), "simulated", {}, ("loss",), (), ()),)) for i in ideas
     )
-    return [Pairing(track, Arm(BASELINE), arm, plan) for arm in arms]
+    return [PlannedComparison(track, Arm(BASELINE), arm, plan) for arm in arms]
 
 
 def sweep(workers: SimulatedWorkers, lake: Lake, plan: Plan = PLAN, **options: Any) -> Completed:
     """One sweep through the driver, the lake and the analysis, with only the training made up."""
-    lineup = pairings(workers.world, list(workers.ideas.values()), plan)
-    return conduct(Order(list(lineup), Options(**options), "simulated"), lake, workers, lambda news: None)
+    planned = pairings(workers.world, list(workers.ideas.values()), plan)
+    return conduct(Order(list(planned), Options(**options), "simulated"), lake, workers, lambda news: None)
 
 
 def reported_verdicts(world: World, ideas: Sequence[Idea], **options: Any) -> list[str]:

@@ -22,12 +22,12 @@ from torch import Tensor, nn
 from training_plain import Changes, builtin, plain_run
 
 import raybench as rb
-from raybench.training import lanes
-from raybench.training.jobs import RunResult, RunSpec
-from raybench.training.lanes.packs import best_kernel
-from raybench.training.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench import lanes
+from raybench.jobs import RunResult, RunSpec
+from raybench.lanes.packs import best_kernel
+from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 PACK, PLAIN_RUNS = 32, 3
 PARITY = 1e-8
@@ -73,9 +73,9 @@ class Case(NamedTuple):
     def config(self) -> Any:
         return {"lr": 0.01, "weight_decay": 1e-3, **self.knobs}
 
-    def bench(self, device: str = "cpu") -> Bench:
+    def factory(self, device: str = "cpu") -> RunFactory:
         idea = rb.Intervention if self.idea == "baseline" else builtin("interventions", self.idea)
-        return Bench(builtin("tracks", self.track), idea, device)
+        return RunFactory(builtin("tracks", self.track), idea, device)
 
 
 CASES = [
@@ -93,9 +93,9 @@ CASES = [
 ]
 
 
-def pack(bench: Bench, kernel: str, config: Any, seeds: list[int]) -> list[RunResult]:
+def pack(factory: RunFactory, kernel: str, config: Any, seeds: list[int]) -> list[RunResult]:
     specs = [RunSpec("", config, seed) for seed in seeds]
-    return lanes.train_pack(bench, kernel, specs, score_test=True, curve=False, tick=lambda: None)
+    return lanes.train_pack(factory, kernel, specs, score_test=True, curve=False, tick=lambda: None)
 
 
 def seconds(work: Callable[..., Any], *arguments: Any) -> float:
@@ -117,7 +117,7 @@ def torchs_defaults() -> Iterator[None]:
 def float64_gap(case: Case, kernels: list[str], device: str) -> float:
     """The largest relative difference in the test metric, on a run other than the one recorded."""
     gaps = []
-    with in_float64(case.bench(device)) as exact:
+    with in_float64(case.factory(device)) as exact:
         reference = train_run(exact, RunSpec("", case.config, 1), score_test=True)
         # The `vision` track names its data's type, so the plain loop cannot be recast.
         plain = (
@@ -134,12 +134,12 @@ def float64_gap(case: Case, kernels: list[str], device: str) -> float:
 
 
 def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -> dict[str, Any]:
-    bench, seeds = case.bench(device), count(100)
+    factory, seeds = case.factory(device), count(100)
     with torchs_defaults():
         plain_run(case.track, case.changes, case.config, 0, device)
-    qualifying = seconds(lanes.qualify, bench, [case.config])
+    qualifying = seconds(lanes.qualify, factory, [case.config])
     for kernel in kernels:
-        pack(bench, kernel, case.config, [0] * (PACK if kernel == "batched" else 1))
+        pack(factory, kernel, case.config, [0] * (PACK if kernel == "batched" else 1))
     plain: list[float] = []
     each: dict[str, list[float]] = {kernel: [] for kernel in kernels}
     for _ in range(repeats):
@@ -148,7 +148,7 @@ def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -
             plain.append(statistics.mean(seconds(plain_run, *run) for run in runs))
         for kernel in kernels:
             each[kernel].append(
-                seconds(pack, bench, kernel, case.config, [next(seeds) for _ in range(PACK)]) / PACK
+                seconds(pack, factory, kernel, case.config, [next(seeds) for _ in range(PACK)]) / PACK
             )
     return {
         "track": case.track,

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from raybench.api.sweeping import sweep
 from raybench.errors import InputError, RaybenchError, Unfit
 from raybench.report.writing import report
-from raybench.sweep.api import sweep
 from raybench.version import __version__
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from raybench.training.lanes.compiler import compile_program
-from raybench.training.lanes.ledger import Ledger, tensor_at
-from raybench.training.lanes.machine import Lane
-from raybench.training.lanes.packs import replay
-from raybench.training.lanes.patches import patched
-from raybench.training.lanes.recorder import Recorder
-from raybench.training.lanes.views import Operation
+from raybench.lanes.compiler import compile_program
+from raybench.lanes.ledger import Ledger, tensor_at
+from raybench.lanes.machine import Lane
+from raybench.lanes.packs import replay
+from raybench.lanes.patches import patched
+from raybench.lanes.recorder import Recorder
+from raybench.lanes.views import Operation
 
 CPU = torch.device("cpu")
 

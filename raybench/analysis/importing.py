@@ -11,8 +11,8 @@ from raybench.analysis import findings
 from raybench.analysis.audit import audit_report
 from raybench.analysis.document import Document, is_lower_better, scores_of, verdict_row
 from raybench.analysis.reports import read_reports
+from raybench.ids import digest
 from raybench.lake import Lake
-from raybench.plugins.description import digest
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import ROLES
 

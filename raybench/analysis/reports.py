@@ -11,7 +11,7 @@ from typing import Any
 
 from raybench.analysis.document import DIRECTIONS, Document, strict
 from raybench.errors import InputError
-from raybench.plugins.description import digest
+from raybench.ids import digest
 from raybench.plugins.space import is_number
 from raybench.protocol.outcome import ROLES
 from raybench.tables.files import decode, read_bytes

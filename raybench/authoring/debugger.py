@@ -15,10 +15,10 @@ import numpy as np
 import torch
 
 from raybench.errors import RaybenchError
+from raybench.jobs import RunResult, RunSpec
 from raybench.plugins.description import Code
 from raybench.plugins.loading import loading_apart
 from raybench.training.failures import failure
-from raybench.training.jobs import RunResult, RunSpec
 from raybench.training.reference import train_run
 from raybench.training.trainers import load_trainer, run_trainer
 from raybench.training.work import load_arm
@@ -31,7 +31,7 @@ def run_here(
     try:
         with _as_on_a_worker(codes, device), nullcontext() if debug else redirect_stdout(sys.stderr):
             if codes[0].class_name:
-                run = partial(train_run, load_arm(codes, device).bench)
+                run = partial(train_run, load_arm(codes, device).factory)
             else:
                 run = partial(run_trainer, load_trainer(codes[1]), name)
             with _stopping_in(codes[1:] or codes) if debug else nullcontext():

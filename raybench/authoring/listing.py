@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from raybench.builtin_files import Kind, builtin_files
+from raybench.execution.local import LazyNursery
+from raybench.inputs.catalog import Catalog
+from raybench.inputs.comparisons import DEFAULT_TRACK
+from raybench.jobs import Failure
 from raybench.plugins.source import parse, read_source
-from raybench.sweep.catalog import Catalog
-from raybench.sweep.lineup import DEFAULT_TRACK
-from raybench.sweep.nurseries import LazyNursery
-from raybench.training.jobs import Failure
 
 Entry = dict[str, Any]
 

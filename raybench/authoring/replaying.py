@@ -11,12 +11,12 @@ import polars as pl
 
 from raybench.errors import InputError
 from raybench.execution import machine
+from raybench.jobs import REFERENCE, RunSpec
 from raybench.lake.lake import Lake, Location
 from raybench.plugins.description import Code, Source
 from raybench.plugins.files import file_hash
 from raybench.plugins.source import read_source
 from raybench.plugins.space import parse_config
-from raybench.training.jobs import REFERENCE, RunSpec
 
 SCORES = ("status", "val_metric", "test_metric")
 ROUNDING = 1e-3

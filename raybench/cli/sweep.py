@@ -82,9 +82,9 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
       raybench sweep study.toml --seeds 16
       raybench sweep mine.py --replicate --fail-unless replicated
     """
+    from raybench.api.launch import launch
+    from raybench.api.result import DryRun
     from raybench.report import terminal
-    from raybench.sweep.launch import launch
-    from raybench.sweep.result import DryRun
 
     result = launch(ideas, given_flags(flags), keep_ray=False)
     if isinstance(result, DryRun):

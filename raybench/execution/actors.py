@@ -12,8 +12,8 @@ import ray
 from raybench.errors import RaybenchError
 from raybench.execution import machine, requests, shipping
 from raybench.execution.nursery import Nursery
+from raybench.jobs import Failure, Job, Result
 from raybench.protocol.comparison import Platform
-from raybench.training.jobs import Failure, Job, Result
 
 NEEDED = {"torch": "torch", "numpy": "numpy", **dict.fromkeys(("pandas", "pyarrow", "fsspec"), "ray[tune]")}
 """The modules that a node needs, and what to install for each."""

@@ -21,7 +21,7 @@ from raybench.execution.hosts import Hosts, raise_if_unable
 from raybench.execution.messages import Booking, Cancel, Capacity, Done, Expect, Printed, Submit
 from raybench.execution.requests import family_of
 from raybench.execution.shipping import Cargo
-from raybench.training.jobs import Failure, Train
+from raybench.jobs import Failure, Train
 
 if TYPE_CHECKING:
     from raybench.execution.conductor import DriverLine

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from raybench.execution.requests import Answer, Ended, Request, Unusable
-from raybench.training.jobs import Failure, LanesRefused
+from raybench.jobs import Failure, LanesRefused
 
 TICK, REUSABLE, SPENT = b"t", b"r", b"s"
 SECONDS_TO_DUMP_STACK = 1.0
@@ -230,7 +230,8 @@ def main() -> NoReturn:
     listener = socket.socket(fileno=int(sys.argv[1]))
     broken = None
     try:
-        from raybench.training import lanes, work
+        from raybench import lanes
+        from raybench.training import work
 
         work.warm_up()
         lanes.share_programs(Path(listener.getsockname()).with_name("programs"))

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from raybench.errors import RaybenchError
+from raybench.ids import SEMANTICS_VERSION
 from raybench.protocol.comparison import Platform
-from raybench.training.jobs import SEMANTICS_VERSION
 
 # Run in a process of its own: one that has initialised CUDA can no longer fork children that use it.
 COUNT_GPUS = """

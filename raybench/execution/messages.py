@@ -6,7 +6,7 @@ The conductor also sends the `Platform` of a cluster's nodes.
 from dataclasses import dataclass
 
 from raybench.errors import RaybenchError
-from raybench.training.jobs import Job, Result
+from raybench.jobs import Job, Result
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import time
 
 from raybench.execution import requests
 from raybench.execution.tether import Tether
-from raybench.training.jobs import Job, Result
+from raybench.jobs import Job, Result
 
 STANDARD_ERROR = 2
 RESTARTS_A_MINUTE = 5

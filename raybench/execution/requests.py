@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 
 from raybench.errors import RaybenchError
-from raybench.training.jobs import Check, Failure, Job, Result, Train, Trained
+from raybench.jobs import Check, Failure, Job, Result, Train, Trained
 
 KILLS_FORGIVEN = 2
 """A killed child is more often the doing of an operator or the kernel than of the idea."""

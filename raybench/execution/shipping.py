@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from raybench.errors import RaybenchError
-from raybench.plugins.description import Arm, Code, Plugin, digest
-from raybench.training.jobs import Check, Job, Measure, TrackJob, Train
+from raybench.ids import digest
+from raybench.jobs import Check, Job, Measure, TrackJob, Train
+from raybench.plugins.description import Arm, Code, Plugin
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 

@@ -14,8 +14,8 @@ from raybench.execution.link import Link
 from raybench.execution.messages import Booking, Cancel, Expect, Submit
 from raybench.execution.nursery import Nursery
 from raybench.execution.shares import default_share, slots_on
+from raybench.jobs import Job, Result
 from raybench.protocol.comparison import Platform
-from raybench.training.jobs import Job, Result
 
 SMALLEST_SHARE = 0.01
 

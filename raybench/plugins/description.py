@@ -1,26 +1,16 @@
 """Plain descriptions of tracks and ideas: all that the driver knows of them, since it never imports one."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
+from raybench import ids
 from raybench.plugins.space import Axis
 
 BASELINE = "baseline"
 
 Sampling = Literal["fresh", "resplit", "fixed"]
 PredictionKind = Literal["bound", "monotone", "invariant", "match", "trend", "contrast"]
-
-
-def digest(*parts: Any) -> str:
-    """A 96-bit hash of JSON-like values."""
-    return text_digest(json.dumps(parts, sort_keys=True))
-
-
-def text_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -74,7 +64,7 @@ class Plugin:
 
     @cached_property
     def id(self) -> str:
-        return digest(self.training_hash, self.code.files)
+        return ids.plugin_id(self.training_hash, self.code.files)
 
 
 @dataclass(frozen=True)
@@ -129,11 +119,11 @@ class Arm:
 
     @cached_property
     def id(self) -> str:
-        return digest([part.id for part in self.parts])
+        return ids.arm_id([part.id for part in self.parts])
 
     @cached_property
     def checks_id(self) -> str:
-        return digest(self.id, [part.checks_hash for part in self.parts])
+        return ids.arm_checks_id(self.id, [part.checks_hash for part in self.parts])
 
     @property
     def doc(self) -> str:

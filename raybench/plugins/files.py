@@ -5,7 +5,8 @@ from pathlib import Path
 
 from raybench.cache import recall, remember
 from raybench.errors import InputError
-from raybench.plugins.description import Code, digest
+from raybench.ids import digest
+from raybench.plugins.description import Code
 
 ALWAYS_HASHED_BYTES = 100_000_000
 """The hash of a larger file is trusted for as long as its size and time stamps stay the same."""

@@ -10,8 +10,10 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from raybench.plugins.description import Source, digest
+from raybench.ids import digest
+from raybench.plugins.description import Source
 from raybench.plugins.source import parse
+from raybench.plugins.syntax import dump
 
 GRIDS = frozenset({"space", "grid"})
 CHECKS = frozenset({"predictions", "self_check"})
@@ -62,7 +64,7 @@ class Identity:
         if "__doc__" not in self.mentioned:
             for tree in trees:
                 _drop_docstrings(tree)
-        self._modules = {name: digest(ast.dump(tree)) for name, tree in zip(modules, trees[1:], strict=True)}
+        self._modules = {name: digest(dump(tree)) for name, tree in zip(modules, trees[1:], strict=True)}
         self._reflects = any(map(_reflects, trees))
         self._plugin_classes = plugin_classes
         self._training = self._statements(trees[0], GRIDS | CHECKS)
@@ -86,7 +88,7 @@ class Identity:
                 decorators = [ast.Call(declaration.func, declaration.args, kept_keywords)]
                 node = ast.FunctionDef(**{**dict(ast.iter_fields(node)), "decorator_list": decorators})
             statements += [
-                _Statement(digest(ast.dump(part)), self._binds(part), frozenset(_mentions(part)))
+                _Statement(digest(dump(part)), self._binds(part), frozenset(_mentions(part)))
                 for part in _one_name_each(node)
             ]
         return statements

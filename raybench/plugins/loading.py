@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from raybench.errors import InputError
+from raybench.ids import digest
 from raybench.plugins.base import PluginBase
-from raybench.plugins.description import Code, Source, digest
+from raybench.plugins.description import Code, Source
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.source import read_source
 from raybench.plugins.trainer import Trainer

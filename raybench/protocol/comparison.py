@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from raybench.plugins.description import Arm, TrackDescription, digest, text_digest
+from raybench import ids
+from raybench.plugins.description import Arm, TrackDescription
 from raybench.plugins.space import Config, canonical
 from raybench.protocol.outcome import Role
 
@@ -33,7 +34,7 @@ class Comparison:
     @cached_property
     def id(self) -> str:
         """The same for as long as the code of the track and of both arms is."""
-        return digest(self.track.id, self.baseline.id, self.idea.id)
+        return ids.comparison_id(self.track.id, self.baseline.id, self.idea.id)
 
     def arm(self, role: Role) -> Arm:
         return self.baseline if role == "baseline" else self.idea
@@ -42,15 +43,18 @@ class Comparison:
         return "test" if phase == "confirm" or self.tunes_on_test else "val"
 
     def run_ids(self, role: Role, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
-        arm, scored = self.arm(role), (phase, self.split(phase))
-        shared = digest(
-            self.track.id, arm.name, arm.id, canonical(config), scored, self.kernel, self.platform
+        arm = self.arm(role)
+        return ids.run_ids(
+            track=self.track.id,
+            arm_name=arm.name,
+            arm=arm.id,
+            config=canonical(config),
+            phase=phase,
+            split=self.split(phase),
+            kernel=self.kernel,
+            platform=self.platform,
+            seeds=seeds,
         )
-        return [text_digest(f"{shared}/{seed}") for seed in seeds]
 
     def measurement_id(self, run_id: str, prediction: str, idea_config: Config) -> str:
-        return measurement_id(run_id, self.idea, prediction, idea_config)
-
-
-def measurement_id(run_id: str, idea: Arm, prediction: str, idea_config: Config) -> str:
-    return digest(run_id, idea.checks_id, prediction, canonical(idea_config))
+        return ids.measurement_id(run_id, self.idea.checks_id, prediction, canonical(idea_config))

@@ -22,6 +22,8 @@ class Scores(NamedTuple):
     update_norms: Sequence[float | None] = ()
     test_blocks: Sequence[Sequence[float | None] | None] = ()
     weight_norms: Sequence[float | None] = ()
+    error: str | None = None
+    """If a tuning run raised or crashed, this says how, and the other fields are ignored."""
 
 
 T = TypeVar("T")

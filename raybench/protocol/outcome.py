@@ -1,6 +1,7 @@
 """What the protocol decided about one comparison, and which runs it rests on."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from raybench.plugins.space import Config
@@ -22,6 +23,8 @@ class Tuning:
     """Knobs whose best value is still at an edge of the grid."""
     sampled_from: int | None = None
     """The size of the full grid, if the budget allowed only a sample of it."""
+    errors: Mapping[int, str] = field(default_factory=dict)
+    """The error of each config that could not be trained, by its position in `configs`."""
 
 
 @dataclass(frozen=True)

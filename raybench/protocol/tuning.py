@@ -23,6 +23,7 @@ class Tried(NamedTuple):
     """Failed seeds, then the mean with lower being better."""
     update_norm: float | None
     weight_norm: float | None
+    error: str | None = None
 
 
 class Search:
@@ -101,9 +102,13 @@ class Search:
 
     def result(self) -> Tuning:
         configs = tuple(tried.config for tried in self.tried.values())
-        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from)
+        errors = {position: tried.error for position, tried in enumerate(self.tried.values()) if tried.error}
+        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from, errors)
 
     def _tried(self, config: Config, scores: Scores) -> Tried:
+        if scores.error:
+            # It ranks below even a config that diverged on every seed.
+            return Tried(config, (len(scores.metrics) + 1, math.inf), None, None, scores.error)
         finite = [metric for metric in scores.metrics if metric is not None and math.isfinite(metric)]
         mean = self._sign * sum(finite) / len(finite) if finite else math.inf
         failed = len(scores.metrics) - len(finite)

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from raybench import lanes
 from raybench.errors import InputError, Unfit
+from raybench.jobs import REFERENCE, Check, Checked
 from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.description import Plugin
 from raybench.plugins.intervention import Intervention, overrides
@@ -18,19 +20,19 @@ from raybench.plugins.run import Run
 from raybench.plugins.source import is_local
 from raybench.plugins.space import Config
 from raybench.protocol.design import FIRST_TUNING_SEED
-from raybench.training import lanes
+from raybench.training.factory import RunFactory, seed_globals
 from raybench.training.failures import MACHINE_FAULTS, own_traceback
-from raybench.training.jobs import REFERENCE, Check, Checked
 from raybench.training.reference import train
-from raybench.training.setup import Bench, seed_globals
 
 TRIAL_STEPS = 3
 COMPARED_EXAMPLES = 64
 
 
-def check(job: Check, bench: Bench, parts: Sequence[type[Intervention]], tick: Callable[[], None]) -> Checked:
+def check(
+    job: Check, factory: RunFactory, parts: Sequence[type[Intervention]], tick: Callable[[], None]
+) -> Checked:
     for part in parts:
-        seed_globals(0, bench.device)
+        seed_globals(0, factory.device)
         try:
             part().self_check()
         except MACHINE_FAULTS:
@@ -39,21 +41,21 @@ def check(job: Check, bench: Bench, parts: Sequence[type[Intervention]], tick: C
             return Checked("self_check_failed", own_traceback(error))
     tick()
     try:
-        seconds = _time_a_run(bench, job.configs[0])
+        seconds = _time_a_run(factory, job.configs[0])
     except Unfit as unfit:
         return Checked("unfit", str(unfit))
-    fixed = job.track.sampling == "fixed" or _has_fixed_test_set(bench)
+    fixed = job.track.sampling == "fixed" or _has_fixed_test_set(factory)
     if job.engine == "reference":
         return Checked("ok", seconds=seconds, fixed_test_set=fixed)
     tick()
-    earned = lanes.qualify(bench, job.configs, tick)
+    earned = lanes.qualify(factory, job.configs, tick)
     return Checked("ok", earned.reason, (*earned.kernels, REFERENCE), earned.lanes, seconds, fixed)
 
 
-def _time_a_run(bench: Bench, config: Config) -> float:
+def _time_a_run(factory: RunFactory, config: Config) -> float:
     """Take a few steps, and scale up the time of the quickest. A `fit` cannot be tried in part."""
-    run = bench.start(config, FIRST_TUNING_SEED)
-    if overrides(bench.idea, "fit"):
+    run = factory.start(config, FIRST_TUNING_SEED)
+    if overrides(factory.idea, "fit"):
         return 0.0
     times = []
 
@@ -65,11 +67,11 @@ def _time_a_run(bench: Bench, config: Config) -> float:
         if len(times) == TRIAL_STEPS:
             run.stop()
 
-    train(run, bench.task(FIRST_TUNING_SEED), around_step=timed)
+    train(run, factory.seed_data(FIRST_TUNING_SEED), around_step=timed)
     if not times:
         raise InputError("The `batches` hook gave no batch, so nothing was trained.", "Yield at least one.")
     scheduled = any("initial_lr" in group for group in run.optimizer.param_groups)
-    if scheduled and not overrides(bench.idea, "lr_scale"):
+    if scheduled and not overrides(factory.idea, "lr_scale"):
         raise InputError(
             "It uses a scheduler of torch's, whose rates the loop would overwrite before each step.",
             "Return the schedule's factor from `lr_scale(self, run, progress)` instead.",
@@ -77,8 +79,8 @@ def _time_a_run(bench: Bench, config: Config) -> float:
     return min(times) * run.steps
 
 
-def _has_fixed_test_set(bench: Bench) -> bool:
-    first, second = (_fingerprint(bench.task(FIRST_TUNING_SEED + offset).test) for offset in (0, 1))
+def _has_fixed_test_set(factory: RunFactory) -> bool:
+    first, second = (_fingerprint(factory.seed_data(FIRST_TUNING_SEED + offset).test) for offset in (0, 1))
     same_shapes = [part.shape for part in first] == [part.shape for part in second]
     return same_shapes and all(torch.allclose(*pair, atol=1e-4) for pair in zip(first, second, strict=True))
 

@@ -7,8 +7,8 @@ import torch
 
 from raybench.builtin_files import is_engine
 from raybench.errors import InputError, Unfit
+from raybench.jobs import Failure
 from raybench.plugins.source import syntax_mistake
-from raybench.training.jobs import Failure
 
 MACHINE_FAULTS = (ImportError, OSError, MemoryError, torch.OutOfMemoryError)
 """The lake must not remember one of these as an idea's own."""

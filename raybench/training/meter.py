@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from raybench.ids import digest
+from raybench.jobs import RunResult
 from raybench.plugins.data import tensors_in
-from raybench.plugins.description import digest
 from raybench.plugins.run import Run
-from raybench.training.jobs import RunResult
+from raybench.training.factory import SeedData, optimizers_of
 from raybench.training.scoring import Scores, evaluate
-from raybench.training.setup import Task, optimizers_of
 
 CURVE_POINTS = 200
 """A longer logged series is thinned to this many points for the lake."""
@@ -86,8 +86,8 @@ class Meter:
             self.add_point("train_loss", mean)
             self._losses.clear()
 
-    def validate(self, task: Task) -> None:
-        self.add_point("val_metric", evaluate(self.run, task, score_test=False).val)
+    def validate(self, seed_data: SeedData) -> None:
+        self.add_point("val_metric", evaluate(self.run, seed_data, score_test=False).val)
 
     def steps(self) -> int:
         """An idea that steps an optimizer twice for each batch has taken twice the steps."""

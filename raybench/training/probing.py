@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch import nn
 
+from raybench.jobs import Measurement, RunSpec
 from raybench.plugins.data import map_tensors, tensors_in
 from raybench.plugins.predictions import Prediction
 from raybench.plugins.run import Knobs, Run, stream_seed
 from raybench.plugins.space import Config
+from raybench.training.factory import RunFactory, optimizers_of, seed_globals
 from raybench.training.failures import MACHINE_FAULTS, own_traceback
-from raybench.training.jobs import Measurement, RunSpec
 from raybench.training.reference import train
 from raybench.training.scoring import predicting, undisturbed
-from raybench.training.setup import Bench, optimizers_of, seed_globals
 
 
 def measure(
-    bench: Bench, spec: RunSpec, predictions: Sequence[Prediction], probe_config: Config
+    factory: RunFactory, spec: RunSpec, predictions: Sequence[Prediction], probe_config: Config
 ) -> list[Measurement]:
     """Train the run again with the probes attached. `probe_config` adds knobs that only probes can read."""
-    run = bench.start(spec.config, spec.seed)
+    run = factory.start(spec.config, spec.seed)
     probes = [_Probe(prediction, run, probe_config) for prediction in predictions]
     step_probes = [probe for probe in probes if probe.prediction.each_step]
 
@@ -39,7 +39,7 @@ def measure(
         for probe in step_probes:
             probe.after(run.model)
 
-    diverged = train(run, bench.task(spec.seed), around_step=around_step).diverged()
+    diverged = train(run, factory.seed_data(spec.seed), around_step=around_step).diverged()
     # The last step can ruin the weights without a loss to show for it.
     if diverged or any(weight.isnan().any() for weight in run.model.parameters()):
         return [

@@ -9,38 +9,40 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from raybench.jobs import RunResult, RunSpec
 from raybench.plugins.data import Batch
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
-from raybench.training.jobs import RunResult, RunSpec
+from raybench.training.factory import RunFactory, SeedData, returned_module
 from raybench.training.meter import Meter
 from raybench.training.scoring import Scores, evaluate, predicting, saved_weights, validation_epochs
-from raybench.training.setup import Bench, Task, returned_module
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
 
 
-def train_run(bench: Bench, spec: RunSpec, *, score_test: bool, curve: bool = False) -> RunResult:
+def train_run(factory: RunFactory, spec: RunSpec, *, score_test: bool, curve: bool = False) -> RunResult:
     """Train and score one run. `curve` also scores the validation split along the way."""
-    task = bench.task(spec.seed)
+    seed_data = factory.seed_data(spec.seed)
     started = time.perf_counter()
-    run = bench.start(spec.config, spec.seed)
-    meter = train(run, task, curve=curve)
-    scores = Scores(math.nan) if meter.diverged() else evaluate(run, task, score_test=score_test)
+    run = factory.start(spec.config, spec.seed)
+    meter = train(run, seed_data, curve=curve)
+    scores = Scores(math.nan) if meter.diverged() else evaluate(run, seed_data, score_test=score_test)
     result = meter.result(spec.run_id, scores, time.perf_counter() - started)
-    if bench.keep_weights and scores.finite:
+    if factory.keep_weights and scores.finite:
         with predicting(run) as model:
             return replace(result, weights=saved_weights(model.state_dict()))
     return result
 
 
-def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep = nullcontext) -> Meter:  # type: ignore[assignment]
+def train(
+    run: Run, seed_data: SeedData, *, curve: bool = False, around_step: AroundStep = lambda _: nullcontext()
+) -> Meter:
     meter = Meter(run)
     if overrides(type(run.idea), "fit"):
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter
     try:
-        descend(run, task, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
+        descend(run, seed_data, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
     except Exception:
         # The loss is read once an epoch, to spare the GPU a sync. A solver that chokes on NaN before
         # then has only found the divergence first.
@@ -49,7 +51,9 @@ def train(run: Run, task: Task, *, curve: bool = False, around_step: AroundStep 
     return meter
 
 
-def descend(run: Run, task: Task, meter: Meter, validate_after: set[int], around_step: AroundStep) -> None:
+def descend(
+    run: Run, seed_data: SeedData, meter: Meter, validate_after: set[int], around_step: AroundStep
+) -> None:
     idea = run.idea
     initial_rates = [group["lr"] for group in run.optimizer.param_groups]
 
@@ -80,4 +84,4 @@ def descend(run: Run, task: Task, meter: Meter, validate_after: set[int], around
         if run.stopped or meter.diverged():
             return
         if run.epoch in validate_after:
-            meter.validate(task)
+            meter.validate(seed_data)

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from raybench.jobs import TEST_BLOCKS
 from raybench.plugins.data import Split, map_tensors, tensors_in
 from raybench.plugins.run import Run
 from raybench.plugins.track import Track
-from raybench.training.jobs import TEST_BLOCKS
-from raybench.training.setup import Task, returned_module
+from raybench.training.factory import SeedData, returned_module
 
 VALIDATION_POINTS = 5
 EVALUATION_BATCHES = 16
@@ -112,8 +112,8 @@ def saved_weights(state: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def evaluate(run: Run, task: Task, *, score_test: bool) -> Scores:
+def evaluate(run: Run, seed_data: SeedData, *, score_test: bool) -> Scores:
     with predicting(run) as model:
-        val = example_scores(task.track, model, task.val)
-        test = example_scores(task.track, model, task.test) if score_test else None
-    return summarise(task.track, val, test, score_test)
+        val = example_scores(seed_data.track, model, seed_data.val)
+        test = example_scores(seed_data.track, model, seed_data.test) if score_test else None
+    return summarise(seed_data.track, val, test, score_test)

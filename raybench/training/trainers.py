@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from raybench.errors import InputError
+from raybench.jobs import TEST_BLOCKS, Checked, RunResult, RunSpec, Train, Trained
 from raybench.plugins.description import Code
 from raybench.plugins.loading import load_class
 from raybench.plugins.run import stream_seed
 from raybench.plugins.space import Config
 from raybench.plugins.trainer import Trainer
 from raybench.protocol.design import FIRST_TUNING_SEED
-from raybench.training.jobs import TEST_BLOCKS, Checked, RunResult, RunSpec, Train, Trained
-from raybench.training.setup import seed_globals
+from raybench.training.factory import seed_globals
 
 SEEDS_TO_DIFFER = 5
 """A score such as accuracy can be the same on two seeds by chance."""

@@ -7,15 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from raybench.plugins.describe import describe_file
-from raybench.plugins.description import BASELINE, Arm, Code, digest
-from raybench.plugins.files import check_unchanged
-from raybench.plugins.intervention import Intervention
-from raybench.plugins.loading import load_class, stack
-from raybench.training import lanes
-from raybench.training.checking import check, only_declared_files
-from raybench.training.failures import failure
-from raybench.training.jobs import (
+from raybench import lanes
+from raybench.ids import digest
+from raybench.jobs import (
     REFERENCE,
     Check,
     Describe,
@@ -24,19 +18,26 @@ from raybench.training.jobs import (
     LanesRefused,
     Measure,
     Measured,
-    Rehearse,
     Result,
+    SmokeRun,
     TrackJob,
     Train,
     Trained,
     Yardsticks,
     YardstickScores,
 )
+from raybench.plugins.describe import describe_file
+from raybench.plugins.description import BASELINE, Arm, Code
+from raybench.plugins.files import check_unchanged
+from raybench.plugins.intervention import Intervention
+from raybench.plugins.loading import load_class, stack
+from raybench.training.checking import check, only_declared_files
+from raybench.training.factory import RunFactory, seed_globals
+from raybench.training.failures import failure
 from raybench.training.patching import Patches
 from raybench.training.probing import measure
 from raybench.training.reference import train_run
-from raybench.training.rehearsal import rehearse, rehearse_trainer
-from raybench.training.setup import Bench, seed_globals
+from raybench.training.smoke_run import smoke_run, smoke_run_trainer
 from raybench.training.trainers import check_trainer, load_trainer, train_with
 from raybench.training.yardsticks import yardstick_scores
 
@@ -72,10 +73,10 @@ def _perform(job: Job, tick: Tick) -> Result:
             patches = Patches()
             with only_declared_files([job.track, *job.arm.parts]):
                 return replace(check(job, *_load(job, job.arm), tick), patched=patches.found())
-        case Rehearse() if job.arm.trainer:
-            return rehearse_trainer(load_trainer(job.arm.parts[0].code), job)
-        case Rehearse():
-            return rehearse(_load(job, job.arm).bench, job, tick)
+        case SmokeRun() if job.arm.trainer:
+            return smoke_run_trainer(load_trainer(job.arm.parts[0].code), job)
+        case SmokeRun():
+            return smoke_run(_load(job, job.arm).factory, job, tick)
         case Train() if job.arm.trainer:
             return train_with(load_trainer(job.arm.parts[0].code), job, tick)
         case Train():
@@ -87,42 +88,42 @@ def _perform(job: Job, tick: Tick) -> Result:
 
 
 def _train(job: Train, tick: Tick) -> Trained | LanesRefused:
-    bench = _load(job, job.arm).bench
-    bench.keep_weights = job.keep_weights
+    factory = _load(job, job.arm).factory
+    factory.keep_weights = job.keep_weights
     wanted = {"score_test": job.score_test, "curve": job.phase == "confirm"}
     if job.kernel != REFERENCE:
         try:
-            return Trained(tuple(lanes.train_pack(bench, job.kernel, job.runs, tick=tick, **wanted)))
+            return Trained(tuple(lanes.train_pack(factory, job.kernel, job.runs, tick=tick, **wanted)))
         except lanes.Refused as refusal:
             return LanesRefused(str(refusal))
     results = []
     for spec in job.runs:
         tick()
-        results.append(train_run(bench, spec, **wanted))
+        results.append(train_run(factory, spec, **wanted))
     return Trained(tuple(results))
 
 
 def _measure(job: Measure, tick: Tick) -> Measured:
     predictions = [p for part in _load(job, job.probes_of).parts for p in part.predictions]
-    bench = _load(job, job.arm).bench
+    factory = _load(job, job.arm).factory
     measurements = []
     for spec in job.runs:
         tick()
-        measurements += measure(bench, spec, predictions, job.probe_config)
+        measurements += measure(factory, spec, predictions, job.probe_config)
     return Measured(tuple(measurements))
 
 
 def _yardsticks(job: Yardsticks, tick: Tick) -> YardstickScores:
-    bench = _load(job, Arm(BASELINE)).bench
+    factory = _load(job, Arm(BASELINE)).factory
     scores = []
     for seed in job.seeds:
         tick()
-        scores.append(yardstick_scores(bench, seed))
+        scores.append(yardstick_scores(factory, seed))
     return YardstickScores(*zip(*scores, strict=True))
 
 
 class _Loaded(NamedTuple):
-    bench: Bench
+    factory: RunFactory
     parts: list[type[Intervention]]
 
 
@@ -137,7 +138,7 @@ def _load(job: TrackJob, arm: Arm) -> _Loaded:
         for code in codes:
             check_unchanged(code)
         _LOADED[key] = load_arm(codes, job.device)
-        _LOADED[key].bench.identity = key
+        _LOADED[key].factory.identity = key
     return _LOADED[key]
 
 
@@ -153,7 +154,7 @@ def load_arm(codes: Sequence[Code], device: str) -> _Loaded:
     for code in codes:
         if code.files:
             os.chdir(code.folder)
-    return _Loaded(Bench(classes[0], stack(classes[1:]), device), classes[1:])
+    return _Loaded(RunFactory(classes[0], stack(classes[1:]), device), classes[1:])
 
 
 def make_cuda_repeatable() -> None:

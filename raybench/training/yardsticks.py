@@ -16,8 +16,8 @@ from torch import Tensor
 
 from raybench.plugins.data import Batch, Split, map_tensors, tensors_in
 from raybench.plugins.track import Track
+from raybench.training.factory import RunFactory
 from raybench.training.meter import finite
-from raybench.training.setup import Bench
 
 MAX_EXAMPLES = 10_000
 MAX_VALUES = 4_000_000
@@ -31,15 +31,17 @@ ITERATIONS = 40
 Link = Callable[[Tensor], Tensor]
 
 
-def yardstick_scores(bench: Bench, seed: int) -> tuple[float | None, float | None]:
+def yardstick_scores(factory: RunFactory, seed: int) -> tuple[float | None, float | None]:
     """The test metric of the best constant and of a linear model, each None where it means nothing."""
-    task = bench.task(seed)
+    seed_data = factory.seed_data(seed)
     constant = linear = None
     # A track's loss and metric were written for its own model, and may refuse these in any way.
     try:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            problem = _Problem.of(task.track, bench.initial_model(seed), task.train, task.val, task.test)
+            problem = _Problem.of(
+                seed_data.track, factory.initial_model(seed), seed_data.train, seed_data.val, seed_data.test
+            )
             bias = problem.best_constant()
             constant = problem.score(bias, problem.test)
             linear = problem.linear_score(bias)

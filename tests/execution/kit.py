@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from raybench.execution.nursery import Nursery
+from raybench.jobs import REFERENCE, Describe, RunSpec, Train
 from raybench.plugins.description import BASELINE, Arm
-from raybench.training.jobs import REFERENCE, Describe, RunSpec, Train
 
 PLUGINS = Path(__file__).parent / "plugins"
 

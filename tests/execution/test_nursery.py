@@ -11,8 +11,8 @@ from testbed import TESTS, wait_until
 from raybench.errors import RaybenchError
 from raybench.execution import requests
 from raybench.execution.nursery import Nursery
+from raybench.jobs import Check, Checked, Describe, Trained
 from raybench.plugins.description import Arm
-from raybench.training.jobs import Check, Checked, Describe, Trained
 
 
 def server_of(nursery):

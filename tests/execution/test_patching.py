@@ -1,7 +1,7 @@
 import pytest
 
+from raybench.jobs import Check, Describe
 from raybench.plugins.description import Arm
-from raybench.training.jobs import Check, Describe
 
 IDEA = """
 import functools, torch, raybench as rb

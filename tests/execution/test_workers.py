@@ -17,7 +17,7 @@ from testbed import TESTS, kill_all, wait_until
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.dispatcher import LOSSES_FORGIVEN
 from raybench.execution.workers import Settings, Workers
-from raybench.training.jobs import Trained
+from raybench.jobs import Trained
 
 PHASES = ("tune", "confirm")
 TITLES = {"tune": "ray::PackTrial", "confirm": "ray::PoolWorker"}

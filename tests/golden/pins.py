@@ -37,15 +37,15 @@ def source_hashes():
 
 def track_score(name):
     """The baseline's scores after one epoch of the reference loop."""
+    from raybench.jobs import RunSpec
     from raybench.plugins.loading import load_file
     from raybench.plugins.track import Track
-    from raybench.training.jobs import RunSpec
+    from raybench.training.factory import RunFactory
     from raybench.training.reference import train_run
-    from raybench.training.setup import Bench
 
     track = [cls for cls in load_file(builtin_files("tracks")[name]) if issubclass(cls, Track)][-1]
     spec = RunSpec("", {"lr": 0.001, "weight_decay": 1e-4, "epochs": 1}, 7)
-    result = train_run(Bench(track), spec, score_test=True)
+    result = train_run(RunFactory(track), spec, score_test=True)
     return [result.val_metric, result.test_metric]
 
 

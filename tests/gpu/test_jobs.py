@@ -9,8 +9,8 @@ from science.support import IDEAS, TRACKS, idea, middle_config
 
 from raybench.builtin_files import builtin_files
 from raybench.execution.nursery import Nursery
+from raybench.jobs import REFERENCE, Check, Describe, Failure, Measure, RunSpec, Train, Yardsticks
 from raybench.plugins.description import BASELINE, Arm
-from raybench.training.jobs import REFERENCE, Check, Describe, Failure, Measure, RunSpec, Train, Yardsticks
 
 DEVICE = "cuda"
 

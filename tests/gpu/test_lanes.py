@@ -5,48 +5,48 @@ import torch
 from lanes_corpus import GETS_LANES, Kind
 from lanes_tracks import Cnn, Gru, Lstm, Mlp, Transformer
 
-from raybench.training import lanes
-from raybench.training.jobs import RunSpec
-from raybench.training.lanes import packs
-from raybench.training.lanes.batched import Batched
-from raybench.training.lanes.given import Given
-from raybench.training.lanes.graphs import Graphed
-from raybench.training.lanes.proof import NORM_TOLERANCE, difference, in_float64
-from raybench.training.lanes.views import Operation
+from raybench import lanes
+from raybench.jobs import RunSpec
+from raybench.lanes import packs
+from raybench.lanes.batched import Batched
+from raybench.lanes.given import Given
+from raybench.lanes.graphs import Graphed
+from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.lanes.views import Operation
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
 STAGES = frozenset()
 
 
-def train(bench, seeds):
+def train(factory, seeds):
     specs = [RunSpec("", CONFIG, seed) for seed in seeds]
-    return lanes.train_pack(bench, "batched", specs, score_test=True, curve=True, tick=lambda: None)
+    return lanes.train_pack(factory, "batched", specs, score_test=True, curve=True, tick=lambda: None)
 
 
 def recorded(track):
-    bench = Bench(track, Kind, "cuda")
-    given = Given(RunSpec("", {**CONFIG, "epochs": 6}, 0), bench.task(0))
-    return packs.record(bench, given, STAGES, lambda: None), given
+    factory = RunFactory(track, Kind, "cuda")
+    given = Given(RunSpec("", {**CONFIG, "epochs": 6}, 0), factory.seed_data(0))
+    return packs.record(factory, given, STAGES, lambda: None), given
 
 
 @pytest.mark.parametrize(
     "idea", [idea for idea in GETS_LANES if idea.on is not Transformer], ids=lambda idea: idea.__name__
 )
 def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
-    bench = Bench(idea.on, idea, "cuda")
-    earned = lanes.qualify(bench, [CONFIG])
+    factory = RunFactory(idea.on, idea, "cuda")
+    earned = lanes.qualify(factory, [CONFIG])
     assert earned.kernels == ("batched",), earned.reason
-    assert difference(train(bench, [5])[0], train(bench, range(9))[5], 0, 0) is None
-    with in_float64(bench) as exact:
+    assert difference(train(factory, [5])[0], train(factory, range(9))[5], 0, 0) is None
+    with in_float64(factory) as exact:
         expected = train_run(exact, RunSpec("", CONFIG, 2), score_test=True, curve=True)
         assert difference(train(exact, range(3))[2], expected, 1e-8, NORM_TOLERANCE) is None
 
 
 def test_dropout_inside_fused_attention_takes_the_reference_loop():
     """The fused kernel draws another mask than the plain form that lanes record."""
-    assert "gave another" in lanes.qualify(Bench(Transformer, Kind, "cuda"), [CONFIG]).reason
+    assert "gave another" in lanes.qualify(RunFactory(Transformer, Kind, "cuda"), [CONFIG]).reason
 
 
 @pytest.mark.parametrize("track", [Mlp, Cnn, Gru, Lstm, Transformer])

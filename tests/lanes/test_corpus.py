@@ -4,12 +4,12 @@ import pytest
 from lanes_corpus import FALLS_BACK, GETS_LANES
 from lanes_tracks import Transformer
 
-from raybench.training import lanes
-from raybench.training.jobs import RunSpec
-from raybench.training.lanes.library import library
-from raybench.training.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench import lanes
+from raybench.jobs import RunSpec
+from raybench.lanes.library import library
+from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 CHECKED = [{"lr": 0.003, "weight_decay": 0.0, "knob": 0.3}, {"lr": 0.01, "weight_decay": 0.01, "knob": 0.6}]
 UNSEEN = [
@@ -28,11 +28,11 @@ def name(idea):
 
 @pytest.mark.parametrize("idea", GETS_LANES, ids=name)
 def test_gets_lanes_and_matches_the_reference_loop(idea):
-    bench = Bench(idea.on, idea)
-    earned = lanes.qualify(bench, CHECKED)
+    factory = RunFactory(idea.on, idea)
+    earned = lanes.qualify(factory, CHECKED)
     assert earned.kernels, earned.reason
     loose = NORM_TOLERANCE if idea.on is Transformer else 1e-8
-    with in_float64(bench) as exact:
+    with in_float64(factory) as exact:
         for wanted in ({"score_test": True, "curve": True}, {"score_test": False, "curve": False}):
             expected = [train_run(exact, spec, **wanted) for spec in UNSEEN]
             assert {result.status for result in expected} == {"ok"}
@@ -46,8 +46,8 @@ def test_gets_lanes_and_matches_the_reference_loop(idea):
 def test_falls_back_and_names_the_line(idea):
     lines, first = inspect.getsourcelines(idea)
     (blamed,) = (first + offset for offset, line in enumerate(lines) if "# blamed" in line)
-    bench = Bench(idea.on, idea)
-    earned = lanes.qualify(bench, CHECKED)
+    factory = RunFactory(idea.on, idea)
+    earned = lanes.qualify(factory, CHECKED)
     assert earned.kernels == ()
     assert earned.reason.startswith(f"lanes_corpus.py:{blamed} ")
-    assert train_run(bench, UNSEEN[0], score_test=True).status == "ok"
+    assert train_run(factory, UNSEEN[0], score_test=True).status == "ok"

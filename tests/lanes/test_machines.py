@@ -10,23 +10,23 @@ import torch
 from lanes_corpus import GradientNoise
 from lanes_tracks import Mlp
 
-from raybench.training import lanes
-from raybench.training.jobs import RunSpec
-from raybench.training.lanes import library, packs
-from raybench.training.lanes.batched import Batched
-from raybench.training.lanes.given import Given
-from raybench.training.lanes.graphs import Graphed
-from raybench.training.lanes.proof import difference
-from raybench.training.lanes.recorder import Recorder
-from raybench.training.setup import Bench
+from raybench import lanes
+from raybench.jobs import RunSpec
+from raybench.lanes import library, packs
+from raybench.lanes.batched import Batched
+from raybench.lanes.given import Given
+from raybench.lanes.graphs import Graphed
+from raybench.lanes.proof import difference
+from raybench.lanes.recorder import Recorder
+from raybench.training.factory import RunFactory
 
 CONFIG = {"lr": 0.01, "weight_decay": 0.01, "knob": 0.3}
 CPU, STAGES = torch.device("cpu"), frozenset()
 
 
-def train(bench, kernel, seeds):
+def train(factory, kernel, seeds):
     specs = [RunSpec("", CONFIG, seed) for seed in seeds]
-    return lanes.train_pack(bench, kernel, specs, score_test=True, curve=False, tick=lambda: None)
+    return lanes.train_pack(factory, kernel, specs, score_test=True, curve=False, tick=lambda: None)
 
 
 @pytest.fixture
@@ -39,9 +39,9 @@ def fresh_library():
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
 def test_without_a_working_compiler_lanes_are_batched(fresh_library, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)
-    assert lanes.qualify(Bench(Mlp), [CONFIG]).kernels == ("batched",)
+    assert lanes.qualify(RunFactory(Mlp), [CONFIG]).kernels == ("batched",)
     with pytest.raises(lanes.Refused, match="needs a C compiler"):
-        train(Bench(Mlp), "native", [0])
+        train(RunFactory(Mlp), "native", [0])
 
 
 @pytest.mark.parametrize("trouble", ["unwritable", "damaged"])
@@ -72,24 +72,24 @@ def test_warming_up_builds_the_kernel_in_the_background(monkeypatch, tmp_path):
 
 def test_operations_on_the_host_are_copied_there_and_back(monkeypatch):
     """As a GPU's run does with its model's initialisation. Here every operation counts as the host's."""
-    expected = train(Bench(Mlp, GradientNoise), "batched", [0, 1])[1]
+    expected = train(RunFactory(Mlp, GradientNoise), "batched", [0, 1])[1]
     monkeypatch.setattr(Recorder, "_on_gpu", property(lambda _: True, lambda *_: None), raising=False)
-    assert difference(train(Bench(Mlp, GradientNoise), "batched", [0, 1])[1], expected, 0, 0) is None
+    assert difference(train(RunFactory(Mlp, GradientNoise), "batched", [0, 1])[1], expected, 0, 0) is None
 
 
 def test_training_never_imports_torchs_compiler_but_users_still_can():
     script = """
 import sys, torch
 from lanes_tracks import Mlp
-from raybench.training import lanes
-from raybench.training.lanes.recorder import Recorder
-from raybench.training.setup import Bench
+from raybench import lanes
+from raybench.lanes.recorder import Recorder
+from raybench.training.factory import RunFactory
 lanes.warm_up()
-assert lanes.qualify(Bench(Mlp), [{"lr": 0.01}]).kernels
+assert lanes.qualify(RunFactory(Mlp), [{"lr": 0.01}]).kernels
 assert "torch._dynamo.eval_frame" not in sys.modules and "sympy" not in sys.modules
 assert torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1)) == 2
 import torch._dynamo.config
-assert "torch._dynamo.eval_frame" in sys.modules and lanes.qualify(Bench(Mlp), [{"lr": 0.01}]).kernels
+assert "torch._dynamo.eval_frame" in sys.modules and lanes.qualify(RunFactory(Mlp), [{"lr": 0.01}]).kernels
 """
     subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}" + script], check=True)
 
@@ -121,9 +121,9 @@ def failing_capture(launch):
 )
 def test_a_graph_is_used_only_if_it_changes_nothing(capture, trusted):
     """The grouping and the check, with a stand-in for CUDA's capture."""
-    bench, graphs, kept = Bench(Mlp, GradientNoise), [], []
-    given = Given(RunSpec("", CONFIG, 0), bench.task(0))
-    program = packs.record(bench, given, STAGES, lambda: None)
+    factory, graphs, kept = RunFactory(Mlp, GradientNoise), [], []
+    given = Given(RunSpec("", CONFIG, 0), factory.seed_data(0))
+    program = packs.record(factory, given, STAGES, lambda: None)
     plain, graphed = Batched(program, CPU, 2), Batched(program, CPU, 2)
     graphed.use_graphs(lambda *args: graphs.append(partial(Graphed, capture=capture)(*args)) or graphs[-1])
     for machine in (plain, graphed):

@@ -10,27 +10,27 @@ from torch import nn
 from torch.utils.data import Dataset
 
 import raybench as rb
-from raybench.training import lanes
-from raybench.training.jobs import RunSpec
-from raybench.training.lanes import batched, packs
-from raybench.training.lanes.proof import difference, in_float64, prove
-from raybench.training.lanes.shelf import Shelf
+from raybench import lanes
+from raybench.jobs import RunSpec
+from raybench.lanes import batched, packs
+from raybench.lanes.proof import difference, in_float64, prove
+from raybench.lanes.shelf import Shelf
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 
 def spec(seed, lr=0.01, **knobs):
     return RunSpec(f"run {seed}", {"lr": lr, "weight_decay": 1e-3, "knob": 0.3, **knobs}, seed)
 
 
-def train(bench, kernel, specs, **wanted):
+def train(factory, kernel, specs, **wanted):
     wanted = {"score_test": True, "curve": True, **wanted}
-    results = lanes.train_pack(bench, kernel, specs, tick=lambda: None, **wanted)
+    results = lanes.train_pack(factory, kernel, specs, tick=lambda: None, **wanted)
     return [replace(result, seconds=0) for result in results]
 
 
-def assert_matches_the_reference(bench, kernel, specs):
-    with in_float64(bench) as exact:
+def assert_matches_the_reference(factory, kernel, specs):
+    with in_float64(factory) as exact:
         results = train(exact, kernel, specs)
         for one, result in zip(specs, results, strict=True):
             assert difference(result, train_run(exact, one, score_test=True, curve=True), 1e-8, 1e-8) is None
@@ -48,20 +48,20 @@ def recordings(monkeypatch):
     ("track", "idea"), [(Mlp, GradientNoise), (Cnn, Mixup), (Gru, Kind), (Transformer, Kind)]
 )
 def test_a_result_is_the_same_in_any_pack(kernel, track, idea):
-    (alone,) = train(Bench(track, idea), kernel, [spec(0)])
+    (alone,) = train(RunFactory(track, idea), kernel, [spec(0)])
     assert alone.status == "ok"
-    # This bench records another run, with other knobs.
-    bench = Bench(track, idea)
+    # This factory records another run, with other knobs.
+    factory = RunFactory(track, idea)
     for size, position in ((2, 1), (3, 0), (7, 5), (33, 32), (17, 9)):
         specs = [spec(100 + k, lr=0.001 * (k + 1)) for k in range(size)]
         specs[position] = spec(0)
-        assert train(bench, kernel, specs)[position] == alone
+        assert train(factory, kernel, specs)[position] == alone
 
 
 def test_the_weight_norm_is_that_of_the_trained_weights(kernel):
-    bench = Bench(Mlp)
-    bench.keep_weights = True
-    (result,) = train(bench, kernel, [spec(0)])
+    factory = RunFactory(Mlp)
+    factory.keep_weights = True
+    (result,) = train(factory, kernel, [spec(0)])
     weights = torch.cat([weight.flatten() for weight in torch.load(io.BytesIO(result.weights)).values()])
     assert result.weight_norm == pytest.approx(weights.norm().item())
 
@@ -73,7 +73,7 @@ def test_an_idea_that_only_draws_equals_the_baseline(kernel):
                 torch.randn(7) * torch.rand(1, generator=run.generator) * run.step
 
     specs = [spec(0), spec(1, lr=0.03)]
-    assert train(Bench(Mlp, Draws), kernel, specs) == train(Bench(Mlp), kernel, specs)
+    assert train(RunFactory(Mlp, Draws), kernel, specs) == train(RunFactory(Mlp), kernel, specs)
 
 
 class Explodes(OrthogonalisedBySvd):
@@ -94,7 +94,7 @@ class ChokesTheSolver(Explodes):
 def test_a_diverging_run_ends_as_in_the_reference_loop_and_spares_the_rest(kernel, idea, position):
     specs = [spec(0), spec(1)]
     specs[position] = spec(5, knob=1e4)
-    results = assert_matches_the_reference(Bench(Mlp, idea), kernel, specs)
+    results = assert_matches_the_reference(RunFactory(Mlp, idea), kernel, specs)
     assert [results[position].status, results[1 - position].status] == ["diverged", "ok"]
     assert results[position].steps < results[1 - position].steps
 
@@ -109,22 +109,24 @@ def test_nan_in_an_output_is_not_hidden_by_an_error_rate(kernel):
             run.model[2].bias.data += torch.tensor(run.hp.knob).log() * (run.epoch == 1)
             return run.model
 
-    results = assert_matches_the_reference(Bench(ErrorRate, Ruined), kernel, [spec(0), spec(1, knob=-1.0)])
+    results = assert_matches_the_reference(
+        RunFactory(ErrorRate, Ruined), kernel, [spec(0), spec(1, knob=-1.0)]
+    )
     assert [result.status for result in results] == ["ok", "diverged"]
 
 
 def test_one_recording_serves_all_real_knobs_and_both_phases(kernel, recordings):
-    bench = Bench(Mlp, GradientNoise)
+    factory = RunFactory(Mlp, GradientNoise)
     train(
-        bench, kernel, [spec(0, weight_decay=0.0), spec(1, lr=0.1, knob=0.9)], curve=False, score_test=False
+        factory, kernel, [spec(0, weight_decay=0.0), spec(1, lr=0.1, knob=0.9)], curve=False, score_test=False
     )
-    train(bench, kernel, [spec(2)])
+    train(factory, kernel, [spec(2)])
     assert len(recordings) == 1
 
 
 def test_structural_knobs_share_a_pack(kernel, recordings):
     specs = [spec(0), spec(1, epochs=2), spec(2, batch_size=7), spec(3, knob=0.5), spec(4, epochs=2)]
-    assert_matches_the_reference(Bench(Mlp, Dropout), kernel, specs)
+    assert_matches_the_reference(RunFactory(Mlp, Dropout), kernel, specs)
     assert len(recordings) == 4
 
 
@@ -135,7 +137,9 @@ def test_a_run_that_takes_a_rare_branch_is_recorded_itself(kernel, recordings, o
             if backward() < 100 * run.hp.knob or run.step % 2:
                 run.optimizer.step()
 
-    assert_matches_the_reference(Bench(Mlp, Rare), kernel, [spec(0), spec(1, knob=0.0), spec(2)][::order])
+    assert_matches_the_reference(
+        RunFactory(Mlp, Rare), kernel, [spec(0), spec(1, knob=0.0), spec(2)][::order]
+    )
     assert len(recordings) == 2
 
 
@@ -145,10 +149,10 @@ def test_a_pack_that_meets_new_trouble_is_refused(kernel):
             loss = super().loss(run, batch)
             return loss * float(loss.detach()) if run.hp.knob > 1 else loss
 
-    bench = Bench(Mlp, Sometimes)
-    assert lanes.qualify(bench, [spec(0).config]).kernels
+    factory = RunFactory(Mlp, Sometimes)
+    assert lanes.qualify(factory, [spec(0).config]).kernels
     with pytest.raises(lanes.Refused, match=r"test_packs.py:\d+ turns a tensor into a Python float"):
-        train(bench, kernel, [spec(0), spec(1, knob=2.0)])
+        train(factory, kernel, [spec(0), spec(1, knob=2.0)])
 
 
 def test_an_evaluation_that_leaves_state_behind_is_not_skipped(kernel):
@@ -163,7 +167,7 @@ def test_an_evaluation_that_leaves_state_behind_is_not_skipped(kernel):
         def model(self, run, model):
             return Remembers(5, 1)
 
-    with in_float64(Bench(Mlp, Stateful)) as exact:
+    with in_float64(RunFactory(Mlp, Stateful)) as exact:
         for curve in (True, False):
             (result,) = train(exact, kernel, [spec(0)], curve=curve)
             expected = train_run(exact, spec(0), score_test=True, curve=curve)
@@ -171,7 +175,7 @@ def test_an_evaluation_that_leaves_state_behind_is_not_skipped(kernel):
 
 
 def test_keeps_the_predictors_weights(kernel):
-    with in_float64(Bench(Cnn, AveragedWeights)) as exact:
+    with in_float64(RunFactory(Cnn, AveragedWeights)) as exact:
         exact.keep_weights = True
         result, expected = (
             train(exact, kernel, [spec(0), spec(1)])[1],
@@ -184,18 +188,18 @@ def test_processes_share_recordings_by_identity(kernel, recordings, tmp_path, mo
     monkeypatch.setattr(Shelf, "shared", tmp_path)
     results = []
     for identity in ("one", "one", "another"):
-        bench = Bench(Cnn, Mixup)
-        bench.identity = identity
-        results.append(train(bench, kernel, [spec(0)]))
+        factory = RunFactory(Cnn, Mixup)
+        factory.identity = identity
+        results.append(train(factory, kernel, [spec(0)]))
     assert results[0] == results[1] == results[2]
     assert len(recordings) == 2
 
 
 def test_ticks_while_it_replays(kernel):
-    bench, ticks = Bench(Mlp), []
-    train(bench, kernel, [spec(0, epochs=100)])
+    factory, ticks = RunFactory(Mlp), []
+    train(factory, kernel, [spec(0, epochs=100)])
     lanes.train_pack(
-        bench, kernel, [spec(1, epochs=100)], score_test=False, curve=False, tick=lambda: ticks.append(1)
+        factory, kernel, [spec(1, epochs=100)], score_test=False, curve=False, tick=lambda: ticks.append(1)
     )
     assert len(ticks) >= 3
 
@@ -246,7 +250,7 @@ class KeepsAList(Mlp):
     ],
 )
 def test_tracks_that_get_no_lanes(track, reason):
-    earned = lanes.qualify(Bench(track), [spec(0).config])
+    earned = lanes.qualify(RunFactory(track), [spec(0).config])
     assert earned.kernels == ()
     assert reason in earned.reason
 
@@ -262,8 +266,8 @@ def test_code_that_cannot_run_in_float64_is_judged_in_float32():
         def loss(self, run, batch):
             return super().loss(run, batch) * (1 + run.epoch * run.generator.initial_seed() % 97)
 
-    assert lanes.qualify(Bench(Mlp, Projects), [spec(0).config]).kernels
-    assert "gave another" in lanes.qualify(Bench(Mlp, AndCheats), [spec(0).config]).reason
+    assert lanes.qualify(RunFactory(Mlp, Projects), [spec(0).config]).kernels
+    assert "gave another" in lanes.qualify(RunFactory(Mlp, AndCheats), [spec(0).config]).reason
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -273,7 +277,7 @@ def test_the_proof_catches_a_wrong_primitive_in_either_precision(monkeypatch, dt
 
     monkeypatch.setitem(batched.PRIMITIVES, "tanh", wrong)
     with pytest.raises(lanes.Refused, match="gave another"):
-        prove(Bench(Mlp), "batched", [spec(0).config], lambda: None)
+        prove(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
 
 
 def test_each_choice_of_a_knob_is_proved(monkeypatch):
@@ -284,15 +288,15 @@ def test_each_choice_of_a_knob_is_proved(monkeypatch):
 
     monkeypatch.setitem(batched.PRIMITIVES, "erf", lambda a, out: torch.mul(a.erf(), 2, out=out))
     configs = [spec(0, extra=name).config for name in ("abs", "sqrt", "log1p", "sin", "cos", "erf")]
-    assert len(prove(Bench(Mlp, Choices), "batched", configs[:-1], lambda: None)) == 5
+    assert len(prove(RunFactory(Mlp, Choices), "batched", configs[:-1], lambda: None)) == 5
     with pytest.raises(lanes.Refused, match="gave another"):
-        prove(Bench(Mlp, Choices), "batched", configs, lambda: None)
+        prove(RunFactory(Mlp, Choices), "batched", configs, lambda: None)
 
 
 def test_the_proof_catches_lanes_that_leak(monkeypatch):
     monkeypatch.setitem(batched.PRIMITIVES, "tanh", lambda a, out: torch.tanh(a + 0 * a[:1], out=out))
     with pytest.raises(lanes.Refused, match="NaN in one lane"):
-        prove(Bench(Mlp), "batched", [spec(0).config], lambda: None)
+        prove(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
 
 
 def test_torch_is_left_as_it_was():
@@ -301,7 +305,7 @@ def test_torch_is_left_as_it_was():
             raise KeyError("oops")
 
     before = dict(vars(torch.Tensor)), torch.tensor, torch.get_default_dtype(), torch.backends.mkldnn.enabled
-    assert "raised KeyError" in lanes.qualify(Bench(Mlp, Raises), [spec(0).config]).reason
+    assert "raised KeyError" in lanes.qualify(RunFactory(Mlp, Raises), [spec(0).config]).reason
     assert before == (
         dict(vars(torch.Tensor)),
         torch.tensor,

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import raybench as rb
+from raybench.inputs.notebook.reference import reference_to
 from raybench.plugins.identity import Identity
 from raybench.plugins.loading import import_file
 from raybench.plugins.source import read_source
-from raybench.sweep.notebook.reference import reference_to
 
 numbers = itertools.count()
 

@@ -8,11 +8,11 @@ from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 
 import raybench as rb
 from raybench.builtin_files import builtin_files
+from raybench.jobs import RunSpec
 from raybench.plugins.loading import load_file
+from raybench.training.factory import RunFactory
 from raybench.training.failures import failure
-from raybench.training.jobs import RunSpec
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 CPU = torch.device("cpu")
 
@@ -59,7 +59,7 @@ class Words(rb.Track):
 
 
 def trained(track, idea=rb.Intervention, **knobs):
-    return train_run(Bench(track, idea), RunSpec("", {"lr": 0.03, **knobs}, 0), score_test=True)
+    return train_run(RunFactory(track, idea), RunSpec("", {"lr": 0.03, **knobs}, 0), score_test=True)
 
 
 def test_dict_examples_become_keywords_and_a_target():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import raybench as rb
-from raybench.sweep.study import with_study
+from raybench.inputs.study import with_study
 
 STUDY = """
 ideas = ["clip", "mine.py:Mine", "gelu+mine.py", "more"]

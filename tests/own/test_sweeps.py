@@ -122,7 +122,7 @@ def test_kept_weights_are_the_models_that_were_scored(stacked):
     run = stacked.runs.row(0, named=True)
     codes = list(stored_codes(stacked.lake, run["track_id"]))
     with loading_apart(codes):
-        task = load_arm(codes, "cpu").bench.task(run["seed"])
+        task = load_arm(codes, "cpu").factory.seed_data(run["seed"])
     model = task.track.model()
     model.load_state_dict(torch.load(f"raybench-lake/weights/{run['run_id']}.pt"))
     x, y, _ = task.test[:]

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import raybench as rb
+from raybench.inputs.options import Options
+from raybench.inputs.table.columns import read_column
+from raybench.inputs.table.making import saved_track
 from raybench.plugins.loading import load_file
-from raybench.sweep.options import Options
-from raybench.sweep.table.columns import read_column
-from raybench.sweep.table.making import saved_track
 from raybench.tables import load_table
 
 HEADER = ["Area", "Town", "Sold", "Garden", "Street", "Price"]

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import raybench as rb
+from raybench.jobs import RunSpec
 from raybench.plugins.description import Source
 from raybench.plugins.identity import Identity
-from raybench.training.jobs import RunSpec
 from raybench.training.trainers import check_trainer, run_trainer
 
 FILE = """

@@ -9,8 +9,8 @@ from raybench.builtin_files import builtin_files
 from raybench.plugins.loading import load_file
 from raybench.plugins.space import read_space
 from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train
-from raybench.training.setup import Bench
 
 TRACKS = list(builtin_files("tracks"))
 IDEAS = list(builtin_files("interventions"))
@@ -66,12 +66,12 @@ class Small(rb.Track):
 
 
 def started(plugin, config, on=Small):
-    return Bench(on, plugin, dtype=torch.float64).start(config, SEED)
+    return RunFactory(on, plugin, dtype=torch.float64).start(config, SEED)
 
 
 def trained(plugin, config, on=Small):
     """A finished run in float64."""
-    bench = Bench(on, plugin, dtype=torch.float64)
-    run = bench.start(config, SEED)
-    train(run, bench.task(SEED))
+    factory = RunFactory(on, plugin, dtype=torch.float64)
+    run = factory.start(config, SEED)
+    train(run, factory.seed_data(SEED))
     return run

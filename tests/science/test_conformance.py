@@ -12,14 +12,14 @@ from science.support import IDEAS, SEED, TRACKS, Small, flat, idea, middle_confi
 
 import raybench as rb
 from raybench.builtin_files import builtin_files
+from raybench.jobs import RunSpec
 from raybench.plugins.describe import describe_file
 from raybench.plugins.intervention import overrides
 from raybench.plugins.loading import stack
 from raybench.plugins.stacking import stacked
-from raybench.training.jobs import RunSpec
+from raybench.training.factory import RunFactory
 from raybench.training.probing import measure
 from raybench.training.reference import train, train_run
-from raybench.training.setup import Bench
 
 NO_ACTIVATION = {"dynamics", "manufactured_heat_pde", "sequence"}
 CLASSIFICATION = {"vision", "language"}
@@ -55,8 +55,8 @@ def short_config(plugin):
     return middle_config(plugin, **({"atoms": 3} if "atoms" in plugin.space else {}))
 
 
-def result(bench, config, seed=SEED):
-    return replace(train_run(bench, RunSpec("", config, seed), score_test=True), seconds=0)
+def result(factory, config, seed=SEED):
+    return replace(train_run(factory, RunSpec("", config, seed), score_test=True), seconds=0)
 
 
 def described(name):
@@ -81,7 +81,7 @@ def test_a_file_holds_one_plugin_of_its_name_and_uses_only_the_public_api(path):
 
 @pytest.mark.parametrize("name", TRACKS)
 def test_splits_share_no_example(name):
-    task = Bench(track(name)).task(SEED)
+    task = RunFactory(track(name)).seed_data(SEED)
     rows = [
         {row.numpy().tobytes() for row in split.tensors[0]} for split in (task.train, task.val, task.test)
     ]
@@ -93,7 +93,7 @@ def test_splits_share_no_example(name):
 @pytest.mark.parametrize("name", TRACKS)
 def test_a_seed_decides_the_data_as_the_track_declares(name):
     def examples(seed):
-        task = Bench(track(name)).task(seed)
+        task = RunFactory(track(name)).seed_data(seed)
         return [split.tensors[0] for split in (task.train, task.val, task.test)]
 
     first, again, other = examples(SEED), examples(SEED), examples(SEED + 1)
@@ -105,7 +105,7 @@ def test_a_seed_decides_the_data_as_the_track_declares(name):
 
 @pytest.mark.parametrize("name", TRACKS)
 def test_the_baseline_repeats_on_its_seed_and_differs_on_another(name):
-    first, again, other = (result(Bench(shortened(name)), {"lr": 0.01}, SEED + k) for k in (0, 0, 1))
+    first, again, other = (result(RunFactory(shortened(name)), {"lr": 0.01}, SEED + k) for k in (0, 0, 1))
     assert first == again
     assert first.test_metric != other.test_metric
 
@@ -115,29 +115,31 @@ def test_the_baseline_repeats_on_its_seed_and_differs_on_another(name):
 @pytest.mark.parametrize("name", IDEAS)
 def test_an_idea_trains_repeatably_within_budget_or_says_that_it_does_not_fit(name, track_name, device):
     plugin = idea(name)
-    bench, config = Bench(shortened(track_name), plugin, device), short_config(plugin)
+    factory, config = RunFactory(shortened(track_name), plugin, device), short_config(plugin)
     if track_name in UNFIT.get(name, ()):
         steps = []
         with pytest.raises(rb.Unfit, match=r"\w+ \w+"):
-            run = bench.start(config, SEED)
+            run = factory.start(config, SEED)
             train(
-                run, bench.task(SEED), around_step=contextmanager(lambda run: (yield steps.append(run.step)))
+                run,
+                factory.seed_data(SEED),
+                around_step=contextmanager(lambda run: (yield steps.append(run.step))),
             )
         assert steps in ([], [0])
         return
-    first = result(bench, config)
+    first = result(factory, config)
     assert first.status == "ok"
     assert not first.read_validation
     assert (first.steps, first.examples) == ((0, 0) if overrides(plugin, "fit") else (12, 96))
     if device == "cpu":
-        assert first == result(bench, config)
+        assert first == result(factory, config)
 
 
 @pytest.mark.parametrize("name", IDEAS)
 def test_an_idea_changes_the_result_on_its_own_track(name):
     plugin = idea(name)
     on, config = shortened(plugin.track), short_config(plugin) | {"warmup": 0.3, "weight_decay": 0.1}
-    assert result(Bench(on, plugin), config).val_metric != result(Bench(on), config).val_metric
+    assert result(RunFactory(on, plugin), config).val_metric != result(RunFactory(on), config).val_metric
 
 
 @pytest.mark.parametrize("name", IDEAS)
@@ -156,7 +158,7 @@ def test_both_arms_get_the_same_data_weights_and_order(name):
                 seen.append(run.order() if name == "curriculum" else run.batch.index)
                 super().step(run, backward)
 
-        result(Bench(shortened(plugin.track), stack([Witness, *parts])), short_config(plugin))
+        result(RunFactory(shortened(plugin.track), stack([Witness, *parts])), short_config(plugin))
         return seen
 
     baseline, with_idea = observed(), observed(plugin)
@@ -174,12 +176,12 @@ def test_the_self_check_passes(name):
 def test_probes_measure_both_arms_and_leave_training_unchanged(name, on_baseline):
     plugin = idea(name)
     config = short_config(plugin)
-    bench = Bench(shortened(plugin.track), rb.Intervention if on_baseline else plugin)
+    factory = RunFactory(shortened(plugin.track), rb.Intervention if on_baseline else plugin)
     spec = RunSpec("", {"lr": 0.01} if on_baseline else config, SEED)
     weights = []
     last = rb.Bound("weights", lambda run: weights.append(flat(run.model)), at_most=0)
-    measure(bench, spec, [last], config)
-    *measured, _ = measure(bench, spec, [*plugin.predictions, last], config)
+    measure(factory, spec, [last], config)
+    *measured, _ = measure(factory, spec, [*plugin.predictions, last], config)
     assert weights[0].dtype == weights[1].dtype
     assert torch.equal(*weights)
     assert {m.status for m in measured} <= ({"ok", "not_applicable"} if on_baseline else {"ok"})
@@ -200,7 +202,7 @@ def test_each_idea_in_a_stack_has_an_effect(names):
     config = {knob: value for part in parts for knob, value in middle_config(part).items()}
     config |= {"warmup": 0.3, "clip": 0.1, "weight_decay": 0.1}
     on = shortened("vision") if {"gelu", "mixup"} & set(names.split("+")) else Small
-    whole = result(Bench(on, stack(parts)), config).val_metric
+    whole = result(RunFactory(on, stack(parts)), config).val_metric
     for left_out in parts:
         rest = stack([part for part in parts if part is not left_out])
-        assert result(Bench(on, rest), config).val_metric != whole, left_out.name
+        assert result(RunFactory(on, rest), config).val_metric != whole, left_out.name

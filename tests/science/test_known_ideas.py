@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import raybench as rb
-from raybench.training.setup import Bench
+from raybench.training.factory import RunFactory
 
 LR = 0.05
 
@@ -195,7 +195,7 @@ def test_gelu_keeps_the_weights_and_swaps_the_activations():
 
 def test_dropout_acts_after_each_hidden_activation_and_only_in_training():
     run = started(idea("dropout"), {"lr": LR, "dropout": 0.25})
-    original = Bench(Small, dtype=torch.float64).initial_model(SEED)
+    original = RunFactory(Small, dtype=torch.float64).initial_model(SEED)
     x, inputs = torch.randn(4000, 3, dtype=torch.float64), []
     torch.testing.assert_close(run.model.eval()(x), original(x))
     for layer in (run.model[2], run.model[4]):

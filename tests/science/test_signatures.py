@@ -10,9 +10,9 @@ from torch import nn
 
 import raybench as rb
 from raybench.analysis.signature import Reading, signature
-from raybench.training.jobs import RunSpec
+from raybench.jobs import RunSpec
+from raybench.training.factory import RunFactory
 from raybench.training.probing import measure
-from raybench.training.setup import Bench
 
 SEEDS = range(8)
 LR = 0.01
@@ -50,8 +50,8 @@ def against(factor):
 
 
 def readings(arm, prediction):
-    bench = Bench(Small, arm)
-    measured = [measure(bench, RunSpec("", {"lr": LR}, seed), [prediction], {})[0] for seed in SEEDS]
+    factory = RunFactory(Small, arm)
+    measured = [measure(factory, RunSpec("", {"lr": LR}, seed), [prediction], {})[0] for seed in SEEDS]
     return [Reading(m.value, m.status, m.message) for m in measured]
 
 
@@ -61,7 +61,7 @@ def judged(prediction):
 
 
 def once(prediction, arm=rb.Intervention, on=Small, config=None):
-    return measure(Bench(on, arm), RunSpec("", {"lr": LR}, SEED), [prediction], config or {})[0]
+    return measure(RunFactory(on, arm), RunSpec("", {"lr": LR}, SEED), [prediction], config or {})[0]
 
 
 TRUE_AND_FALSE = {
@@ -295,10 +295,10 @@ def test_a_probe_changes_neither_training_nor_the_next_probe(probe, each_step):
     def fingerprint(run):
         return run.model(run.train[:].x).sum()
 
-    bench, spec = Bench(Noisy, Stateful), RunSpec("", {"lr": LR}, SEED)
+    factory, spec = RunFactory(Noisy, Stateful), RunSpec("", {"lr": LR}, SEED)
     last = rb.Bound("last", fingerprint, at_most=0)
-    (alone,) = measure(bench, spec, [last], {})
-    vandal, after = measure(bench, spec, [rb.Bound("", probe, each_step=each_step, at_most=0), last], {})
+    (alone,) = measure(factory, spec, [last], {})
+    vandal, after = measure(factory, spec, [rb.Bound("", probe, each_step=each_step, at_most=0), last], {})
     assert (vandal.status, vandal.message) == ("ok", "")
     assert alone.status == "ok"
     assert after == alone

@@ -10,9 +10,9 @@ from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import raybench as rb
-from raybench.training.jobs import RunSpec
+from raybench.jobs import RunSpec
+from raybench.training.factory import RunFactory
 from raybench.training.probing import measure
-from raybench.training.setup import Bench
 
 LR = 0.05
 
@@ -33,8 +33,8 @@ def epochs_of(run):
 
 
 def measured(plugin, config, on=Small, arm=None):
-    bench = Bench(on, arm or plugin, dtype=torch.float64)
-    return [m.value for m in measure(bench, RunSpec("", config, SEED), plugin.predictions, config)]
+    factory = RunFactory(on, arm or plugin, dtype=torch.float64)
+    return [m.value for m in measure(factory, RunSpec("", config, SEED), plugin.predictions, config)]
 
 
 def test_greedy_growth_logs_the_residuals_and_correlations_of_the_network_it_returns():

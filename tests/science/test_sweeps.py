@@ -8,10 +8,10 @@ import pytest
 from science.support import SEED
 
 import raybench as rb
+from raybench.jobs import RunSpec
 from raybench.plugins.loading import load_file
-from raybench.training.jobs import RunSpec
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 
 DOCS = Path(__file__).parents[2] / "docs"
 QUICK = {"seeds": 8, "tune_seeds": 1, "engine": "reference", "workers": 1, "quiet": True}
@@ -47,7 +47,7 @@ def test_the_documented_predictions_get_their_statuses_and_land_in_the_lake(tmp_
 
 def test_the_documented_track_learns(tmp_path):
     (spirals,) = load_file(example("tracks.md", tmp_path, "spirals.py"))
-    assert train_run(Bench(spirals), RunSpec("", {"lr": 0.03}, SEED), score_test=True).test_metric > 0.9
+    assert train_run(RunFactory(spirals), RunSpec("", {"lr": 0.03}, SEED), score_test=True).test_metric > 0.9
 
 
 @pytest.mark.slow

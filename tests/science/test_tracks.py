@@ -10,9 +10,9 @@ import torch
 from science.support import OPTIONAL, SEED, TRACKS, names_in, track
 
 from raybench.builtin_files import builtin_files
-from raybench.training.jobs import Describe, RunSpec
+from raybench.jobs import Describe, RunSpec
+from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.setup import Bench
 from raybench.training.work import perform
 from raybench.training.yardsticks import yardstick_scores
 
@@ -29,14 +29,17 @@ BEST = {
 WELL_ABOVE_LINEAR = {"tabular", "manufactured_heat_pde", "language"}
 
 
-def baseline(bench, lr, weight_decay, seed):
-    return train_run(bench, RunSpec("", {"lr": lr, "weight_decay": weight_decay}, seed), score_test=True)
+def baseline(factory, lr, weight_decay, seed):
+    return train_run(factory, RunSpec("", {"lr": lr, "weight_decay": weight_decay}, seed), score_test=True)
 
 
 @pytest.mark.parametrize("name", TRACKS)
 def test_the_tuned_baseline_beats_its_yardsticks(name):
-    bench = Bench(track(name))
-    score, (constant, linear) = baseline(bench, *BEST[name], SEED).test_metric, yardstick_scores(bench, SEED)
+    factory = RunFactory(track(name))
+    score, (constant, linear) = (
+        baseline(factory, *BEST[name], SEED).test_metric,
+        yardstick_scores(factory, SEED),
+    )
     assert max(score, linear) < constant
     assert score < linear or name not in WELL_ABOVE_LINEAR
 
@@ -44,10 +47,10 @@ def test_the_tuned_baseline_beats_its_yardsticks(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TRACKS)
 def test_the_best_point_of_the_default_grid_is_inside_it(name):
-    bench, (rates, decays) = Bench(track(name)), track(name).grid.values()
+    factory, (rates, decays) = RunFactory(track(name)), track(name).grid.values()
     lr, decay = min(
         product(rates, decays),
-        key=lambda point: sum(baseline(bench, *point, SEED + k).val_metric or math.inf for k in range(4)),
+        key=lambda point: sum(baseline(factory, *point, SEED + k).val_metric or math.inf for k in range(4)),
     )
     assert rates[0] < lr < rates[-1]
     assert decays[0] == 0 <= decay < decays[-1]
@@ -55,14 +58,14 @@ def test_the_best_point_of_the_default_grid_is_inside_it(name):
 
 @pytest.mark.parametrize(("name", "package"), [("vision", "scikit-learn"), ("sequence", "statsmodels")])
 def test_a_missing_package_is_named_with_its_install_command(name, package, monkeypatch, tmp_path):
-    class Absent:
+    class LoadFailure:
         def find_spec(self, module, path=None, target=None):
             if module == OPTIONAL[name]:
                 raise ModuleNotFoundError(name=module)
 
     for module in [module for module in sys.modules if module.partition(".")[0] == OPTIONAL[name]]:
         monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setattr(sys, "meta_path", [Absent(), *sys.meta_path])
+    monkeypatch.setattr(sys, "meta_path", [LoadFailure(), *sys.meta_path])
     copy = tmp_path / "copy.py"
     copy.write_bytes(builtin_files("tracks")[name].read_bytes())
     failure = perform(Describe(str(copy)))
@@ -99,15 +102,15 @@ def test_the_heat_solution_vanishes_on_the_boundary_and_its_dictionary_can_fit_i
     heat = track("manufactured_heat_pde")
     edges = torch.cartesian_prod(torch.tensor([0.0, 1.0]), torch.rand(9))
     assert names_in(heat).solution(edges).abs().max() < 1e-6
-    bench = Bench(heat, dtype=torch.float64)
-    features, task = bench.initial_model(SEED)[0], bench.task(SEED)
+    factory = RunFactory(heat, dtype=torch.float64)
+    features, task = factory.initial_model(SEED)[0], factory.seed_data(SEED)
     (x, y), (test_x, test_y) = task.train.tensors, task.test.tensors
     readout = np.linalg.lstsq(features(x).numpy(), y.numpy())[0]
     assert np.mean((features(test_x).numpy() @ readout - test_y.numpy()) ** 2) < 2e-4
 
 
 def test_each_week_of_the_sequence_follows_its_window_and_the_splits_follow_each_other():
-    task = Bench(track("sequence")).task(SEED)
+    task = RunFactory(track("sequence")).seed_data(SEED)
     from statsmodels.datasets import co2
 
     splits = [split.tensors for split in (task.train, task.val, task.test)]
@@ -126,8 +129,8 @@ def test_counting_reaches_the_languages_entropy_floor():
 
 
 def test_the_transformer_cannot_see_the_token_that_it_predicts():
-    bench = Bench(track("language"))
-    model, (x, y, _) = bench.initial_model(SEED), bench.task(SEED).train[:4]
+    factory = RunFactory(track("language"))
+    model, (x, y, _) = factory.initial_model(SEED), factory.seed_data(SEED).train[:4]
     assert torch.equal(x[:, 7], y[:, 5])
     changed = x.clone()
     changed[:, 7] = (x[:, 7] + 1) % 8

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 import raybench as rb
-from raybench.training.setup import Bench
+from raybench.training.factory import RunFactory
 from raybench.training.yardsticks import MAX_EXAMPLES, yardstick_scores
 
 
@@ -17,26 +17,26 @@ def arrays(split):
 
 @pytest.mark.parametrize("name", ["tabular", "tabular_raw", "dynamics", "manufactured_heat_pde", "sequence"])
 def test_on_squared_error_they_are_the_mean_and_about_least_squares(name):
-    bench = Bench(track(name))
-    task = bench.task(SEED)
+    factory = RunFactory(track(name))
+    task = factory.seed_data(SEED)
     (x, y), (test_x, test_y) = arrays(task.train), arrays(task.test)
     unit = getattr(task.track, "y_std", 1) ** 2
-    constant, linear = yardstick_scores(bench, SEED)
+    constant, linear = yardstick_scores(factory, SEED)
     exact = unit * np.mean((test_x @ np.linalg.lstsq(x, y.astype(float), rcond=1e-6)[0] - test_y) ** 2)
     assert constant == pytest.approx(unit * np.mean((test_y - y.mean()) ** 2), rel=1e-3)
     assert linear == pytest.approx(exact, rel=0.03, abs=1e-5 * constant)
 
 
 def test_on_cross_entropy_they_are_the_class_shares_and_about_logistic_regression():
-    bench = Bench(track("vision"))
+    factory = RunFactory(track("vision"))
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    (x, y), (test_x, test_y) = arrays(bench.task(SEED).train), arrays(bench.task(SEED).test)
+    (x, y), (test_x, test_y) = arrays(factory.seed_data(SEED).train), arrays(factory.seed_data(SEED).test)
     peer = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(x, y)
-    constant, linear = yardstick_scores(bench, SEED)
+    constant, linear = yardstick_scores(factory, SEED)
     assert constant == pytest.approx(-np.log(np.bincount(y) / len(y))[test_y].mean(), rel=1e-3)
     assert linear == pytest.approx(log_loss(test_y, peer.predict_proba(test_x)), rel=0.15)
 
@@ -79,8 +79,8 @@ class Probability(Classes):
 
 @pytest.mark.parametrize("form", [Classes, LogProbabilities, Probability])
 def test_accuracy_is_the_majoritys_and_the_best_planes_however_the_model_ends(form):
-    x, y = Bench(form).task(SEED).test.tensors
-    constant, linear = yardstick_scores(Bench(form), SEED)
+    x, y = RunFactory(form).seed_data(SEED).test.tensors
+    constant, linear = yardstick_scores(RunFactory(form), SEED)
     assert constant == pytest.approx(1 - y.float().mean().item())
     assert linear == pytest.approx(((x[:, 0] > 0.6) == y).float().mean().item(), abs=0.02)
 
@@ -93,9 +93,9 @@ def test_on_absolute_error_the_constant_is_the_median():
         def criterion(self, output, y):
             return (output - y).abs().mean(1)
 
-    task = Bench(Skewed).task(SEED)
+    task = RunFactory(Skewed).seed_data(SEED)
     expected = (task.test.tensors[1] - task.train.tensors[1].median()).abs().mean().item()
-    assert yardstick_scores(Bench(Skewed), SEED)[0] == pytest.approx(expected, rel=1e-3)
+    assert yardstick_scores(RunFactory(Skewed), SEED)[0] == pytest.approx(expected, rel=1e-3)
 
 
 class NamedOutputs(Small):
@@ -120,7 +120,7 @@ class NanMetric(Small):
 
 @pytest.mark.parametrize("odd", [NamedOutputs, NoMinimum, RefusingMetric, NanMetric])
 def test_an_odd_track_has_no_yardsticks_and_raises_nothing(odd):
-    assert yardstick_scores(Bench(odd), SEED) == (None, None)
+    assert yardstick_scores(RunFactory(odd), SEED) == (None, None)
 
 
 def test_inputs_that_are_not_one_real_tensor_have_only_a_constant():
@@ -128,7 +128,7 @@ def test_inputs_that_are_not_one_real_tensor_have_only_a_constant():
         def data(self, seed):
             return rb.Data(*(({"input": x}, y) for x, y in super().data(seed)))
 
-    assert yardstick_scores(Bench(Named), SEED) == (yardstick_scores(Bench(Small), SEED)[0], None)
+    assert yardstick_scores(RunFactory(Named), SEED) == (yardstick_scores(RunFactory(Small), SEED)[0], None)
 
 
 @pytest.mark.parametrize(("width", "most"), [(3, MAX_EXAMPLES), (10_000, 400)])
@@ -150,7 +150,7 @@ def test_a_huge_dataset_is_sampled_from_end_to_end(width, most):
         def model(self):
             return nn.Linear(width, 1)
 
-    constant, linear = yardstick_scores(Bench(Streamed), SEED)
+    constant, linear = yardstick_scores(RunFactory(Streamed), SEED)
     assert len(read) <= 3 * most + 8
     assert constant == pytest.approx(1 / 12, rel=0.01)
     assert linear < 1e-6

@@ -1,4 +1,5 @@
 """Syntax whose tree differs between versions of Python."""
+# ruff: noqa: E501, F541, UP025
 
 import contextlib
 
@@ -16,7 +17,7 @@ class Varied(rb.Intervention):
             return [item async for item in first if item is not None]
 
     def _texts(self, x):
-        return f"", f"{x}", f"a{x!r:>{WIDTH}}b" "c", f"{x:{WIDTH}}{x:.3f}{x=}", f"{x:}", u"é\n", b"\0", ..., 1j  # fmt: skip  # noqa: F541, UP025
+        return f"", f"{x}", f"a{x!r:>{WIDTH}}b" "c", f"{x:{WIDTH}}{x:.3f}{x=}", f"{x:}", u"é\n", b"\0", ..., 1j  # fmt: skip
 
     def loss(self, run, batch):
         match batch:

@@ -1,0 +1,1 @@
+"""Implements `rb.sweep` and `raybench sweep`, from the user's arguments to the result."""

@@ -1,0 +1,79 @@
+"""Which check each arm needs, and the comparison that two passed checks allow."""
+
+from dataclasses import replace
+from typing import Any
+
+from raybench import ids
+from raybench.c_compiler import c_compiler
+from raybench.inputs.comparisons import PlannedComparison
+from raybench.jobs import Check, Checked, Engine
+from raybench.plugins.space import Axis, Config, is_number
+from raybench.protocol.comparison import Comparison, Platform
+from raybench.protocol.design import Design
+from raybench.protocol.grids import first_configs
+from raybench.protocol.outcome import Role
+from raybench.protocol.plan import Space
+
+NUMBERS_CHECKED, CHOICES_CHECKED = 3, 8
+
+
+def check_job(
+    pairing: PlannedComparison, role: Role, platform: Platform, engine: Engine
+) -> tuple[str, Check]:
+    """The job, and the id under which the lake keeps its result."""
+    plan = pairing.plan
+    inherited = {knob: plan.baseline[knob] for knob in plan.inherited}
+    arm, space = (
+        (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
+    )
+    job = Check(pairing.track, platform.device, arm, _varied_configs(space), engine)
+    check_id = ids.check_id(
+        track=job.track.id,
+        arm_checks=arm.checks_id,
+        configs=job.configs,
+        engine=engine,
+        platform=platform,
+        has_compiler=c_compiler() is not None,
+    )
+    return check_id, job
+
+
+def refusal(checked: Checked) -> tuple[str, str, str]:
+    """The kind, the message and the detail of a check that an arm did not pass."""
+    if checked.status == "unfit":
+        return "unfit", checked.message, "Choose another track with --track."
+    return checked.status, checked.message.strip().rpartition("\n")[2], checked.message
+
+
+def shared_kernel(baseline: Checked, idea: Checked) -> str:
+    return next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
+
+
+def comparison_of(
+    pairing: PlannedComparison, baseline: Checked, idea: Checked, platform: Platform, design: Design
+) -> Comparison:
+    track = replace(pairing.track, sampling="fixed") if baseline.fixed_test_set else pairing.track
+    return Comparison(
+        track,
+        pairing.baseline,
+        pairing.idea,
+        platform,
+        shared_kernel(baseline, idea),
+        design.protocol == "v1",
+    )
+
+
+def _varied_configs(space: Space) -> tuple[Config, ...]:
+    values = {knob: _values(knob, axis) for knob, axis in space.items()}
+    count = max(map(len, values.values()), default=1)
+    return tuple({knob: listed[i % len(listed)] for knob, listed in values.items()} for i in range(count))
+
+
+def _values(knob: str, axis: Axis) -> list[Any]:
+    values = list(axis.values) or [config[knob] for config in first_configs({knob: axis}, NUMBERS_CHECKED)]
+    if not all(map(is_number, values)):
+        return values[:CHOICES_CHECKED]
+    values.sort()
+    if knob == "lr":  # a run that diverges shows nothing about its code
+        return values[: (len(values) + 1) // 2][-NUMBERS_CHECKED:]
+    return list(dict.fromkeys([values[len(values) // 2], values[0], values[-1]]))

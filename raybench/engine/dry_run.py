@@ -1,0 +1,149 @@
+"""What a sweep would train, worked out from the lake alone."""
+
+import sys
+from collections import Counter, defaultdict
+from dataclasses import asdict, replace
+from typing import Any
+
+from raybench.engine.checks import check_job, comparison_of
+from raybench.engine.demand import specs_of
+from raybench.engine.replication import last_number, replication_id, reserved
+from raybench.engine.store import Known, Store, scores_of
+from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_about
+from raybench.inputs.options import Options
+from raybench.jobs import Checked
+from raybench.protocol.campaign import Campaign
+from raybench.protocol.comparison import Comparison, Platform
+from raybench.protocol.cross_check import most_tunings
+from raybench.protocol.design import Design
+from raybench.protocol.outcome import ROLES, Role
+from raybench.protocol.tuning import EXTENSIONS, most_configs, opening_configs, rates_in
+
+NEVER_RESERVED = 10**6
+"""A replication's number that no lake has reached, so that none of its seeds is cached."""
+
+
+def dry_run(planned: Planned, options: Options, store: Store, platform: Platform) -> dict[str, Any]:
+    design = options.design()
+    campaign = Campaign(design, len(planned))
+    pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
+    numbers = reserved(store.lake)
+    comparisons = {}
+    for index in range(len(planned)):
+        if index not in pairings or not (
+            comparison := _comparison(pairings[index], options, store, platform)
+        ):
+            campaign.fail(index)
+            continue
+        comparisons[index], pairing = comparison, pairings[index]
+        number = (
+            numbers.get(replication_id(pairing, design), NEVER_RESERVED + index) if design.replicate else None
+        )
+        campaign.begin(
+            index, replace(pairing.plan, fixed_test_set=comparison.track.sampling == "fixed"), number
+        )
+
+    cached, missing = _walk(campaign, comparisons, store)
+    unfinished = {index for index, _ in missing}
+    own_cached = Counter(index for (index, role), ids in cached.items() if role == "idea" for _ in ids)
+    least = len(set().union(*missing.values()))
+    most = sum(max(0, _most_runs(pairings[index], design) - own_cached[index]) for index in unfinished)
+    shared = {pairings[index].track.name: pairings[index].plan.baseline for index in unfinished}
+    most += sum(most_configs(space, design) * design.tune_seeds for space in shared.values())
+    return {
+        "lake": store.lake.location,
+        "looks": [size for size, _ in design.looks],
+        "tuning_seeds": design.tune_seeds,
+        "comparisons": [
+            {
+                "track": pairing.track.name,
+                **{role: _arm(pairing, role, design) for role in ROLES},
+                "inherited": list(pairing.plan.inherited),
+                "decided": index in comparisons and index not in unfinished,
+            }
+            for index, pairing in pairings.items()
+        ],
+        "runs": {"cached": len(set().union(*cached.values())), "least": least, "most": max(least, most)},
+        "warnings": [
+            *warnings_about(planned, design, last_number(store.lake, planned, design)),
+            *(
+                f"{entry.idea.name} cannot be imported: {entry.idea.failure.message}"
+                for entry in planned
+                if not isinstance(entry, PlannedComparison)
+            ),
+        ],
+    }
+
+
+def _comparison(
+    pairing: PlannedComparison, options: Options, store: Store, platform: Platform
+) -> Comparison | None:
+    """An idea not checked yet is taken to earn what its baseline has."""
+    baseline, idea = (
+        store.checks.get(check_job(pairing, role, platform, options.engine)[0]) for role in ROLES
+    )
+    baseline = baseline or Checked("ok")
+    idea = idea or baseline
+    if baseline.status != "ok" or idea.status != "ok":
+        return None
+    return comparison_of(pairing, baseline, idea, platform, options.design())
+
+
+Runs = defaultdict[tuple[int, Role], set[str]]
+
+
+def _walk(campaign: Campaign, comparisons: dict[int, Comparison], store: Store) -> tuple[Runs, Runs]:
+    """Follow the protocol by its shortest way: no missing config wins, and a missing look is the last."""
+    cached: Runs = defaultdict(set)
+    missing: Runs = defaultdict(set)
+    for index, needs in campaign.requests():
+        comparison = comparisons[index]
+        worst = sys.float_info.max / 1e6 * (1 if comparison.track.lower_is_better else -1)
+        scores, complete = [], True
+        for need in needs:
+            run_ids = [spec.run_id for spec in specs_of(comparison, need)]
+            for run_id in run_ids:
+                (cached if run_id in store.runs else missing)[index, need.role].add(run_id)
+                complete &= run_id in store.runs
+            known = (store.runs.get(run_id, Known(worst, None, None, None)) for run_id in run_ids)
+            scores.append(scores_of(list(known)))
+        if complete or needs[0].phase == "tune":
+            campaign.answer(index, scores)
+        else:
+            campaign.fail(index)
+    return cached, missing
+
+
+def _most_runs(pairing: PlannedComparison, design: Design) -> int:
+    """Of one comparison, besides the baseline's search of its own grid."""
+    plan, seeds = pairing.plan, design.looks[-1][0]
+    configs = most_configs(plan.idea, design)
+    if design.protocol == "v1":
+        return configs * design.tune_seeds + 2 * seeds
+    idea_rates, own_rates = (
+        rates_in(opening_configs(s, design, design.budget)) for s in (plan.idea, plan.baseline)
+    )
+    catching_up = max(
+        configs - len(opening_configs(plan.baseline, design, design.budget)),
+        len(idea_rates - own_rates) + EXTENSIONS * (1 + len(plan.baseline)),
+    )
+    reruns = 2 if plan.may_decay else 1
+    cross_checks = (
+        len(ROLES) * (most_tunings(plan) * design.tune_seeds + reruns * seeds) if plan.descends else 0
+    )
+    return (configs + catching_up) * design.tune_seeds + 2 * seeds + cross_checks
+
+
+def _arm(pairing: PlannedComparison, role: Role, design: Design) -> dict[str, Any]:
+    space = getattr(pairing.plan, role)
+    return {
+        "name": getattr(pairing, role).name,
+        "grid": {
+            knob: list(axis.values) if axis.values else _range(asdict(axis)) for knob, axis in space.items()
+        },
+        "configs": len(opening_configs(space, design, design.budget)),
+    }
+
+
+def _range(axis: dict[str, Any]) -> dict[str, Any]:
+    return {key: axis[key] for key in ("scale", "low", "high")}

@@ -1,0 +1,62 @@
+"""What a sweep records about itself: the command, the machine, and the source of every plug-in."""
+
+import json
+import platform
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from raybench.engine.store import Store
+from raybench.execution import machine
+from raybench.inputs.comparisons import Planned, PlannedComparison
+from raybench.plugins.description import Plugin
+from raybench.protocol.design import Design
+from raybench.version import __version__
+
+PACKAGES = ("torch", "ray", "numpy", "scipy", "polars", "pyarrow")
+
+
+def record_sweep(store: Store, planned: Planned, design: Design, command: str, device: str) -> None:
+    pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
+    versions = {"python": platform.python_version(), "raybench": __version__}
+    hardware = {"system": platform.system(), "machine": platform.machine(), "cores": machine.cores()}
+    row = {
+        "command": command,
+        "options": json.dumps(asdict(design)),
+        "ideas": list(dict.fromkeys(entry.idea.name for entry in planned)),
+        "tracks": list(dict.fromkeys(pairing.track.name for pairing in pairings)),
+        "git_commit": _git_commit(),
+        "versions": json.dumps(versions | {package: _version(package) for package in PACKAGES}),
+        "hardware": json.dumps({**hardware, "device": device}),
+    }
+    store.append("sweeps", [row])
+    owners: dict[str, Sequence[Plugin]] = {pairing.track.id: [pairing.track] for pairing in pairings}
+    owners |= {arm.id: arm.parts for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
+    stored = set(store.lake.scan("sources").select("owner_id").collect()["owner_id"])
+    new = {owner: parts for owner, parts in owners.items() if owner not in stored}
+    store.append("sources", (row for owner, parts in new.items() for row in _source_rows(owner, parts)))
+
+
+def _source_rows(owner_id: str, parts: Sequence[Plugin]) -> Iterator[dict[str, Any]]:
+    for position, plugin in enumerate(parts):
+        code = plugin.code
+        shared = {"owner_id": owner_id, "part": position, "name": plugin.name, "class_name": code.class_name}
+        for module, source in {"": code.main, **code.modules}.items():
+            yield {**shared, "module": module, **vars(source), "files": json.dumps(code.files)}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def _git_commit() -> str | None:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip() or None
+    except (OSError, subprocess.TimeoutExpired):
+        return None

@@ -1,0 +1,177 @@
+"""The lake as a sweep's cache and checkpoint: what is known already, and each result as it arrives."""
+
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from raybench.execution.workers import Finished
+from raybench.ids import measurement_id
+from raybench.inputs.comparisons import PlannedComparison
+from raybench.jobs import (
+    REFERENCE,
+    Check,
+    Checked,
+    Failure,
+    Measure,
+    Measured,
+    RunResult,
+    Train,
+    Trained,
+    Yardsticks,
+    YardstickScores,
+)
+from raybench.lake import Lake
+from raybench.plugins.description import Arm, TrackDescription
+from raybench.plugins.space import canonical
+from raybench.protocol.needs import Scores
+
+WEIGHTS = "weights"
+_RUN_COLUMNS = [field.name for field in fields(RunResult) if field.name not in ("curves", "weights")]
+
+
+class Known(NamedTuple):
+    """What the protocol needs of a finished run."""
+
+    metric: float | None
+    update_norm: float | None
+    test_blocks: list[float] | None
+    weight_norm: float | None
+
+
+def scores_of(runs: Sequence[Known]) -> Scores:
+    """Return the runs of one need in the form that the protocol is sent."""
+    metrics, update_norms, test_blocks, weight_norms = zip(*runs, strict=True)
+    return Scores(metrics, update_norms, test_blocks, weight_norms)
+
+
+class Store:
+    def __init__(self, lake: Lake, sweep_id: str, pairings: Sequence[PlannedComparison]) -> None:
+        self.lake = lake
+        self.sweep_id = sweep_id
+        on_tracks = pl.col("track_id").is_in(list({pairing.track.id for pairing in pairings}))
+        arm_ids = {arm.id for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
+        ours = on_tracks & pl.col("arm_id").is_in(list(arm_ids))
+        # A run that scored the test split is judged on it; any other was tuned on validation.
+        metric = pl.coalesce("test_metric", "val_metric")
+        runs = lake.scan("runs").filter(ours).select("run_id", metric, *Known._fields[1:])
+        self.runs = {run_id: Known(*rest) for run_id, *rest in runs.collect().iter_rows()}
+        checks = lake.scan("checks").filter(ours).sort("revision").collect()
+        self.checks = {row["check_id"]: _checked(row) for row in checks.iter_rows(named=True)}
+        self.measurements = set(lake.scan("measurements").filter(ours).collect()["measurement_id"])
+        yardsticks = lake.scan("yardsticks").filter(on_tracks).select("track_id", "seed")
+        self.yardsticks = set(yardsticks.collect().iter_rows())
+        self._weights: set[str] | None = None
+
+    def has_weights(self, run_id: str) -> bool:
+        if self._weights is None:
+            self._weights = set(self.lake.file_names(WEIGHTS))
+        return f"{run_id}.pt" in self._weights
+
+    def append(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
+        self.lake.append(table, rows, self.sweep_id)
+
+    def add_runs(self, job: Train, trained: Trained, where: Finished) -> None:
+        specs = {spec.run_id: spec for spec in job.runs}
+        for run in trained.runs:
+            if run.weights is not None and not self.has_weights(run.run_id):
+                self.lake.put_file(f"{WEIGHTS}/{run.run_id}.pt", run.weights)
+        if self._weights is not None and job.keep_weights:
+            self._weights.update(f"{run_id}.pt" for run_id in specs)
+        shared = {
+            **_owners(job.track, job.arm),
+            "phase": job.phase,
+            "lower_is_better": job.track.lower_is_better,
+            "engine": REFERENCE if job.kernel == REFERENCE else "lanes",
+            "kernel": job.kernel,
+            "device": job.device,
+            "node": where.node,
+            "gpus": ",".join(where.gpus),
+            "worker": where.worker,
+        }
+        new = [run for run in trained.runs if run.run_id not in self.runs]
+        rows: list[dict[str, Any]] = [
+            {column: getattr(run, column) for column in _RUN_COLUMNS}
+            | shared
+            | {"seed": specs[run.run_id].seed, "config": canonical(specs[run.run_id].config)}
+            | ({} if job.track.sampling == "fixed" else {"test_blocks": None})
+            for run in new
+        ]
+        curves = [
+            {"run_id": run.run_id, "name": name, "step": steps, "value": values}
+            for run in new
+            for name, (steps, values) in run.curves.items()
+        ]
+        # Curves first: a run that is in the lake is never trained again, so it must be whole.
+        self.append("curves", curves)
+        self.append("runs", rows)
+        for row in rows:
+            metric = row["test_metric" if job.score_test else "val_metric"]
+            self.runs[row["run_id"]] = Known(metric, *(row[column] for column in Known._fields[1:]))
+
+    def add_check(self, check_id: str, job: Check, checked: Checked) -> None:
+        revision = int(check_id in self.checks)
+        row = {"check_id": check_id, "revision": revision, **_owners(job.track, job.arm), **vars(checked)}
+        self.append("checks", [row])
+        self.checks[check_id] = checked
+
+    def add_measurements(self, job: Measure, measured: Measured) -> None:
+        seeds = {spec.run_id: spec.seed for spec in job.runs}
+        kinds = {prediction.name: prediction.kind for prediction in job.probes_of.predictions}
+        shared = {**_owners(job.track, job.arm), "idea": job.probes_of.name}
+        rows = [
+            {
+                **vars(item),
+                **shared,
+                "measurement_id": key,
+                "seed": seeds[item.run_id],
+                "kind": kinds[item.prediction],
+            }
+            for item in measured.measurements
+            if (
+                key := measurement_id(
+                    item.run_id, job.probes_of.checks_id, item.prediction, canonical(job.probe_config)
+                )
+            )
+            not in self.measurements
+        ]
+        self.append("measurements", rows)
+        self.measurements.update(row["measurement_id"] for row in rows)
+
+    def add_yardsticks(self, job: Yardsticks, scores: YardstickScores) -> None:
+        track = {"track": job.track.name, "track_id": job.track.id}
+        rows = zip(job.seeds, scores.constant, scores.linear, strict=True)
+        self.append("yardsticks", [{**track, "seed": s, "constant": c, "linear": li} for s, c, li in rows])
+
+    def add_failure(
+        self,
+        track: TrackDescription | str,
+        arm: Arm | str,
+        stage: str,
+        failure: Failure,
+        run_ids: Sequence[str] = (),
+    ) -> None:
+        row = {
+            "failure_id": uuid.uuid4().hex,
+            **_owners(track, arm),
+            "stage": stage,
+            "run_ids": list(run_ids),
+        }
+        self.append(
+            "failures",
+            [{**row, "kind": failure.kind, "message": failure.message, "traceback": failure.detail}],
+        )
+
+
+def _owners(track: TrackDescription | str, arm: Arm | str) -> dict[str, Any]:
+    names = {"track": track, "arm": arm}
+    return {key: getattr(owner, "name", owner) for key, owner in names.items()} | {
+        f"{key}_id": getattr(owner, "id", None) for key, owner in names.items()
+    }
+
+
+def _checked(row: dict[str, Any]) -> Checked:
+    values = {field.name: row[field.name] for field in fields(Checked)}
+    return Checked(**{**values, "kernels": tuple(row["kernels"]), "patched": tuple(row["patched"] or ())})

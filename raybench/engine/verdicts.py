@@ -1,0 +1,57 @@
+"""Turns a finished sweep's decisions into verdict documents, and stores them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from raybench.analysis.document import Document, verdict_row
+from raybench.analysis.verdicts import SweepContext, judge, not_judged
+from raybench.inputs.comparisons import Planned, PlannedComparison
+from raybench.lake import Lake
+from raybench.protocol.comparison import Comparison
+from raybench.protocol.outcome import Outcome
+
+
+class Unjudged(NamedTuple):
+    """The reason that a comparison got no verdict."""
+
+    stage: str
+    kind: str
+    message: str
+    detail: str = ""
+
+
+Decision = tuple[Comparison, Outcome] | Unjudged
+
+
+def write_verdicts(
+    planned: Planned,
+    decisions: list[Decision],
+    lake: Lake,
+    context: SweepContext,
+    heartbeat: Callable[[], None],
+) -> list[Document]:
+    """Build one document for each planned comparison, add them to the lake, and return them."""
+    documents = []
+    for document in _documents(planned, decisions, lake, context):
+        documents.append(document)
+        # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
+        heartbeat()
+    lake.append("verdicts", map(verdict_row, documents), context.sweep_id)
+    return documents
+
+
+def _documents(
+    planned: Planned, decisions: list[Decision], lake: Lake, context: SweepContext
+) -> Iterator[Document]:
+    decided = [item for item in decisions if not isinstance(item, Unjudged)]
+    with closing(judge(lake, decided, context)) as judged:
+        for entry, decision in zip(planned, decisions, strict=True):
+            if isinstance(decision, Unjudged):
+                arm = entry.idea if isinstance(entry, PlannedComparison) else entry.idea.name
+                yield not_judged(entry.track, arm, context, **decision._asdict())
+                continue
+            assert isinstance(entry, PlannedComparison)
+            document = next(judged)
+            caveats = [document["limitations"], entry.track.scope, *entry.track.warnings]
+            yield {**document, "limitations": " ".join(filter(None, caveats))}

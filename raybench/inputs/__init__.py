@@ -1,0 +1,1 @@
+"""Turns the user's options, study files, classes and tables into planned comparisons."""

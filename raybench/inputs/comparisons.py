@@ -1,0 +1,192 @@
+"""The comparisons of a sweep, settled and validated before anything trains."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from raybench import limits
+from raybench.errors import InputError, suggest
+from raybench.inputs.catalog import Catalog, Stack, Unloaded
+from raybench.inputs.options import Options
+from raybench.inputs.table.making import table_track
+from raybench.inputs.trainers import trainers_track
+from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
+from raybench.plugins.stacking import stacked
+from raybench.protocol.design import ALPHA, Design
+from raybench.protocol.grids import natural_size
+from raybench.protocol.plan import Grids, Plan, make_plan
+from raybench.stats.power import fewest_seeds, smallest_p
+
+DEFAULT_TRACK = "tabular"
+
+
+@dataclass(frozen=True)
+class PlannedComparison:
+    """A comparison whose kernel is not known yet."""
+
+    track: TrackDescription
+    baseline: Arm
+    idea: Arm
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class LoadFailure:
+    """A comparison that counts in the error budget, but whose idea could not be imported."""
+
+    track: TrackDescription | str
+    idea: Unloaded
+
+
+Planned = list[PlannedComparison | LoadFailure]
+
+
+def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -> Planned:
+    grids = options.grids()
+    tracks = tracks_of(options, catalog)
+    found = _distinct(catalog.ideas(ideas))
+    limits.COMPARISONS.check(len(found) * max(1, len(tracks)), "The sweep")
+    other = options.baseline or options.against
+    baseline = _arm(catalog.one_idea(other)) if other else Arm(BASELINE)
+    # A file or a folder of ideas may hold their rival too.
+    found = [parts for parts in found if parts != _rival(parts, baseline, catalog).parts] or found
+    planned: Planned = []
+    for parts in found:
+        if isinstance(parts, Unloaded):
+            planned += [LoadFailure(track, parts) for track in tracks] or [LoadFailure("", parts)]
+            continue
+        rival = _rival(parts, baseline, catalog)
+        idea = _arm(parts + baseline.parts if options.baseline else parts)
+        if idea.name == rival.name:
+            raise InputError(
+                f"{idea.name} is the name of both arms.", "Leave it out of the ideas, or rename one."
+            )
+        if idea.trainer or rival.trainer:
+            track = trainers_track(rival, idea, options)
+            planned.append(
+                PlannedComparison(track, rival, idea, make_plan(track, rival, idea, grids, rivals=True))
+            )
+            continue
+        naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
+        for track in tracks or [catalog.track(naming.track, of=naming)]:
+            plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
+            planned.append(PlannedComparison(track, baseline, idea, plan))
+    pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
+    _check_track_names(pairings)
+    _check_rival_names(pairings)
+    _check_grids(pairings, grids, options.budget)
+    return planned
+
+
+def tracks_of(options: Options, catalog: Catalog) -> list[TrackDescription]:
+    """Those that the options name, if any."""
+    tracks = [table_track(options, catalog)] if options.data else []
+    return tracks + list({id(track): track for track in map(catalog.track, options.track)}.values())
+
+
+def warnings_about(planned: Planned, design: Design, replication: int = 1) -> list[str]:
+    """`replication` is the last number that the sweep would take under --replicate."""
+    doubts = (
+        warning
+        for entry in planned
+        if isinstance(entry, PlannedComparison)
+        for warning in entry.track.warnings
+    )
+    return [*dict.fromkeys(doubts), *_design_warnings(design, len(planned), replication)]
+
+
+def _design_warnings(design: Design, comparisons: int, j: int) -> Iterator[str]:
+    """Says so if not even a clean sweep of the seeds could reach significance."""
+    size, weight = design.looks[-1]
+    shared = 1 if design.protocol == "v1" else j * (j + 1) if design.replicate else comparisons
+    level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
+    if smallest_p(size) > level:
+        among = f" among {comparisons} comparisons" if comparisons > 1 and shared == comparisons else ""
+        among = f" in this lake's replication number {j}" if design.replicate else among
+        yield (
+            f"{size} seeds cannot reach significance{among}, so no idea can be found to help or harm. "
+            f"Use --seeds {fewest_seeds(level)} or more, or leave --seeds out."
+        )
+
+
+def _arm(parts: Stack) -> Arm:
+    return stacked("+".join(part.name for part in parts), parts)
+
+
+def _rival(idea: Stack | Unloaded, given: Arm, catalog: Catalog) -> Arm:
+    """A trainer for which none is given meets the one in its file that is called `baseline`."""
+    if given.parts or isinstance(idea, Unloaded) or not idea[0].trainer:
+        return given
+    return Arm(BASELINE, catalog.beside(idea[0], BASELINE))
+
+
+def _place(plugin: Plugin) -> str:
+    return f"{plugin.code.main.path}:{plugin.code.class_name}"
+
+
+def _distinct(found: list[Stack | Unloaded]) -> list[Stack | Unloaded]:
+    """An idea that was named twice is kept once. Two different ideas may not share a name."""
+    kept: dict[str, Stack | Unloaded] = {}
+    for idea in found:
+        name = idea.name if isinstance(idea, Unloaded) else "+".join(part.name for part in idea)
+        first = kept.setdefault(name, idea)
+        if first != idea:
+            places = [
+                "a file that fails to import" if isinstance(item, Unloaded) else "+".join(map(_place, item))
+                for item in (first, idea)
+            ]
+            raise InputError(
+                f"Two ideas are named {name}: {places[0]} and {places[1]}.",
+                "Rename one class, or give it a `name` of its own.",
+            )
+    return list(kept.values())
+
+
+def _check_track_names(pairings: list[PlannedComparison]) -> None:
+    named: dict[str, TrackDescription] = {}
+    for track in (pairing.track for pairing in pairings):
+        first = named.setdefault(track.name, track)
+        if first.id != track.id and not track.code.class_name:
+            raise InputError(
+                f"Trainers of different tasks share the name {track.name}.",
+                'Name each task, as in @rb.trainer(track="houses", ...).',
+            )
+        if first.id != track.id:
+            raise InputError(
+                f"Two tracks are named {track.name}: {_place(first)} and {_place(track)}.",
+                "Rename one class, or give it a `name` of its own.",
+            )
+
+
+def _check_rival_names(pairings: list[PlannedComparison]) -> None:
+    """Checks and packs are shared by the names of the track and the arm, so each must mean one thing."""
+    named: dict[tuple[str, str], PlannedComparison] = {}
+    for pairing in pairings:
+        track, rival = pairing.track, pairing.baseline
+        first = named.setdefault((track.name, rival.name), pairing)
+        if (first.baseline.id, first.plan.baseline) == (rival.id, pairing.plan.baseline):
+            continue
+        if rival.trainer:
+            raise InputError(
+                f"Two trainers are named {rival.name} on {track.name}: "
+                f"{_place(first.baseline.parts[0])} and {_place(rival.parts[0])}.",
+                "Choose one with --against, or sweep the files one at a time.",
+            )
+        raise InputError(
+            f"Two tracks are named {track.name}, with different grids: "
+            f"{_place(first.track)} and {_place(track)}.",
+            "Give them the same `grid`, or rename one.",
+        )
+
+
+def _check_grids(pairings: list[PlannedComparison], grids: Grids, budget: int | None) -> None:
+    baseline = {knob for pairing in pairings for knob in pairing.plan.baseline}
+    idea = {knob for pairing in pairings for knob in pairing.plan.idea}
+    for given, known in ((grids.both, baseline | idea), (grids.baseline, baseline), (grids.idea, idea)):
+        for knob in given:
+            if pairings and knob not in known:
+                raise InputError(
+                    f"--grid names {knob!r}, but no such arm has that knob.", suggest(knob, known)
+                )
+    for pairing in pairings if budget is None else ():
+        limits.CONFIGS.check(natural_size(pairing.plan.baseline), f"The grid of {pairing.baseline.name}")
+        limits.CONFIGS.check(natural_size(pairing.plan.idea), f"The grid of {pairing.idea.name}")

@@ -1,0 +1,209 @@
+"""A sweep's options, the same from the command line, a study file and Python."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from raybench import limits
+from raybench.analysis.findings import known_codes
+from raybench.errors import InputError, suggest
+from raybench.execution.workers import Settings
+from raybench.jobs import Engine
+from raybench.plugins.space import Axis, read_space
+from raybench.protocol.design import Design, Margin
+from raybench.protocol.plan import Grids
+
+KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
+TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
+
+
+def _text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _listed(value: Any) -> Any:
+    return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise ValueError(f"{value!r} is not a number, a string, a bool or a list")
+    return value.tolist()
+
+
+def _grid_flags(value: Any) -> Any:
+    """A mapping from knob to values, spelt as the flags would be."""
+    if not isinstance(value, Mapping):
+        return _listed(value)
+    flags = []
+    for knob, values in value.items():
+        if isinstance(values, Mapping):
+            flags += [f"{knob}.{flag}" for flag in _grid_flags(values)]
+        elif isinstance(values, Axis):
+            raise ValueError(f"list the values of {knob}: rb.Grid and ranges belong in a `space`")
+        else:
+            listed = values.tolist() if hasattr(values, "tolist") else values
+            listed = listed if isinstance(listed, list | tuple | range) else [listed]
+            flags.append(f"{knob}={','.join(json.dumps(item, default=_plain) for item in listed)}")
+    return flags
+
+
+Text = Annotated[str | None, BeforeValidator(_text)]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Options(BaseModel):
+    """Each field is the flag of the same name. `raybench sweep --help` describes them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    track: Texts = []
+    data: Text = None
+    target: str | None = None
+    task: Literal["regression", "classification"] | None = None
+    drop: Texts = []
+    categorical: Texts = []
+    group: str | None = None
+    time: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    baseline: Text = None
+    against: Text = None
+    grid: Annotated[list[str], BeforeValidator(_grid_flags)] = []
+    budget: Count | None = None
+    tune_seeds: Count = 4
+    seeds: Annotated[int, Field(ge=2)] | None = None
+    protocol: Literal["default", "v1"] = "default"
+    wins_only: bool = False
+    margin: str | float | None = None
+    claim: Literal["better", "no-worse"] = "better"
+    replicate: bool = False
+    allow: Texts = []
+    fail_unless: Literal["helps", "no-worse", "replicated"] | None = None
+    lake: Text = None
+    keep_weights: bool = False
+    engine: Engine = "auto"
+    cluster: bool = False
+    address: str | None = None
+    workers: Count | None = None
+    gpus_per_trial: float | None = None
+    timeout: float | None = None
+    dry_run: bool = False
+    quiet: bool = False
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any], source: str = "") -> "Options":
+        """`source` names the file that the values came from, if any."""
+        try:
+            return cls(**given)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            key = str(error["loc"][0])
+            name = f"`{key}` in {source}" if source else _flag(key)
+            if error["type"] == "extra_forbidden":
+                raise InputError(
+                    f"{name} is not an option of a sweep.", suggest(key, cls.model_fields)
+                ) from None
+            raise InputError(f"{name} is {error['input']!r}.", f"{_sentence(error['msg'])}.") from None
+
+    def check_values(self) -> None:
+        """Refuse a value that is wrong whatever the others are."""
+        limits.SEEDS.check(self.seeds or 0, "--seeds")
+        limits.TUNING_SEEDS.check(self.tune_seeds, "--tune-seeds")
+        limits.CONFIGS.check(self.budget or 0, "--budget")
+        known_codes(self.allow)
+        self.design()
+        self.settings(keep_ray=False)
+        self.grids()
+
+    def check(self) -> None:
+        """Refuse options that contradict each other, too."""
+        self.check_values()
+        if self.data and not self.target:
+            raise InputError("--data needs the column to predict.", "Name it with --target COLUMN.")
+        for option in TABLE_OPTIONS:
+            if getattr(self, option) and not self.data:
+                raise InputError(f"{_flag(option)} describes a table, but none is given.", "Add --data FILE.")
+        if self.group and self.time:
+            raise InputError("--group and --time were both given.", "Split by one of them.")
+        if self.baseline and self.against:
+            raise InputError(
+                "--baseline and --against were both given.",
+                "Use --baseline to build both arms on an idea, or --against to make it a rival.",
+            )
+        if self.claim == "no-worse" and self.margin is None:
+            raise InputError(
+                "--claim no-worse needs a margin.", "Say how much worse is tolerable: --margin 1%."
+            )
+        if self.fail_unless == "replicated" and not self.replicate:
+            raise InputError("--fail-unless replicated cannot pass without --replicate.", "Add --replicate.")
+        for option in ("wins_only", "margin", "replicate"):
+            if self.protocol == "v1" and getattr(self, option):
+                raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
+
+    def design(self) -> Design:
+        margin = None if self.margin is None else Margin.parse(str(self.margin))
+        return Design(
+            self.protocol,
+            self.seeds,
+            self.tune_seeds,
+            self.budget,
+            self.wins_only,
+            margin,
+            self.claim,
+            self.replicate,
+        )
+
+    def settings(self, *, keep_ray: bool) -> Settings:
+        return Settings(self.cluster, self.address, self.workers, self.gpus_per_trial, self.timeout, keep_ray)
+
+    def grids(self) -> Grids:
+        spaces: dict[str, dict[str, list[Any]]] = {"": {}, "baseline": {}, "idea": {}}
+        for flag in self.grid:
+            name, equals, values = flag.partition("=")
+            role, _, knob = name.strip().rpartition(".")
+            if not equals or role not in spaces:
+                raise InputError(
+                    f"--grid {flag} cannot be read.",
+                    "Write --grid lr=0.01,0.1, with `baseline.` or `idea.` in front for one arm only.",
+                )
+            spaces[role].setdefault(knob, []).extend(_read_values(values))
+        return Grids(*(read_space(space, "--grid") for space in spaces.values()))
+
+    def command(self, ideas: Sequence[str]) -> str:
+        """A command line that repeats the sweep."""
+        words = ["raybench", "sweep", *ideas]
+        for option, value in self.model_dump(exclude_defaults=True, exclude={"dry_run", "quiet"}).items():
+            for item in value if isinstance(value, list) else [value]:
+                words += [_flag(option)] if item is True else [_flag(option), str(item)]
+        return shlex.join(words)
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def _sentence(message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    return message[0].upper() + message[1:]
+
+
+def _read_values(text: str) -> list[Any]:
+    try:
+        return json.loads(f"[{text}]")
+    except ValueError:
+        return [_read_value(word.strip()) for word in text.strip("[] ").split(",") if word.strip()]
+
+
+def _read_value(word: str) -> Any:
+    for number in (int, float):
+        try:
+            return number(word)
+        except ValueError:
+            continue
+    return KNOB_WORDS.get(word.lower(), word.strip("'\""))

@@ -1,0 +1,192 @@
+"""The work that the driver hands to an isolated process, and what comes back. Plain data: no torch."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from raybench.plugins.description import Arm, IdeaDescription, TrackDescription
+from raybench.plugins.space import Config
+
+REFERENCE = "reference"
+"""The kernel name of the reference loop. Every other kernel is a form of lanes."""
+
+TEST_BLOCKS = 20
+
+Engine = Literal["auto", "reference"]
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    run_id: str
+    config: Config
+    seed: int
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Import a file and describe the tracks and ideas that it defines."""
+
+    path: str
+    cwd: str = ""
+    """Where else to look for the modules that it imports."""
+
+
+@dataclass(frozen=True)
+class Described:
+    ideas: tuple[IdeaDescription, ...]
+    tracks: tuple[TrackDescription, ...]
+
+
+@dataclass(frozen=True)
+class TrackJob:
+    track: TrackDescription
+    device: str
+    """"cpu" or "cuda": the process sees only the GPU that it may use."""
+
+
+@dataclass(frozen=True)
+class Check(TrackJob):
+    """Run an arm's self-check, see that it fits the track, and find the kernels that it has earned."""
+
+    arm: Arm
+    configs: tuple[Config, ...]
+    """A few from its grid, which between them hold each value of each of its own knobs where they can."""
+    engine: Engine
+
+
+@dataclass(frozen=True)
+class Checked:
+    status: Literal["ok", "self_check_failed", "unfit"]
+    message: str = ""
+    """Why it failed or does not fit; for an arm that is fine, why it got no lanes, with the line at fault."""
+    kernels: tuple[str, ...] = (REFERENCE,)
+    """Best first, and the reference loop last."""
+    lanes: int = 1
+    """How many runs a pack of lanes should hold."""
+    seconds: float = 0.0
+    """A rough time for one run in the reference loop."""
+    fixed_test_set: bool = False
+    """Whether two seeds gave the same test split, whatever the track declares."""
+    patched: tuple[str, ...] = ()
+    """What the track or the arm replaced in torch or in raybench."""
+
+
+@dataclass(frozen=True)
+class SmokeRun(TrackJob):
+    """Train the start of a run for each config, to see what the arm does."""
+
+    arm: Arm
+    configs: tuple[Config, ...]
+    share: float
+    """Of a run's steps."""
+
+
+@dataclass(frozen=True)
+class SmokeResult:
+    outcomes: tuple[str | None, ...]
+    """For each config, a hash of what the trained model predicts; None if it diverged."""
+    steps: int | None
+
+
+@dataclass(frozen=True)
+class Train(TrackJob):
+    """Train a pack: runs of one arm on one kernel."""
+
+    arm: Arm
+    kernel: str
+    phase: Literal["tune", "confirm"]
+    score_test: bool
+    runs: tuple[RunSpec, ...]
+    keep_weights: bool = False
+
+
+@dataclass(frozen=True)
+class RunResult:
+    run_id: str
+    status: Literal["ok", "diverged"]
+    val_metric: float | None
+    test_metric: float | None
+    test_blocks: list[float] | None
+    """The test metric in each of `TEST_BLOCKS` contiguous blocks."""
+    steps: int | None
+    """None for a trainer, as is all else that only raybench's own loop can count."""
+    examples: int | None
+    backward_passes: int | None
+    parameters: int | None
+    model: str
+    """The class of the model that was trained."""
+    model_shape: str
+    """A hash of its parameters' shapes."""
+    update_norm: float | None
+    """The mean length of a step's change to the parameters."""
+    weight_norm: float | None
+    """The length of the parameters after the last step."""
+    read_validation: bool | None
+    seconds: float
+    curves: dict[str, tuple[list[int], list[float]]] = field(default_factory=dict)
+    """Steps and values, by name: `train_loss`, `val_metric` and whatever the idea logged."""
+    weights: bytes | None = None
+    """The predictor's `state_dict`, as `torch.save` writes it, if it is to be kept."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    runs: tuple[RunResult, ...]
+
+
+@dataclass(frozen=True)
+class LanesRefused:
+    """A pack met code that lanes cannot be trusted with, so its arm must take the reference loop."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Measure(TrackJob):
+    """Replay runs of `arm` in the reference loop with the probes of `probes_of` attached."""
+
+    arm: Arm
+    probes_of: Arm
+    probe_config: Config
+    """The idea's frozen config, whose knobs a probe can read on the baseline too."""
+    runs: tuple[RunSpec, ...]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    run_id: str
+    prediction: str
+    status: Literal["ok", "not_applicable", "not_finite", "error"]
+    value: float | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Measured:
+    measurements: tuple[Measurement, ...]
+
+
+@dataclass(frozen=True)
+class Yardsticks(TrackJob):
+    """Score a constant predictor and a linear model on each seed's test split."""
+
+    seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class YardstickScores:
+    constant: tuple[float | None, ...]
+    linear: tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A job that gave no result."""
+
+    kind: Literal["input", "error", "timeout", "crash", "out_of_memory"]
+    message: str
+    detail: str = ""
+    """The traceback, or for a mistake in the input its fix."""
+
+
+Job = Describe | Check | SmokeRun | Train | Measure | Yardsticks
+Result = Described | Checked | SmokeResult | Trained | LanesRefused | Measured | YardstickScores | Failure

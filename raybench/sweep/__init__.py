@@ -1,1 +1,0 @@
-"""The loop that joins the layers: describe, check, train, store, decide, report."""

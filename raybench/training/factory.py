@@ -1,0 +1,148 @@
+"""Starting a run: its data, its model and its optimizer, each from its own random stream."""
+
+import random
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NoReturn, cast
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from raybench.plugins.data import Split
+from raybench.plugins.intervention import Intervention, overrides
+from raybench.plugins.run import Run, stream_seed
+from raybench.plugins.space import Config
+from raybench.plugins.track import Track
+
+CACHED_SEEDS = 4
+"""Tuning trains many configs on each of a few seeds, so their data is kept."""
+
+
+def seed_globals(seed: int, device: torch.device) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+@dataclass(frozen=True)
+class SeedData:
+    """A track's instance and its data, for one seed."""
+
+    track: Track
+    train: Split
+    val: Split
+    test: Split
+
+
+class Optimizers:
+    """Several optimizers that step as one."""
+
+    def __init__(self, members: list[Optimizer]) -> None:
+        self.members = members
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [group for member in self.members for group in member.param_groups]
+
+    @property
+    def state(self) -> dict[torch.Tensor, Any]:
+        return {key: value for member in self.members for key, value in member.state.items()}
+
+    def __getitem__(self, position: int) -> Optimizer:
+        return self.members[position]
+
+    def step(self) -> None:
+        for member in self.members:
+            member.step()
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for member in self.members:
+            member.zero_grad(set_to_none)
+
+
+def optimizers_of(run: Run) -> list[Optimizer]:
+    optimizer: Any = getattr(run, "optimizer", None)
+    if optimizer is None:
+        return []
+    return optimizer.members if isinstance(optimizer, Optimizers) else [optimizer]
+
+
+class RunFactory:
+    """Starts runs of one arm on one track. `dtype` recasts the data and the model, for checks in float64."""
+
+    def __init__(
+        self,
+        track: type[Track],
+        idea: type[Intervention] = Intervention,
+        device: str = "cpu",
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.track = track
+        self.idea = idea
+        self.device = torch.device(device)
+        self.dtype = dtype
+        self.identity: str | None = None
+        """Names the code of the track and the arm, so that processes can share what lanes record."""
+        self.keep_weights = False
+        """Whether results carry their predictor's weights."""
+        self.seed_data = lru_cache(CACHED_SEEDS)(self._draw_data)
+
+    def _draw_data(self, seed: int) -> SeedData:
+        track = self.track()
+        data_seed = stream_seed(seed, "data")
+        seed_globals(data_seed, self.device)
+        collate = None if self.track.collate is Track.collate else track.collate
+        train, val, test = (Split(split, self.device, self.dtype, collate) for split in track.data(data_seed))
+        if not (len(train) and len(val) and len(test)):
+            raise ValueError(f"a split is empty: train {len(train)}, val {len(val)}, test {len(test)}")
+        vars(track)["data"] = _keep_test_split_hidden
+        return SeedData(track, train, val, test)
+
+    def initial_model(self, seed: int) -> nn.Module:
+        """The track's model as both arms receive it."""
+        track = self.seed_data(seed).track
+        self._enter_stream(seed, "init")
+        return self._place(track.model())
+
+    def start(self, config: Config, seed: int) -> Run:
+        """A run that is ready for its first step, with the global generators seeded for training."""
+        run = self._new_run(self.seed_data(seed), config, seed)
+        run.model = self.initial_model(seed)
+        self._enter_stream(seed, "setup")
+        run.idea = self.idea()
+        run.model = self._place(returned_module(run.idea.model(run, run.model), "model"))
+        if not overrides(self.idea, "fit"):
+            run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
+        run.model.train()
+        self._enter_stream(seed, "training")
+        return run
+
+    def _new_run(self, seed_data: SeedData, config: Config, seed: int) -> Run:
+        return Run(seed_data.track, config, seed, seed_data.train, seed_data.val)
+
+    def _enter_stream(self, seed: int, stream: str) -> None:
+        seed_globals(stream_seed(seed, stream), self.device)
+
+    def _place(self, model: nn.Module) -> nn.Module:
+        return model.to(self.device, self.dtype)
+
+
+def returned_module(module: Any, hook: str) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"the `{hook}` hook must return a torch module, but it returned {module!r}")
+    return module
+
+
+def _one_optimizer(made: Any) -> Optimizer:
+    members = list(made) if isinstance(made, list | tuple) else [made]
+    if not members or not all(isinstance(member, Optimizer) for member in members):
+        raise TypeError(f"the `optimizer` hook must return an optimizer or a list of them, not {made!r}")
+    return members[0] if len(members) == 1 else cast(Optimizer, Optimizers(members))
+
+
+def _keep_test_split_hidden(seed: int) -> NoReturn:
+    raise PermissionError("run.track.data() holds the test split; use run.train")

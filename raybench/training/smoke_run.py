@@ -1,0 +1,53 @@
+"""The start of a run, reduced to a hash: equal hashes show an idea to be repeatable, or to do nothing."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+from raybench.jobs import RunSpec, SmokeResult, SmokeRun
+from raybench.plugins.data import tensors_in
+from raybench.plugins.run import Run
+from raybench.plugins.trainer import Trainer
+from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.training.factory import RunFactory
+from raybench.training.reference import train
+from raybench.training.scoring import predicting
+from raybench.training.trainers import run_trainer
+
+FEWEST_STEPS = 3
+
+
+def smoke_run(factory: RunFactory, job: SmokeRun, tick: Callable[[], None]) -> SmokeResult:
+    @contextmanager
+    def cut_short(run: Run) -> Iterator[None]:
+        yield
+        if job.share < 1 and run.step + 1 >= max(FEWEST_STEPS, job.share * run.steps):
+            run.stop()
+
+    seed_data = factory.seed_data(FIRST_TUNING_SEED)
+    outcomes, steps = [], 0
+    for config in job.configs:
+        tick()
+        run = factory.start(config, FIRST_TUNING_SEED)
+        diverged = train(run, seed_data, around_step=cut_short).diverged()
+        steps = max(steps, run.step)
+        batch = seed_data.val[: seed_data.track.batch_size]
+        with predicting(run) as model, torch.no_grad():
+            output = seed_data.track.forward(model, batch.x)
+            values = [
+                tensor.double().cpu()
+                for tensor in tensors_in((output, seed_data.track.metric(output, batch.y)))
+            ]
+        content = b"".join(tensor.numpy().tobytes() for tensor in values)
+        finite = not diverged and values[-1].isfinite().all()
+        outcomes.append(hashlib.sha256(content).hexdigest() if finite else None)
+    return SmokeResult(tuple(outcomes), steps or None)
+
+
+def smoke_run_trainer(trainer: Trainer, job: SmokeRun) -> SmokeResult:
+    """A trainer cannot be stopped early, so it runs once in full."""
+    spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
+    score = run_trainer(trainer, job.arm.name, spec, score_test=False).val_metric
+    return SmokeResult((None if score is None else score.hex(),), None)
