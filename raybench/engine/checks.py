@@ -59,7 +59,7 @@ def comparison_of(
         pairing.idea,
         platform,
         shared_kernel(baseline, idea),
-        design.protocol == "v1",
+        design.rules.tunes_on_test,
     )
 
 

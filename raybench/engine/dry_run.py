@@ -17,7 +17,7 @@ from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.cross_check import most_tunings
 from raybench.protocol.design import Design
 from raybench.protocol.outcome import ROLES, Role
-from raybench.protocol.tuning import EXTENSIONS, most_configs, opening_configs, rates_in
+from raybench.protocol.tuning import most_configs, opening_configs, rates_in
 
 NEVER_RESERVED = 10**6
 """A replication's number that no lake has reached, so that none of its seeds is cached."""
@@ -118,14 +118,14 @@ def _most_runs(pairing: PlannedComparison, design: Design) -> int:
     """Of one comparison, besides the baseline's search of its own grid."""
     plan, seeds = pairing.plan, design.looks[-1][0]
     configs = most_configs(plan.idea, design)
-    if design.protocol == "v1":
+    if not design.rules.cross_checks:
         return configs * design.tune_seeds + 2 * seeds
     idea_rates, own_rates = (
         rates_in(opening_configs(s, design, design.budget)) for s in (plan.idea, plan.baseline)
     )
     catching_up = max(
         configs - len(opening_configs(plan.baseline, design, design.budget)),
-        len(idea_rates - own_rates) + EXTENSIONS * (1 + len(plan.baseline)),
+        len(idea_rates - own_rates) + design.rules.extensions * (1 + len(plan.baseline)),
     )
     reruns = 2 if plan.may_decay else 1
     cross_checks = (

@@ -97,7 +97,7 @@ def warnings_about(planned: Planned, design: Design, replication: int = 1) -> li
 def _design_warnings(design: Design, comparisons: int, j: int) -> Iterator[str]:
     """Says so if not even a clean sweep of the seeds could reach significance."""
     size, weight = design.looks[-1]
-    shared = 1 if design.protocol == "v1" else j * (j + 1) if design.replicate else comparisons
+    shared = design.rules.alpha_shares(comparisons, j if design.replicate else None)
     level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
     if smallest_p(size) > level:
         among = f" among {comparisons} comparisons" if comparisons > 1 and shared == comparisons else ""

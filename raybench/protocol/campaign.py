@@ -1,6 +1,6 @@
 """All the comparisons of a sweep, decided in rounds under one error budget.
 
-Whoever drives a campaign takes its requests and answers them in any order. The outcomes depend only on the
+The caller takes a campaign's requests and answers them in any order. The outcomes depend only on the
 scores.
 """
 
@@ -20,18 +20,22 @@ from raybench.stats.multiple import holm
 
 
 class Request(NamedTuple):
+    """The runs that one comparison needs before it can go on."""
+
     comparison: int
     needs: list[Need]
 
 
 @dataclass
 class _Entry:
+    """The state of one comparison."""
+
     steps: Asking[None] | None = None
     replication: int | None = None
     tuned: tuple[Tuning, Tuning] | None = None
     looks: list[Looked] = field(default_factory=list)
     waiting: bool = False
-    """For the round of its last look, which may reject it."""
+    """Whether it waits for the round of its last look to close, since that round may reject it."""
     stopped: bool = False
     failed: bool = False
 
@@ -41,43 +45,52 @@ class _Entry:
 
 
 class Campaign:
+    """The comparisons of one sweep, each tuned and then confirmed.
+
+    A round closes when every open comparison has made its next look. Holm's method then rejects those that
+    are significant, and the others go on.
+    """
+
     def __init__(self, design: Design, comparisons: int) -> None:
-        """The number of comparisons is fixed here. Each must then be begun or failed."""
+        """Fix the number of comparisons. The caller must then `begin` or `fail` each one."""
         self.design = design
         self._entries = [_Entry() for _ in range(comparisons)]
         self._requests: dict[int, list[Need]] = {}
         self._rounds = 0
         self._late = set(range(comparisons))
-        """Those whose look for the present round is not in yet."""
+        """The comparisons whose look for the present round has not been made yet."""
 
     @property
     def finished(self) -> bool:
         return self._rounds == len(self.design.looks)
 
     def is_open(self, comparison: int) -> bool:
+        """Return whether the comparison may still ask for runs."""
         return not self._entries[comparison].stopped
 
     def has_looked(self, comparison: int) -> bool:
-        """Until it has, a comparison may begin again without touching any other."""
+        """Return whether it has made a look. Until then it may begin again without affecting any other."""
         return bool(self._entries[comparison].looks)
 
     def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
+        """Start tuning a comparison. `replication` is its number j in the lake, if it is a replication."""
         entry = self._entries[comparison]
         entry.replication = replication
         entry.steps = self._steps(entry, plan)
         self._resume(comparison, None)
 
     def requests(self) -> Iterator[Request]:
-        """Each request once, including those that answering gives rise to."""
+        """Yield each request once, including those that arise from answers given in the meantime."""
         while self._requests:
             yield Request(*self._requests.popitem())
 
     def answer(self, comparison: int, scores: list[Scores]) -> None:
+        """Give a comparison the scores of its last request, in the order of its needs."""
         self._resume(comparison, scores)
         self._close_rounds()
 
     def fail(self, comparison: int) -> None:
-        """It cannot be judged, and counts with a p-value of 1."""
+        """Mark a comparison as not judged. It keeps its share of the budget, with a p-value of 1."""
         entry = self._entries[comparison]
         entry.failed = entry.stopped = True
         entry.waiting = False
@@ -86,7 +99,7 @@ class Campaign:
         self._close_rounds()
 
     def outcomes(self) -> list[Outcome | None]:
-        """One for each comparison; None for one that failed."""
+        """Return the outcome of each comparison, or None for one that failed."""
         assert self.finished
         adjusted = self._adjusted(None)
         rejected = self._rejects(adjusted)
@@ -137,17 +150,15 @@ class Campaign:
 
     def _adjusted(self, looks: int | None) -> np.ndarray:
         p = np.array([entry.p_sequential(looks) for entry in self._entries])
-        if self.design.protocol == "v1" or self.design.replicate:
+        if self.design.replicate or not self.design.rules.corrects:
             return np.minimum(p * [self._multiplicity(entry, 0) for entry in self._entries], 1.0)
         return holm(p)
 
     def _rejects(self, adjusted: np.ndarray) -> np.ndarray:
-        return adjusted < ALPHA if self.design.protocol == "v1" else adjusted <= ALPHA
+        return adjusted <= ALPHA if self.design.rules.exact_test else adjusted < ALPHA
 
     def _multiplicity(self, entry: _Entry, rejections: int) -> int:
-        if entry.replication is not None:
-            return entry.replication * (entry.replication + 1)
-        return 1 if self.design.protocol == "v1" else max(1, len(self._entries) - rejections)
+        return self.design.rules.alpha_shares(len(self._entries) - rejections, entry.replication)
 
     def _outcome(self, entry: _Entry, p_adjusted: float, rejected: bool, rejections: int) -> Outcome:
         assert entry.tuned is not None

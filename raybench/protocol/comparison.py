@@ -14,7 +14,7 @@ Phase = Literal["tune", "confirm"]
 
 
 class Platform(NamedTuple):
-    """What decides a run's rounding besides its code and its kernel."""
+    """The device and the versions that decide a run's rounding, besides its code and its kernel."""
 
     device: str
     torch_minor: str
@@ -23,23 +23,26 @@ class Platform(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """An idea, its baseline and their track, with all else that the id of one of their runs depends on."""
+
     track: TrackDescription
     baseline: Arm
     idea: Arm
     platform: Platform
     kernel: str
-    """Shared by both arms, so that the idea is the only difference between them."""
+    """Both arms use this kernel, so that the idea is the only difference between them."""
     tunes_on_test: bool = False
 
     @cached_property
     def id(self) -> str:
-        """The same for as long as the code of the track and of both arms is."""
+        """An id that stays the same for as long as the code of the track and of both arms does."""
         return ids.comparison_id(self.track.id, self.baseline.id, self.idea.id)
 
     def arm(self, role: Role) -> Arm:
         return self.baseline if role == "baseline" else self.idea
 
     def split(self, phase: Phase) -> str:
+        """Return the split on which the runs of a phase are scored."""
         return "test" if phase == "confirm" or self.tunes_on_test else "val"
 
     def run_ids(self, role: Role, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:

@@ -1,17 +1,17 @@
-"""The rules of a sweep, fixed before any training."""
+"""The design of a sweep: its protocol, seeds and claim, all fixed before any training."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
 from raybench.errors import InputError
+from raybench.protocol.rules import RULES, ProtocolName, Rules
 
 ALPHA = 0.05
-SEQUENTIAL_LOOKS = ((8, 0.2), (16, 0.2), (32, 0.3), (64, 0.3))
-"""Seeds and weight of each look."""
+"""The error budget: the largest chance of a false claim that a sweep, or a lake's replications, may have."""
 SIGNATURE_SEEDS = 8
 
-# Confirmation counts up from 0. These starts keep the three kinds of seed apart.
+# Confirmation seeds count up from 0. These starts keep the three kinds of seed apart.
 FIRST_TUNING_SEED = 1_000_000
 FIRST_REPLICATION_SEED = 2_000_000
 REPLICATION_STRIDE = 10_000
@@ -26,6 +26,7 @@ class Margin:
 
     @classmethod
     def parse(cls, text: str) -> "Margin":
+        """Read a margin such as `1%` or `0.02`."""
         relative = text.strip().endswith("%")
         try:
             size = float(text.strip().removesuffix("%"))
@@ -39,6 +40,7 @@ class Margin:
         return cls(size / 100 if relative else size, relative)
 
     def absolute(self, baseline_mean: float) -> float:
+        """Return the margin in the metric's units."""
         return self.size * abs(baseline_mean) if self.relative else self.size
 
     def __str__(self) -> str:
@@ -47,9 +49,11 @@ class Margin:
 
 @dataclass(frozen=True)
 class Design:
-    protocol: Literal["default", "v1"] = "default"
+    """The options of a sweep that decide how its arms are tuned and tested."""
+
+    protocol: ProtocolName = "default"
     seeds: int | None = None
-    """One look at this many seeds, instead of the sequential looks."""
+    """If set, there is one look at this many seeds instead of the protocol's looks."""
     tune_seeds: int = 4
     budget: int | None = None
     wins_only: bool = False
@@ -58,18 +62,21 @@ class Design:
     replicate: bool = False
 
     @property
+    def rules(self) -> Rules:
+        return RULES[self.protocol]
+
+    @property
     def looks(self) -> tuple[tuple[int, float], ...]:
-        if self.seeds is None and self.protocol == "default":
-            return SEQUENTIAL_LOOKS
-        return ((self.seeds or 8, 1.0),)
+        """The number of seeds at each look, and that look's share of the error budget."""
+        return ((self.seeds, 1.0),) if self.seeds else self.rules.looks
 
     @property
     def tuning_seeds(self) -> range:
-        first = 0 if self.protocol == "v1" else FIRST_TUNING_SEED
+        first = 0 if self.rules.tunes_on_test else FIRST_TUNING_SEED
         return range(first, first + self.tune_seeds)
 
 
 def confirmation_seeds(count: int, replication: int | None = None) -> range:
-    """The first `count` confirmation seeds: the shared ones, or those of the lake's j-th replication."""
+    """Return the first `count` confirmation seeds: the shared ones, or those of the j-th replication."""
     first = 0 if replication is None else FIRST_REPLICATION_SEED + (replication - 1) * REPLICATION_STRIDE
     return range(first, first + count)

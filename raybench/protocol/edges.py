@@ -16,12 +16,13 @@ WIDE_RATIO = 2.5
 
 
 def can_extend(knob: str, axis: Axis) -> bool:
+    """Return whether a knob's grid may grow, which takes at least three numbers."""
     # More epochs nearly always score better, so the largest is a budget and not an edge.
     return knob != "epochs" and len(axis.values) >= 3 and all(map(is_number, axis.values))
 
 
 def beyond(knob: str, axis: Axis, value: Any) -> float | int | None:
-    """The next value outward if `value` is at an edge; None if it lies inside the grid or at an end."""
+    """Return the next value outward from an edge, or None if `value` is inside the grid or at a bound."""
     if not can_extend(knob, axis) or value == 0:
         return None
     values = sorted(axis.values)

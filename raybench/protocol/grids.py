@@ -15,7 +15,7 @@ DRAWS_FOR_EACH_SAMPLE = 50
 
 
 def grid_size(space: Space) -> int:
-    """The cells in the listed axes alone."""
+    """Return the number of cells in the listed axes, leaving out the ranges."""
     return math.prod(len(axis.values) for axis in space.values() if axis.scale == "grid")
 
 
@@ -24,7 +24,7 @@ def ranges_in(space: Space) -> int:
 
 
 def natural_size(space: Space) -> int:
-    """How many configs a space gets when no budget says otherwise."""
+    """Return how many configs a space gets when there is no budget."""
     cells, ranges = grid_size(space), ranges_in(space)
     if not ranges:
         return cells
@@ -32,14 +32,14 @@ def natural_size(space: Space) -> int:
 
 
 def first_configs(space: Space, most: int) -> list[Config]:
-    """The whole grid if it fits. A larger sample begins with the smaller one, so its runs are reused."""
+    """Return the whole grid if it fits, or else a sample. A larger sample begins with a smaller one."""
     if not ranges_in(space) and grid_size(space) <= most:
         return [dict(zip(space, cell, strict=True)) for cell in product(*(a.values for a in space.values()))]
     return list(islice(sample(space, most), most))
 
 
 def sample(space: Space, wanted: int) -> Iterator[Config]:
-    """Distinct configs that cover the space evenly, in a fixed order."""
+    """Yield distinct configs that cover the space evenly, in a fixed order."""
     knobs = sorted(space)
     seen = set()
     for point in islice(_even_points(len(knobs)), DRAWS_FOR_EACH_SAMPLE * wanted):
@@ -50,7 +50,7 @@ def sample(space: Space, wanted: int) -> Iterator[Config]:
 
 
 def around(space: Space, best: Config) -> Space:
-    """The space that is nearer to `best` than to any other grid point.
+    """Return the part of the space that is nearer to `best` than to any other grid point.
 
     The optimum lies there. A config from further out could only win by the luck of the tuning seeds, and
     would leave the baseline weaker than it was.
@@ -62,7 +62,7 @@ def around(space: Space, best: Config) -> Space:
 
 
 def rounded(value: float, digits: int = 4) -> float:
-    """Short enough to read and to type again."""
+    """Round to a number of significant digits, so that a value is easy to read and to type again."""
     return float(f"{value:.{digits}g}")
 
 
@@ -99,7 +99,7 @@ def _value_at(axis: Axis, share: float) -> Any:
 
 
 def _even_points(dimensions: int) -> Iterator[list[float]]:
-    """An additive recurrence on the generalised golden ratio: evenly spread at every length."""
+    """Yield a low-discrepancy sequence: the additive recurrence on the generalised golden ratio."""
     ratio = 2.0
     for _ in range(50):
         ratio = (1 + ratio) ** (1 / (dimensions + 1))

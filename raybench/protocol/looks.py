@@ -15,12 +15,14 @@ FUTILE_ABOVE = {16: 0.5, 32: 0.1}
 """After this many seeds, a p-value above this ends the comparison."""
 EQUIVALENCE_ALPHA = 0.10
 SURVIVING_SHARE = 0.25
-"""How much of a difference must be left in the cross-check. The test is blind to scale, so where training is
-smooth, the sliver that an inexact match leaves is as significant as the whole."""
+"""The share of a difference that must be left in the cross-check. The p-value ignores effect size, so a tiny
+leftover from an imperfect match can be significant."""
 
 
 @dataclass(frozen=True)
 class Looked:
+    """A look, and what it says about its comparison before any correction for the others."""
+
     look: Look
     claim: Verdict
     """The verdict if this look is the one that rejects."""
@@ -29,6 +31,8 @@ class Looked:
 
 
 class Confirmation:
+    """Tests the two tuned arms of a comparison on paired seeds that tuning never saw."""
+
     def __init__(
         self,
         plan: Plan,
@@ -38,7 +42,7 @@ class Confirmation:
         level: float,
         replication: int | None,
     ) -> None:
-        """`level` is the strictest that `p_sequential` can be held to."""
+        """`level` is the strictest level to which the sequential p-value can be held."""
         self.plan = plan
         self.design = design
         self.searches: dict[Role, Search] = {"baseline": baseline, "idea": idea}
@@ -48,18 +52,19 @@ class Confirmation:
         self._at_weights: dict[Role, Config] = {}
 
     def look(self, size: int, weight: float) -> Asking[Looked]:
+        """Make the look at the first `size` seeds, and cross-check it if it is significant."""
         seeds = confirmation_seeds(size, self._replication)
         needs = [Need(role, "confirm", search.best.config, seeds) for role, search in self.searches.items()]
         scores = dict(zip(self.searches, (yield needs), strict=True))
         pairs = self._pairs(scores)
         margin = self.design.margin.absolute(pairs.baseline_mean) if self.design.margin else 0.0
         look = Look(seeds, weight, self._p_value(pairs, margin, weight))
-        if look.p_direct / weight <= ALPHA and self.plan.descends and self.design.protocol != "v1":
+        if look.p_direct / weight <= ALPHA and self.plan.descends and self.design.rules.cross_checks:
             look = yield from self._cross_checked(look, scores, margin)
         return Looked(look, self._claim(pairs), self._stop(look, pairs, margin))
 
     def _cross_checked(self, look: Look, scores: dict[Role, Scores], margin: float) -> Asking[Look]:
-        """The look, with the harsher of its cross-checks. The second is made only if the first is passed."""
+        """Return the look with the harsher cross-check. The second is made only if the first is passed."""
         gain, no_worse = self._pairs(scores).gain, self.design.claim == "no-worse"
         role: Role = "baseline" if gain > 0 or no_worse else "idea"
         loser, winner = self.searches[role], self.searches["idea" if role == "baseline" else "baseline"]
@@ -87,7 +92,7 @@ class Confirmation:
         return Pairs(baseline.metrics, idea.metrics, self.plan.lower_is_better, *blocks)
 
     def _p_value(self, pairs: Pairs, margin: float, weight: float) -> float:
-        if self.design.protocol == "v1":
+        if not self.design.rules.exact_test:
             return pairs.p_value_v1()
         if self.design.claim == "no-worse":
             return pairs.p_no_worse(margin, weight * self._level) if pairs.finite.any() else 1.0
@@ -102,7 +107,7 @@ class Confirmation:
 
     def _stop(self, look: Look, pairs: Pairs, margin: float) -> Stop | None:
         design, size = self.design, len(look.seeds)
-        equivalence = design.claim == "better" and design.protocol != "v1"
+        equivalence = design.claim == "better" and design.rules.finds_no_effect
         if equivalence and (
             pairs.all_zero or (margin > 0 and pairs.within(margin, EQUIVALENCE_ALPHA * look.weight))
         ):

@@ -9,6 +9,8 @@ from raybench.protocol.outcome import Role
 
 
 class Need(NamedTuple):
+    """The runs of one arm at one config, on a range of seeds."""
+
     role: Role
     phase: Phase
     config: Config
@@ -16,7 +18,7 @@ class Need(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """One entry for each seed of a need. None is a run that diverged."""
+    """The answer to a need, with one entry for each seed. None stands for a run that diverged."""
 
     metrics: Sequence[float | None]
     update_norms: Sequence[float | None] = ()

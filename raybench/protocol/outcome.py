@@ -15,12 +15,12 @@ Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look"]
 
 @dataclass(frozen=True)
 class Tuning:
-    """One arm's search, on `Design.tuning_seeds`."""
+    """The configs that one arm tried on the tuning seeds, and the one that it chose."""
 
     configs: tuple[Config, ...]
     best: Config
     edges: tuple[str, ...] = ()
-    """Knobs whose best value is still at an edge of the grid."""
+    """The knobs whose best value is still at an edge of the grid."""
     sampled_from: int | None = None
     """The size of the full grid, if the budget allowed only a sample of it."""
     errors: Mapping[int, str] = field(default_factory=dict)
@@ -29,29 +29,34 @@ class Tuning:
 
 @dataclass(frozen=True)
 class CrossCheck:
-    """The losing arm again, at the winner's weight decay and step size, on the look's seeds."""
+    """A second test of a look, with the losing arm at the winner's weight decay and step size."""
 
     loser: Role
     config: Config
     p_value: float
-    """Of that pairing alone; 1 if its sign differs, or if most of the difference is gone."""
+    """The p-value of that pairing alone, or 1 if its sign differs or most of the difference is gone."""
 
 
 @dataclass(frozen=True)
 class Look:
+    """One test of a comparison, on its first so many confirmation seeds."""
+
     seeds: range
     weight: float
     p_direct: float
-    """Of the claim being tested, on the two frozen configs, with the rule for a fixed test set."""
+    """The p-value of the claim on the two frozen configs, allowing for a fixed test set."""
     cross_check: CrossCheck | None = None
 
     @property
     def p(self) -> float:
+        """The p-value that counts, which is the larger of the direct one and the cross-check's."""
         return max(self.p_direct, self.cross_check.p_value) if self.cross_check else self.p_direct
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The verdict on one comparison, with the tuning and the looks that led to it."""
+
     baseline: Tuning
     idea: Tuning
     looks: tuple[Look, ...]
@@ -66,9 +71,9 @@ class Outcome:
     step_size_only: bool
     """Whether the cross-check overturned what would have been a claim."""
     comparisons: int
-    """m: how many comparisons share the sweep's error budget."""
+    """The number of comparisons that share the sweep's error budget."""
     replication: int | None = None
-    """j, for the lake's j-th replication."""
+    """The number j, if this is the lake's j-th replication."""
 
     @property
     def replicated(self) -> bool:

@@ -14,10 +14,12 @@ CAN_DECAY = frozenset({"loss", "gradients", "step", "optimizer"})
 
 @dataclass(frozen=True)
 class Plan:
+    """The spaces that the two arms search, and the facts about them that the protocol needs."""
+
     baseline: Space
     idea: Space
     inherited: tuple[str, ...] = ()
-    """Knobs that the idea takes from the baseline's best config."""
+    """The knobs that the idea takes from the baseline's best config."""
     lower_is_better: bool = True
     fixed_test_set: bool = False
     descends: bool = True
@@ -28,7 +30,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Grids:
-    """Grids given for one sweep, which replace those in the source."""
+    """The grids given for one sweep, which replace those in the source."""
 
     both: Space = field(default_factory=dict)
     baseline: Space = field(default_factory=dict)
@@ -38,7 +40,7 @@ class Grids:
 def make_plan(
     track: TrackDescription, baseline: Arm, idea: Arm, grids: Grids, *, rivals: bool = False
 ) -> Plan:
-    """Unless the arms are `rivals`, the idea is stacked on the baseline's parts."""
+    """Decide which knobs each arm searches. Unless the arms are `rivals`, the idea builds on the baseline."""
     own = idea if rivals else Arm(idea.name, idea.parts[: len(idea.parts) - len(baseline.parts)])
     common = {**track.grid, **_among(grids.both, (*track.grid, *RATES, *COUNTS))}
 

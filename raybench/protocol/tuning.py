@@ -14,20 +14,20 @@ from raybench.protocol.needs import Asking, Need, Scores
 from raybench.protocol.outcome import Role, Tuning
 from raybench.protocol.plan import Plan, Space
 
-EXTENSIONS = 3
-
 
 class Tried(NamedTuple):
+    """One config, and how it did on the tuning seeds."""
+
     config: Config
     rank: tuple[int, float]
-    """Failed seeds, then the mean with lower being better."""
+    """The number of diverged seeds, and then the mean score, signed so that lower is better."""
     update_norm: float | None
     weight_norm: float | None
     error: str | None = None
 
 
 class Search:
-    """One arm's tuning so far."""
+    """The configs that one arm has tried so far, and the grid from which they came."""
 
     def __init__(self, role: Role, space: Space, plan: Plan, design: Design) -> None:
         self.role = role
@@ -35,7 +35,7 @@ class Search:
         self.design = design
         self.tried: dict[frozenset[Any], Tried] = {}
         self.fixed: Config = {}
-        """Knobs that are the same in every config."""
+        """The knobs that have the same value in every config."""
         self.sampled_from: int | None = None
         self._sign = 1.0 if plan.lower_is_better else -1.0
         self._extensions = 0
@@ -49,6 +49,7 @@ class Search:
         return rates_in(tried.config for tried in self.tried.values())
 
     def room(self, budget: int | None) -> float:
+        """Return how many more configs the budget allows."""
         return math.inf if budget is None else budget - len(self.tried)
 
     def score(self, configs: Iterable[Config]) -> Asking[list[Tried]]:
@@ -58,12 +59,13 @@ class Search:
         return [self._tried(need.config, scores) for need, scores in zip(needs, answers, strict=True)]
 
     def enter(self, configs: Iterable[Config]) -> Asking[None]:
+        """Score the configs that are new, and add them to those from which the best is chosen."""
         whole = ({**self.fixed, **config} for config in configs)
         new = {key: config for config in whole if (key := frozenset(config.items())) not in self.tried}
         self.tried.update(zip(new, (yield from self.score(new.values())), strict=True))
 
     def edges(self) -> dict[str, Any]:
-        """The next value of each knob whose best is at an edge, and better than any other value."""
+        """Return the next value of each knob whose best is at an edge, and beats its other values."""
         best = self.best
         if best.rank[0] == len(self.design.tuning_seeds) and "lr" in self.space:
             # Everything diverged, which says only that the rates are too large.
@@ -78,8 +80,8 @@ class Search:
         }
 
     def extend(self, budget: int | None, *, whole_grid: bool, rival: "Search | None" = None) -> Asking[None]:
-        """Step beyond the edges. A new rate is tried only if the `rival` has the budget to try it too."""
-        while self._extensions < EXTENSIONS:
+        """Try the values beyond the edges. A new rate is tried only if the `rival` can afford it too."""
+        while self._extensions < self.design.rules.extensions:
             steps = self.edges()
             if rival and len(self.rates - rival.rates) >= rival.room(self.design.budget):
                 steps = {knob: value for knob, value in steps.items() if knob != "lr" or value in rival.rates}
@@ -96,6 +98,7 @@ class Search:
             yield from self.enter(cells or [{**best, knob: value} for knob, value in steps.items()])
 
     def widen(self, knob: str, values: Iterable[Any]) -> None:
+        """Add values to the grid of a knob. A range stays as it is."""
         axis = self.space[knob]
         if axis.scale == "grid":
             self.space[knob] = replace(axis, values=tuple(dict.fromkeys([*axis.values, *values])))
@@ -116,19 +119,23 @@ class Search:
 
 
 def _mean_norm(norms: Iterable[float | None]) -> float | None:
-    """Of the seeds that finished: one that diverged must not stop a cross-check from using this config."""
+    """Average over the seeds that finished, so that one diverged seed does not block a cross-check."""
     known = [norm for norm in norms if norm]
     return sum(known) / len(known) if known else None
 
 
 def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:
+    """Tune the baseline and then the idea, and return both searches.
+
+    The baseline then tries the idea's rates, and more configs near its best until it has tried as many.
+    """
     baseline, idea = Search("baseline", plan.baseline, plan, design), Search("idea", plan.idea, plan, design)
     idea_configs = opening_configs(plan.idea, design, design.budget)
     budget = _baseline_budget(plan, design, rates_in(idea_configs))
     yield from _open(baseline, opening_configs(plan.baseline, design, budget), budget)
     idea.fixed = {knob: baseline.best.config[knob] for knob in plan.inherited}
     yield from _open(idea, idea_configs, design.budget, baseline if plan.descends else None)
-    if design.protocol == "v1":
+    if not design.rules.evens_tuning:
         return baseline, idea
 
     if plan.descends and (unmatched := sorted(idea.rates - baseline.rates)):
@@ -145,18 +152,19 @@ def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:
 
 
 def opening_configs(space: Space, design: Design, budget: int | None) -> list[Config]:
-    """What a search starts with. One that must sample keeps a little of its budget for the edges."""
+    """Return the configs that a search starts with. A sample leaves some of the budget for the edges."""
     if budget is None:
         return grids.first_configs(space, grids.natural_size(space))
     if not grids.ranges_in(space) and grids.grid_size(space) <= budget:
         return grids.first_configs(space, budget)
-    extends = design.protocol != "v1" and any(can_extend(knob, axis) for knob, axis in space.items())
-    return grids.first_configs(space, budget - min(EXTENSIONS, budget // 4) if extends else budget)
+    extends = any(can_extend(knob, axis) for knob, axis in space.items())
+    kept = min(design.rules.extensions, budget // 4) if extends else 0
+    return grids.first_configs(space, budget - kept)
 
 
 def most_configs(space: Space, design: Design) -> int:
-    """How large a search can grow by itself."""
-    steps = 0 if design.protocol == "v1" else EXTENSIONS
+    """Return the largest number of configs to which a search can grow by itself."""
+    steps = design.rules.extensions
     extendable = [knob for knob, axis in space.items() if can_extend(knob, axis)]
     if grids.ranges_in(space):
         return design.budget or grids.natural_size(space) + steps * len(extendable)
@@ -176,13 +184,12 @@ def _open(
     if len(configs) < size:
         search.sampled_from = size
     yield from search.enter(configs)
-    if search.design.protocol != "v1":
-        yield from search.extend(budget, whole_grid=search.sampled_from is None, rival=rival)
+    yield from search.extend(budget, whole_grid=search.sampled_from is None, rival=rival)
 
 
 def _baseline_budget(plan: Plan, design: Design, idea_rates: set[float]) -> int | None:
-    """What the baseline may spend on its own grid and still try the idea's rates, but at least half."""
-    if design.budget is None or design.protocol == "v1" or not plan.descends:
+    """Return the baseline's budget for its own grid: what the idea's rates leave, but at least half."""
+    if design.budget is None or not design.rules.evens_tuning or not plan.descends:
         return design.budget
     half = math.ceil(design.budget / 2)
     budget = design.budget

@@ -1,1 +1,1 @@
-"""Paired statistics as pure functions of arrays."""
+"""The statistics of paired scores, as pure functions of arrays that know nothing of runs or lakes."""

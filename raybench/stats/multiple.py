@@ -6,7 +6,10 @@ import numpy as np
 
 
 def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Rejecting those at or below α holds the chance of any false claim to α, under any dependence."""
+    """Return Holm's adjusted p-values.
+
+    Rejecting those at or below α holds the chance of any false claim to α, under any dependence.
+    """
     p = np.asarray(p_values, dtype=float)
     order = np.argsort(p, kind="stable")
     adjusted = np.empty_like(p)
@@ -15,7 +18,10 @@ def holm(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def benjamini_hochberg(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
-    """For exploring only: comparisons that share one unlucky baseline can all pass it together."""
+    """Return Benjamini and Hochberg's adjusted p-values, which bound the false discovery rate.
+
+    Use them only to explore: comparisons that share one unlucky baseline can all pass together.
+    """
     p = np.asarray(p_values, dtype=float)
     order = np.argsort(p, kind="stable")[::-1]
     adjusted = np.empty_like(p)

@@ -15,7 +15,7 @@ V1_PATTERNS = 20_000
 
 
 def rounding_slack(baseline: np.ndarray, idea: np.ndarray) -> np.ndarray:
-    """How far rounding alone can have moved each difference. Seeds run along the last axis.
+    """Return how far rounding alone can have moved each difference. Seeds run along the last axis.
 
     A sum of differences within its own members' slack of zero is a tie. One slack for all sums would let a
     single huge score turn the differences on every other seed into ties.
@@ -31,7 +31,7 @@ def rounding_slack(baseline: np.ndarray, idea: np.ndarray) -> np.ndarray:
 
 
 class Pairs:
-    """One score for each arm and seed. A score that is None or not finite is a diverged run.
+    """The scores of two arms on the same seeds. A score that is None or not finite is a diverged run.
 
     `d` is idea minus baseline. A diverged arm loses its pair by the largest finite |d|, and two of them tie.
     If there is no such |d| to lose by, `d` holds only signs and `signs_only` is true.
@@ -58,7 +58,7 @@ class Pairs:
             raise ValueError("give test blocks for both arms or for neither")
         self.lower_is_better = lower_is_better
         self.sign = -1.0 if lower_is_better else 1.0
-        """Of a difference that favours the idea."""
+        """The sign of a difference that favours the idea."""
         self.n = self.baseline.size
         self._blocks = baseline_blocks, idea_blocks
 
@@ -86,7 +86,7 @@ class Pairs:
 
     @property
     def baseline_mean(self) -> float:
-        """Over the seeds that did not diverge; NaN if all did."""
+        """The baseline's mean over the seeds that did not diverge, or NaN if all did."""
         return _finite_mean(self.baseline)
 
     @property
@@ -112,16 +112,19 @@ class Pairs:
         return float(self.d.std(ddof=1)) if self.n > 1 else math.nan
 
     def p_value(self, threshold: float = 0.05) -> float:
-        """Two-sided. Exact up to 36 pairs; beyond, sampled finely enough to compare with `threshold`."""
+        """Return the two-sided p-value. Beyond 36 pairs it is sampled, finely enough for `threshold`."""
         return min(1.0, 2 * self._tail(math.copysign(1.0, self.mean) * self.d, threshold))
 
     def p_no_worse(self, margin: float, threshold: float = 0.05) -> float:
-        """One-sided, against the idea being worse by `margin` or more. It goes with `interval(2α)`."""
+        """Return the one-sided p-value against the idea being worse by `margin` or more.
+
+        At level α it agrees with `interval(2α)`.
+        """
         # Signs have no units to measure a margin in, so they must favour the idea outright.
         return self._tail(self.sign * self.d + (0.0 if self.signs_only else margin), 2 * threshold)
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        """The mean differences that the test at `alpha` does not reject. An unbounded end is infinite."""
+        """Return the mean differences that the test at `alpha` does not reject. An end may be infinite."""
         low, high = signflip.interval(self.d, alpha)
         if self.test_set_error is not None and self.n > 1:
             from scipy.special import stdtrit
@@ -138,7 +141,7 @@ class Pairs:
         return low, high
 
     def within(self, margin: float, alpha: float) -> bool:
-        """Whether `interval(alpha)` lies inside ±`margin`. Never, if one arm diverged more often."""
+        """Return whether `interval(alpha)` lies inside ±`margin`, and both arms diverged equally often."""
         if not self.in_units or self.baseline_failures != self.idea_failures:
             return False
         # Two one-sided tests answer this in a fraction of the time that finding the ends takes.
@@ -147,7 +150,7 @@ class Pairs:
         )
 
     def p_value_v1(self, ties: bool = True) -> float:
-        """Protocol v1's: the share of 20,000 fixed random sign patterns that reach the observed |mean|."""
+        """Return protocol v1's p-value: the share of 20,000 fixed sign patterns that reach the |mean|."""
         flipped = _v1_flips(self.n)
         x = math.copysign(1.0, self.mean) * self.d + (-self._slack if ties else self._slack)
         return int(np.count_nonzero((flipped @ x <= 0) | (~flipped @ x <= 0))) / V1_PATTERNS
@@ -166,7 +169,7 @@ class Pairs:
 
     @cached_property
     def test_set_error(self) -> float | None:
-        """The standard error that a fixed test set adds, and no number of seeds removes; else None."""
+        """The standard error that a fixed test set adds and no seeds remove, or None if there is none."""
         blocks = self._block_differences
         if blocks is None:
             return None
@@ -178,7 +181,7 @@ class Pairs:
         return math.hypot(self.sd / math.sqrt(self.n), self.test_set_error), freedom
 
     def _tail(self, x: np.ndarray, threshold: float) -> float:
-        """The one-sided p-value for a positive centre of `x`, which is `d` signed and shifted."""
+        """Return the one-sided p-value for a positive centre of `x`, which is `d` signed and shifted."""
         p = signflip.tail(x - self._slack, threshold)
         if self.test_set_error is None or self.n == 1:
             return p

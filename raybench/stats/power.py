@@ -14,32 +14,32 @@ _SIMULATED = {6: 1.79, 7: 1.33, 8: 1.19, 9: 1.09, 10: 1.01, 11: 0.94}
 
 
 def smallest_p(n: int) -> float:
-    """The two-sided p-value of n pairs that all point one way."""
+    """Return the two-sided p-value of n pairs that all point one way."""
     return min(1.0, 2.0 ** (1 - n))
 
 
 def fewest_seeds(alpha: float) -> int:
-    """How many pairs it takes for any result at all to reach `alpha`."""
+    """Return how many pairs it takes for any result at all to reach `alpha`."""
     return max(1, math.ceil(1 - math.log2(alpha)))
 
 
 def mde(sd: float, n: int) -> float:
-    """Protocol v1's minimum detectable effect, which a study finds only about half the time."""
+    """Return protocol v1's minimum detectable effect, which a study finds only about half the time."""
     from scipy.special import stdtrit
 
     return round(float(stdtrit(n - 1, 0.975)), 3) * sd / math.sqrt(n) if n > 1 else math.nan
 
 
 def mde80(sd: float, n: int, alpha: float = 0.05) -> float:
-    """The effect that one look at n seeds finds 80% of the time; infinite if they cannot reach `alpha`."""
+    """Return the effect that one look at n seeds finds 80% of the time; infinite if they are too few."""
     effect = _standard_mde80(n, alpha)
     return effect * sd if math.isfinite(effect) else math.inf
 
 
 def seeds_needed(effect: float, sd: float, alpha: float = 0.05, test_set_error: float = 0.0) -> int | None:
-    """The fewest seeds at which one look at `alpha` finds `effect` 80% of the time.
+    """Return the fewest seeds at which one look at `alpha` finds `effect` 80% of the time.
 
-    None if `MOST_SEEDS` do not, as when a fixed test set's own standard error hides the effect.
+    The result is None if `MOST_SEEDS` are too few, as when a fixed test set's own error hides the effect.
     """
 
     def enough(n: int) -> bool:
@@ -52,7 +52,7 @@ def seeds_needed(effect: float, sd: float, alpha: float = 0.05, test_set_error: 
 
 
 def detectable(sd: float, n: int, alpha: float = 0.05, test_set_error: float = 0.0) -> float:
-    """`mde80`, allowing for the standard error of a fixed test set in 20 blocks."""
+    """Return `mde80`, allowing for the standard error of a fixed test set in 20 blocks."""
     plain = mde80(sd, n, alpha)
     if not test_set_error or n < 2:
         return plain
@@ -60,7 +60,7 @@ def detectable(sd: float, n: int, alpha: float = 0.05, test_set_error: float = 0
 
 
 def failure_rate_bound(failures: int, n: int) -> float:
-    """The one-sided 95% upper limit on how often a run diverges (Clopper and Pearson)."""
+    """Return the one-sided 95% upper limit on how often a run diverges (Clopper and Pearson)."""
     from scipy.special import betaincinv
 
     return 1.0 if failures >= n else float(betaincinv(failures + 1, n - failures, 0.95))

@@ -18,7 +18,7 @@ SUMMED_UP_TO = 12
 LISTED_UP_TO = 20
 """The largest n at which an interval lists every subset mean."""
 GENERATOR_SEED = 0
-"""Of the random sign patterns used beyond `EXACT_UP_TO`."""
+"""The seed of the random sign patterns used beyond `EXACT_UP_TO`."""
 FEWEST_PATTERNS = 99_999
 _ENOUGH_HITS = 1_000
 """This many patterns in the tail fix a p-value to 3%, so drawing can stop (Besag and Clifford, 1991)."""
@@ -32,12 +32,12 @@ np.empty(16 << 20, dtype=np.uint8)
 
 
 def patterns_needed(threshold: float) -> int:
-    """B: how many random sign patterns resolve a p-value near `threshold`."""
+    """Return how many random sign patterns resolve a p-value near `threshold`."""
     return max(FEWEST_PATTERNS, math.ceil(20 / threshold))
 
 
 def tail(x: np.ndarray, threshold: float = 0.05) -> float:
-    """The one-sided p-value for a positive centre. Ties count against it."""
+    """Return the one-sided p-value for a positive centre. Ties count against it."""
     if x.size <= EXACT_UP_TO:
         return _count_not_positive(x) / 2.0**x.size
     total, hits, drawn = x.sum(), 0, 0
@@ -51,7 +51,7 @@ def tail(x: np.ndarray, threshold: float = 0.05) -> float:
 
 
 def interval(d: np.ndarray, alpha: float) -> tuple[float, float]:
-    """The centres that the two-sided test at `alpha` does not reject. An unbounded end is infinite."""
+    """Return the centres that the two-sided test at `alpha` does not reject. An end may be infinite."""
     if d.size > EXACT_UP_TO:
         return _sampled_interval(d, alpha)
     k = rank(d.size, alpha)
@@ -65,12 +65,12 @@ def interval(d: np.ndarray, alpha: float) -> tuple[float, float]:
 
 
 def rank(n: int, alpha: float) -> int:
-    """k: how many of the 2ⁿ sign patterns each tail of the test at `alpha` may hold."""
+    """Return how many of the 2ⁿ sign patterns each tail of the test at `alpha` may hold."""
     return math.floor(min(alpha, 1.0) * 2.0 ** (n - 1))
 
 
 def subset_sums(x: np.ndarray) -> np.ndarray:
-    """The sums of all subsets of the last axis. Bit i of a position says whether x[i] is in."""
+    """Return the sums of all subsets of the last axis. Bit i of a position says whether x[i] is in."""
     n = x.shape[-1]
     if n <= 8:
         return x @ _membership(n)
@@ -89,7 +89,7 @@ def _membership(n: int) -> np.ndarray:
 
 
 def _count_not_positive(x: np.ndarray) -> int:
-    """How many subsets of `x`, the empty one included, have a sum of at most zero."""
+    """Count the subsets of `x`, the empty one included, whose sum is at most zero."""
     if x.size <= SUMMED_UP_TO:
         return int(np.count_nonzero(subset_sums(x) <= 0))
     # The same count as of subsets of |x| that fit in the negatives' total, where what is too large drops out.
@@ -107,7 +107,7 @@ def _count_not_positive(x: np.ndarray) -> int:
 
 
 def _sorted_sums(sizes: np.ndarray, most: float) -> np.ndarray:
-    """The subset sums of `sizes`, none of which is negative, in order and up to `most`.
+    """Return the subset sums of `sizes`, none of which is negative, in order and up to `most`.
 
     NumPy's stable sort merges runs that are in order. That takes a third of the time that one sort of all the
     sums does on some processors.
@@ -122,7 +122,7 @@ def _sorted_sums(sizes: np.ndarray, most: float) -> np.ndarray:
 
 
 def _search_lower_end(d: np.ndarray, k: int) -> float:
-    """The k-th smallest subset mean, from below, to within 1e-6 of the distance from the median to it."""
+    """Find the k-th smallest subset mean from below, to within 1e-6 of the distance from the median to it."""
     normal, patterns = NormalDist(), 2.0**d.size
 
     def probit(count: float) -> float:
@@ -171,7 +171,7 @@ def _smallest(values: np.ndarray, k: int) -> np.ndarray:
 
 
 def _random_subset_sums(x: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Blocks of the sums and sizes of `count` random subsets, looked up `_BITS` members at a time."""
+    """Yield blocks of the sums and sizes of `count` random subsets, looked up `_BITS` members at a time."""
     tables = [subset_sums(x[start : start + _BITS]) for start in range(0, x.size, _BITS)]
     block = 0
     while count > 0:
