@@ -25,7 +25,7 @@ import raybench as rb
 from raybench import lanes
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.packs import best_kernel
-from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.lanes.parity import NORM_TOLERANCE, difference, in_float64
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
 

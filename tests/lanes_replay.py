@@ -5,27 +5,28 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from raybench.lanes.compiler import compile_program
-from raybench.lanes.ledger import Ledger, tensor_at
-from raybench.lanes.machine import Lane
+from raybench.lanes.compile.compiler import compile_program
+from raybench.lanes.compile.rules import RULES
+from raybench.lanes.ir import Operation
+from raybench.lanes.kernels.interpreter import Lane
+from raybench.lanes.output_layout import tensor_at
 from raybench.lanes.packs import replay
-from raybench.lanes.patches import patched
-from raybench.lanes.recorder import Recorder
-from raybench.lanes.views import Operation
+from raybench.lanes.trace.patches import patched
+from raybench.lanes.trace.recorder import Recorder
 
 CPU = torch.device("cpu")
 
 
 def replayed(kernel, function, recorded_on, replayed_on):
     """The results for `replayed_on`, and the names of the operations that torch had to run."""
-    recorder = Recorder({("input", k): tensor for k, tensor in enumerate(recorded_on)}, CPU)
+    recorder = Recorder({("input", k): tensor for k, tensor in enumerate(recorded_on)}, CPU, RULES)
     with patched(recorder), recorder:
         results = function(*(recorder.input(("input", k)) for k in range(len(recorded_on))))
         kept = [recorder.keep(result.detach(), result.dtype) for result in results]
     recorder.cut()
-    program = compile_program(recorder.recording, recorder.formulas, Ledger(), frozenset(), frozenset())
-    given = {("input", k): tensor for k, tensor in enumerate(replayed_on)}
-    lane = Lane(given, np.array(program.numbers), SimpleNamespace())
+    program = compile_program(recorder.recording)
+    inputs = {("input", k): tensor for k, tensor in enumerate(replayed_on)}
+    lane = Lane(inputs, np.array(program.numbers), SimpleNamespace())
     replay(kernel, program, [lane], frozenset(), CPU, lambda: None)
     if lane.error:
         raise lane.error

@@ -1,4 +1,12 @@
-"""Training many runs of one arm at once, from unchanged single-model PyTorch. docs/lanes.md explains how."""
+"""Lanes train many runs of one arm at once, from unchanged single-model PyTorch.
+
+`trace/` records one whole run of the reference loop, `compile/` turns the recording into a program, and
+`kernels/` replay that program for other configs and seeds. Each replayed run is a *lane*. `qualify` checks
+that an arm's lanes agree with the reference loop, and `train_pack` then trains with them. docs/lanes.md
+explains the design.
+
+Importing this package raises `ImportError` on a torch that lacks one of the names in `compat`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,12 +14,12 @@ from pathlib import Path
 
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.dynamo import defer_import
-from raybench.lanes.library import start_building, wait_for_library
+from raybench.lanes.kernels.library import start_building, wait_for_library
 from raybench.lanes.packs import WIDTH, Pack, best_kernel, stages_of
-from raybench.lanes.proof import prove
+from raybench.lanes.parity import check_parity
+from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
-from raybench.lanes.shelf import Shelf
-from raybench.lanes.worth import PACK_BYTES
+from raybench.lanes.size_limits import PACK_BYTES
 from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory
 from raybench.training.failures import summary
@@ -21,8 +29,10 @@ __all__ = ["Qualification", "Refused", "qualify", "share_programs", "train_pack"
 
 @dataclass(frozen=True)
 class Qualification:
+    """The outcome of `qualify`: the kernels that an arm may use, or the reason why it may use none."""
+
     kernels: tuple[str, ...]
-    """The lane kernels earned, best first."""
+    """The kernels that passed the parity check, best first."""
     reason: str = ""
     """Why there are none, with the line at fault."""
     lanes: int = 1
@@ -30,23 +40,31 @@ class Qualification:
 
 
 def warm_up() -> None:
-    """For a process that serves only raybench's jobs. Call it before any optimizer is made."""
+    """Start building the native kernel in the background, so that the first pack waits less for it."""
     start_building()
     defer_import()
 
 
 def share_programs(folder: Path) -> None:
-    """Name a private folder, gone when the sweep ends, in which forked children leave what they record."""
-    Shelf.shared = folder
+    """Make this process and its forked children share the programs that they record.
+
+    The programs are pickled into `folder`, so it must be private and must go when the sweep ends.
+    """
+    ProgramCache.shared = folder
 
 
 def qualify(
     factory: RunFactory, configs: Sequence[Config], tick: Callable[[], None] = lambda: None
 ) -> Qualification:
+    """Decide whether an arm may train as lanes, by recording it and running the parity check.
+
+    `configs` should take every path through the arm's code. `tick` is called now and then, to show that the
+    work has not hung. An arm that fails for any reason gets a `Qualification` with no kernels.
+    """
     wait_for_library(tick)
     kernel = best_kernel(factory.device)
     try:
-        programs = prove(factory, kernel, configs, tick)
+        programs = check_parity(factory, kernel, configs, tick)
     except Exception as error:
         return Qualification((), str(_as_refusal(error)))
     return Qualification((kernel,), lanes=min(WIDTH, PACK_BYTES // max(program.size for program in programs)))
@@ -61,7 +79,11 @@ def train_pack(
     curve: bool,
     tick: Callable[[], None],
 ) -> list[RunResult]:
-    """Train runs of any configs and seeds. A result does not depend on the other runs."""
+    """Train runs of any configs and seeds with a kernel that `qualify` gave, and return their results.
+
+    The results are in the order of `specs`, and none depends on the other runs of the pack. It raises
+    `Refused` if a run does something that lanes cannot replay; the caller then uses the reference loop.
+    """
     wait_for_library(tick)
     stages = stages_of(score_test=score_test, curve=curve, weights=factory.keep_weights)
     try:
@@ -73,5 +95,5 @@ def train_pack(
 
 
 def _as_refusal(error: Exception) -> Refused:
-    """If the fault is the user's, the reference loop will meet it too, and report it."""
+    """Turn any error into a refusal. If the fault is the user's, the reference loop will report it."""
     return error if isinstance(error, Refused) else Refused(f"lanes raised {summary(error)}")

@@ -1,4 +1,4 @@
-"""Training a pack: finding each run a program that it is sure to follow, and replaying it."""
+"""This module trains a pack: it finds or records a program for each run, and replays the programs."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,17 +9,18 @@ from weakref import WeakKeyDictionary
 import torch
 
 from raybench.jobs import RunResult, RunSpec
-from raybench.lanes.batched import Batched
-from raybench.lanes.compiler import Program
-from raybench.lanes.given import Given
-from raybench.lanes.library import library
-from raybench.lanes.machine import Lane, Machine, Strayed
-from raybench.lanes.native import Native
-from raybench.lanes.randomness import Streams
-from raybench.lanes.recording import Stage
+from raybench.lanes.compile.compiler import Program, compile_program
+from raybench.lanes.compile.rules import RULES
+from raybench.lanes.ir import Stage
+from raybench.lanes.kernels.batched import BatchedInterpreter
+from raybench.lanes.kernels.generators import LaneGenerators
+from raybench.lanes.kernels.interpreter import GuardFailed, Interpreter, Lane
+from raybench.lanes.kernels.library import library
+from raybench.lanes.kernels.native import NativeInterpreter
+from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
-from raybench.lanes.shelf import Shelf
-from raybench.lanes.tracing import trace
+from raybench.lanes.run_inputs import RunInputs
+from raybench.lanes.trace.tracing import trace
 from raybench.plugins.intervention import overrides
 from raybench.training.factory import RunFactory
 from raybench.training.failures import summary
@@ -31,11 +32,11 @@ WIDTH = 32
 
 Tick = Callable[[], None]
 
-_SHELVES: WeakKeyDictionary[RunFactory, Shelf] = WeakKeyDictionary()
+_CACHES: WeakKeyDictionary[RunFactory, ProgramCache] = WeakKeyDictionary()
 
 
-def shelf_of(factory: RunFactory) -> Shelf:
-    return _SHELVES.setdefault(factory, Shelf(factory.identity))
+def cache_of(factory: RunFactory) -> ProgramCache:
+    return _CACHES.setdefault(factory, ProgramCache(factory.identity))
 
 
 def best_kernel(device: torch.device) -> str:
@@ -47,28 +48,35 @@ def stages_of(*, score_test: bool, curve: bool, weights: bool = False) -> frozen
     return frozenset(stage for stage in wanted if wanted[stage])
 
 
-def record(factory: RunFactory, given: Given, stages: frozenset[Stage], tick: Tick) -> Program:
-    """A program for these stages. Where it can, it serves tuning and confirmation alike."""
-    program = trace(
+def record_stages(factory: RunFactory, inputs: RunInputs, stages: frozenset[Stage], tick: Tick) -> Program:
+    """Trace one run with exactly these stages, and compile the recording."""
+    return compile_program(trace(factory, inputs, stages, RULES, tick))
+
+
+def record(factory: RunFactory, inputs: RunInputs, stages: frozenset[Stage], tick: Tick) -> Program:
+    """Record a program for these stages. If it can, the program serves both tuning and confirmation."""
+    program = record_stages(
         factory,
-        given,
+        inputs,
         stages | stages_of(score_test=True, curve=not overrides(factory.idea, "predictor")),
         tick,
     )
-    return program if program.serves(stages) else trace(factory, given, stages, tick)
+    return program if program.serves(stages) else record_stages(factory, inputs, stages, tick)
 
 
-def lane_for(program: Program, given: Given, device: torch.device) -> Lane | str:
-    """A lane ready to replay, or the line at which this run's Python would go another way."""
-    values = program.formulas.evaluate(given)
+def lane_for(program: Program, inputs: RunInputs, device: torch.device) -> Lane | str:
+    """Return a lane that is ready to replay, or the line of the guard that this run fails."""
+    values = program.formulas.evaluate(inputs)
     if isinstance(values, str):
         return values
-    return Lane(given, program.numbers_from(values), Streams(given.spec.seed, device))
+    return Lane(inputs, program.numbers_from(values), LaneGenerators(inputs.spec.seed, device))
 
 
 @lru_cache(2)
-def _machine(kernel: str, program: Program, device: torch.device, width: int) -> Machine:
-    return Native(program, device) if kernel == NATIVE else Batched(program, device, width)
+def _interpreter(kernel: str, program: Program, device: torch.device, width: int) -> Interpreter:
+    return (
+        NativeInterpreter(program, device) if kernel == NATIVE else BatchedInterpreter(program, device, width)
+    )
 
 
 def replay(
@@ -79,12 +87,19 @@ def replay(
     device: torch.device,
     tick: Tick,
 ) -> None:
+    """Run a program for each lane, leaving either its kept bytes or its error on the lane."""
     # A GPU's libraries choose their order of summing by size, so there the width never changes.
     width = min(len(lanes), WIDTH) if kernel == BATCHED and device.type == "cpu" else WIDTH
-    _machine(kernel, program, device, width).run(lanes, stages, tick)
+    _interpreter(kernel, program, device, width).run(lanes, stages, tick)
 
 
 class Pack:
+    """A pack is a group of runs of one arm that are trained together as lanes.
+
+    Each run is first tried on the cached programs. A run that fails a guard of every one is recorded itself,
+    and the new program is then tried on the runs that remain.
+    """
+
     def __init__(self, factory: RunFactory, kernel: str, stages: frozenset[Stage], tick: Tick) -> None:
         if kernel != BATCHED and kernel != best_kernel(factory.device):
             raise Refused(f"the {kernel} kernel cannot be built on this machine: it needs a C compiler")
@@ -92,12 +107,12 @@ class Pack:
         self.kernel = kernel
         self.stages = stages
         self.tick = tick
-        self._results: dict[Given, RunResult] = {}
+        self._results: dict[RunInputs, RunResult] = {}
 
     def train(self, specs: Sequence[RunSpec]) -> list[RunResult]:
-        runs = [Given(spec, self.factory.seed_data(spec.seed)) for spec in specs]
-        shelf = shelf_of(self.factory)
-        for program in shelf:
+        runs = [RunInputs(spec, self.factory.seed_data(spec.seed)) for spec in specs]
+        cache = cache_of(self.factory)
+        for program in cache:
             if program.serves(self.stages):
                 self._try(program, runs)
             if len(self._results) == len(runs):
@@ -110,13 +125,13 @@ class Pack:
             except Refused as refusal:
                 self._results[run] = self._diverged(run, refusal)
                 continue
-            shelf.add(program)
+            cache.add(program)
             self._try(program, runs)
             if run not in self._results:
                 self._results[run] = self._diverged(run, Refused("a branch turned on rounding"))
         return [self._results[run] for run in runs]
 
-    def _try(self, program: Program, runs: Sequence[Given]) -> None:
+    def _try(self, program: Program, runs: Sequence[RunInputs]) -> None:
         device, started = self.factory.device, time.perf_counter()
         made = [lane_for(program, run, device) for run in runs if run not in self._results]
         lanes = [lane for lane in made if isinstance(lane, Lane)]
@@ -126,14 +141,17 @@ class Pack:
         seconds = (time.perf_counter() - started) / len(lanes)
         for lane in lanes:
             if lane.kept is not None:
-                result = program.ledger.result(lane.given, lane.kept, self.stages)
-                self._results[lane.given] = replace(result, seconds=seconds)
-            elif lane.error and not isinstance(lane.error, Strayed):
+                result = program.outputs.result(lane.inputs, lane.kept, self.stages)
+                self._results[lane.inputs] = replace(result, seconds=seconds)
+            elif lane.error and not isinstance(lane.error, GuardFailed):
                 refusal = Refused(f"a run raised {summary(lane.error)}")
-                self._results[lane.given] = self._diverged(lane.given, refusal)
+                self._results[lane.inputs] = self._diverged(lane.inputs, refusal)
 
-    def _diverged(self, run: Given, refusal: Refused) -> RunResult:
-        """Solvers and checks choke on NaN, and that is only divergence. The reference loop can tell."""
+    def _diverged(self, run: RunInputs, refusal: Refused) -> RunResult:
+        """Return a run's result if the reference loop finds that it diverges, and otherwise raise `refusal`.
+
+        Solvers and assertions raise errors on NaN, and that is no reason to refuse lanes to the whole arm.
+        """
         self.tick()
         try:
             wanted = {"score_test": Stage.TEST in self.stages, "curve": Stage.CURVE in self.stages}

@@ -1,4 +1,4 @@
-"""Saying no to lanes, and naming the line that is to blame."""
+"""This module defines the error that refuses lanes, and finds the line of the user's code to blame."""
 
 import inspect
 import os
@@ -15,12 +15,12 @@ from raybench.plugins.source import is_local
 
 
 class Refused(Exception):
-    """Lanes met something that they cannot be trusted with."""
+    """Lanes cannot replay this code faithfully, so it must take the reference loop. The message says why."""
 
 
 @cache
 def is_users(filename: str) -> bool:
-    """Whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
+    """Return whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
     path = Path(filename).resolve()
     if path.is_relative_to(PACKAGE):
         return not is_engine(path)
@@ -33,7 +33,10 @@ def line_of(frame: FrameType, line: int) -> str:
 
 def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
     for frame, line in frames:
-        if frame.f_globals.get("__name__") == f"{__package__}.tracing" and frame.f_code.co_name == "trace":
+        if (
+            frame.f_globals.get("__name__") == f"{__package__}.trace.tracing"
+            and frame.f_code.co_name == "trace"
+        ):
             break
         if is_users(frame.f_code.co_filename):
             return line_of(frame, line)
@@ -41,14 +44,14 @@ def _innermost(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 
 def users_line(error: BaseException | None = None) -> str:
-    """The file and line of the user's code that is running now, or that raised `error`."""
+    """Return the file and line of the user's code that is running now, or that raised `error`."""
     if error is None:
         return _innermost(traceback.walk_stack(sys._getframe()))
     return _innermost(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
 def hooks_line(idea: type[Intervention]) -> str:
-    """Where to start looking when no one line is known to be at fault: the idea's first hook."""
+    """Return the line of the idea's first hook, to blame when no single line is known to be at fault."""
     hooks = [inspect.unwrap(getattr(idea, hook)) for hook in HOOKS if overrides(idea, hook)]
     codes = [hook.__code__ for hook in hooks if hasattr(hook, "__code__")]
     return f"{os.path.basename(codes[0].co_filename)}:{codes[0].co_firstlineno}" if codes else "the track"

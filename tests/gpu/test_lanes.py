@@ -8,11 +8,11 @@ from lanes_tracks import Cnn, Gru, Lstm, Mlp, Transformer
 from raybench import lanes
 from raybench.jobs import RunSpec
 from raybench.lanes import packs
-from raybench.lanes.batched import Batched
-from raybench.lanes.given import Given
-from raybench.lanes.graphs import Graphed
-from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
-from raybench.lanes.views import Operation
+from raybench.lanes.ir import Operation
+from raybench.lanes.kernels.batched import BatchedInterpreter
+from raybench.lanes.kernels.graphs import Graphed
+from raybench.lanes.parity import NORM_TOLERANCE, difference, in_float64
+from raybench.lanes.run_inputs import RunInputs
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
 
@@ -27,17 +27,17 @@ def train(factory, seeds):
 
 def recorded(track):
     factory = RunFactory(track, Kind, "cuda")
-    given = Given(RunSpec("", {**CONFIG, "epochs": 6}, 0), factory.seed_data(0))
-    return packs.record(factory, given, STAGES, lambda: None), given
+    inputs = RunInputs(RunSpec("", {**CONFIG, "epochs": 6}, 0), factory.seed_data(0))
+    return packs.record(factory, inputs, STAGES, lambda: None), inputs
 
 
 @pytest.mark.parametrize(
     "idea", [idea for idea in GETS_LANES if idea.on is not Transformer], ids=lambda idea: idea.__name__
 )
-def test_the_corpus_earns_lanes_that_match_the_reference_loop_in_any_pack(idea):
+def test_the_corpus_qualifies_for_lanes_that_match_the_reference_loop_in_any_pack(idea):
     factory = RunFactory(idea.on, idea, "cuda")
-    earned = lanes.qualify(factory, [CONFIG])
-    assert earned.kernels == ("batched",), earned.reason
+    qualification = lanes.qualify(factory, [CONFIG])
+    assert qualification.kernels == ("batched",), qualification.reason
     assert difference(train(factory, [5])[0], train(factory, range(9))[5], 0, 0) is None
     with in_float64(factory) as exact:
         expected = train_run(exact, RunSpec("", CONFIG, 2), score_test=True, curve=True)
@@ -51,10 +51,10 @@ def test_dropout_inside_fused_attention_takes_the_reference_loop():
 
 @pytest.mark.parametrize("track", [Mlp, Cnn, Gru, Lstm, Transformer])
 def test_steps_are_graphs_and_never_sync(track):
-    program, given = recorded(track)
-    machine = Batched(program, torch.device("cuda"), 4)
-    machine.run([packs.lane_for(program, given, torch.device("cuda"))], STAGES, lambda: None)
-    step = machine._plan[2]
+    program, inputs = recorded(track)
+    interpreter = BatchedInterpreter(program, torch.device("cuda"), 4)
+    interpreter.run([packs.lane_for(program, inputs, torch.device("cuda"))], STAGES, lambda: None)
+    step = interpreter._plan[2]
     graphs = [launch for launch in step if isinstance(launch, Graphed)]
     assert graphs and all(graph.replay for graph in graphs)
     torch.cuda.set_sync_debug_mode("error")

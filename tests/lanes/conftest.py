@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from raybench.lanes.library import library
+from raybench.lanes.kernels.library import library
 
 
 @pytest.fixture(params=["native", "batched"])

@@ -6,8 +6,8 @@ from lanes_tracks import Transformer
 
 from raybench import lanes
 from raybench.jobs import RunSpec
-from raybench.lanes.library import library
-from raybench.lanes.proof import NORM_TOLERANCE, difference, in_float64
+from raybench.lanes.kernels.library import library
+from raybench.lanes.parity import NORM_TOLERANCE, difference, in_float64
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
 
@@ -29,8 +29,8 @@ def name(idea):
 @pytest.mark.parametrize("idea", GETS_LANES, ids=name)
 def test_gets_lanes_and_matches_the_reference_loop(idea):
     factory = RunFactory(idea.on, idea)
-    earned = lanes.qualify(factory, CHECKED)
-    assert earned.kernels, earned.reason
+    qualification = lanes.qualify(factory, CHECKED)
+    assert qualification.kernels, qualification.reason
     loose = NORM_TOLERANCE if idea.on is Transformer else 1e-8
     with in_float64(factory) as exact:
         for wanted in ({"score_test": True, "curve": True}, {"score_test": False, "curve": False}):
@@ -47,7 +47,7 @@ def test_falls_back_and_names_the_line(idea):
     lines, first = inspect.getsourcelines(idea)
     (blamed,) = (first + offset for offset, line in enumerate(lines) if "# blamed" in line)
     factory = RunFactory(idea.on, idea)
-    earned = lanes.qualify(factory, CHECKED)
-    assert earned.kernels == ()
-    assert earned.reason.startswith(f"lanes_corpus.py:{blamed} ")
+    qualification = lanes.qualify(factory, CHECKED)
+    assert qualification.kernels == ()
+    assert qualification.reason.startswith(f"lanes_corpus.py:{blamed} ")
     assert train_run(factory, UNSEEN[0], score_test=True).status == "ok"

@@ -12,9 +12,10 @@ from torch.utils.data import Dataset
 import raybench as rb
 from raybench import lanes
 from raybench.jobs import RunSpec
-from raybench.lanes import batched, packs
-from raybench.lanes.proof import difference, in_float64, prove
-from raybench.lanes.shelf import Shelf
+from raybench.lanes import packs
+from raybench.lanes.kernels import batched
+from raybench.lanes.parity import check_parity, difference, in_float64
+from raybench.lanes.program_cache import ProgramCache
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
 
@@ -185,7 +186,7 @@ def test_keeps_the_predictors_weights(kernel):
 
 
 def test_processes_share_recordings_by_identity(kernel, recordings, tmp_path, monkeypatch):
-    monkeypatch.setattr(Shelf, "shared", tmp_path)
+    monkeypatch.setattr(ProgramCache, "shared", tmp_path)
     results = []
     for identity in ("one", "one", "another"):
         factory = RunFactory(Cnn, Mixup)
@@ -250,9 +251,9 @@ class KeepsAList(Mlp):
     ],
 )
 def test_tracks_that_get_no_lanes(track, reason):
-    earned = lanes.qualify(RunFactory(track), [spec(0).config])
-    assert earned.kernels == ()
-    assert reason in earned.reason
+    qualification = lanes.qualify(RunFactory(track), [spec(0).config])
+    assert qualification.kernels == ()
+    assert reason in qualification.reason
 
 
 def test_code_that_cannot_run_in_float64_is_judged_in_float32():
@@ -271,16 +272,16 @@ def test_code_that_cannot_run_in_float64_is_judged_in_float32():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_the_proof_catches_a_wrong_primitive_in_either_precision(monkeypatch, dtype):
+def test_the_parity_check_catches_a_wrong_primitive_in_either_precision(monkeypatch, dtype):
     def wrong(a, out):
         torch.tanh(a * {torch.float32: 3, torch.float64: 1.0001}[dtype] if a.dtype == dtype else a, out=out)
 
     monkeypatch.setitem(batched.PRIMITIVES, "tanh", wrong)
     with pytest.raises(lanes.Refused, match="gave another"):
-        prove(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
+        check_parity(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
 
 
-def test_each_choice_of_a_knob_is_proved(monkeypatch):
+def test_each_choice_of_a_knob_is_checked(monkeypatch):
     class Choices(Kind):
         def loss(self, run, batch):
             loss = super().loss(run, batch)
@@ -288,15 +289,15 @@ def test_each_choice_of_a_knob_is_proved(monkeypatch):
 
     monkeypatch.setitem(batched.PRIMITIVES, "erf", lambda a, out: torch.mul(a.erf(), 2, out=out))
     configs = [spec(0, extra=name).config for name in ("abs", "sqrt", "log1p", "sin", "cos", "erf")]
-    assert len(prove(RunFactory(Mlp, Choices), "batched", configs[:-1], lambda: None)) == 5
+    assert len(check_parity(RunFactory(Mlp, Choices), "batched", configs[:-1], lambda: None)) == 5
     with pytest.raises(lanes.Refused, match="gave another"):
-        prove(RunFactory(Mlp, Choices), "batched", configs, lambda: None)
+        check_parity(RunFactory(Mlp, Choices), "batched", configs, lambda: None)
 
 
-def test_the_proof_catches_lanes_that_leak(monkeypatch):
+def test_the_parity_check_catches_lanes_that_leak(monkeypatch):
     monkeypatch.setitem(batched.PRIMITIVES, "tanh", lambda a, out: torch.tanh(a + 0 * a[:1], out=out))
     with pytest.raises(lanes.Refused, match="NaN in one lane"):
-        prove(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
+        check_parity(RunFactory(Mlp), "batched", [spec(0).config], lambda: None)
 
 
 def test_torch_is_left_as_it_was():

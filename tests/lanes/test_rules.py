@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lanes_replay import replayed, with_gradients
 from torch.nn import functional as F
 
-from raybench.lanes.batched import PRIMITIVES
+from raybench.lanes.kernels.batched import PRIMITIVES
 
 PLAIN = [(3, 11), (3, 11)]
 POINTWISE = {

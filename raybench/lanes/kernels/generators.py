@@ -1,0 +1,39 @@
+"""Each lane has its own random generators, so that its draws do not depend on the other lanes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from raybench.lanes.trace.randomness import global_generators
+from raybench.plugins.run import stream_seed
+
+
+class LaneGenerators:
+    """The random generators of one lane, which give exactly the draws of the reference loop."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self._seed = seed
+        self._globals = global_generators(device)
+        self.own = torch.Generator(device).manual_seed(stream_seed(seed, "idea"))
+        self._saved: list[torch.Tensor] = []
+        self._parked: list[torch.Tensor] = []
+
+    def enter_stream(self, stream: str) -> None:
+        for generator in self._globals:
+            generator.manual_seed(stream_seed(self._seed, stream))
+
+    def save_streams(self) -> None:
+        self._saved = [generator.get_state() for generator in (*self._globals, self.own)]
+
+    def restore_streams(self) -> None:
+        for generator, state in zip((*self._globals, self.own), self._saved, strict=True):
+            generator.set_state(state)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Lend torch's global generators to this lane, in the state in which it last left them."""
+        for generator, state in zip(self._globals, self._parked, strict=False):
+            generator.set_state(state)
+        yield
+        self._parked = [generator.get_state() for generator in self._globals]

@@ -1,0 +1,56 @@
+"""CUDA graphs replace a series of launches by one launch, which saves the cost of dispatching each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Launch = Callable[[], Any]
+
+
+def capture(launch: Launch) -> Launch:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        launch()
+    return graph.replay
+
+
+class Graphed:
+    """A series of launches that touch only `memory`, and that is captured as a graph at its second use.
+
+    The graph is used only if it produces the same bytes as the launches do one by one.
+    """
+
+    def __init__(
+        self, launches: Sequence[Launch], memory: Tensor, capture: Callable[[Launch], Launch] = capture
+    ) -> None:
+        self._launches = launches
+        self._memory = memory
+        self._capture = capture
+        self._uses = 0
+        self.replay: Launch | None = None
+
+    def __call__(self) -> None:
+        self._uses += 1
+        if self._uses == 2:
+            self._try_capture()
+        else:
+            (self.replay or self._one_by_one)()
+
+    def _one_by_one(self) -> None:
+        for launch in self._launches:
+            launch()
+
+    def _try_capture(self) -> None:
+        before = self._memory.clone()
+        self._one_by_one()
+        expected = self._memory.clone()
+        try:
+            replay = self._capture(self._one_by_one)
+            self._memory.copy_(before)
+            replay()
+            self.replay = replay if torch.equal(self._memory, expected) else None
+        except RuntimeError:
+            self.replay = None
+        self._memory.copy_(expected)

@@ -1,0 +1,120 @@
+"""The base interpreter holds the lanes' memory, and has torch replay any operation that has no rule."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raybench.lanes import compat
+from raybench.lanes.compile.compiler import Program
+from raybench.lanes.compile.rules import aten
+from raybench.lanes.ir import NUMBERS, Number, Operation, Stage, Stream, View, replaced, views_in
+from raybench.lanes.kernels.generators import LaneGenerators
+from raybench.lanes.run_inputs import RunInputs
+
+CALLS_A_TICK = 128
+
+
+class GuardFailed(Exception):
+    """A lane computed another value than the recorded run's Python acted on. The message is that line."""
+
+
+@dataclass(eq=False)
+class Lane:
+    """A lane is one run being replayed. When the replay ends, either `kept` or `error` is set."""
+
+    inputs: RunInputs
+    numbers: np.ndarray
+    generators: LaneGenerators
+    kept: np.ndarray | None = None
+    error: Exception | None = None
+
+
+class Interpreter:
+    """An interpreter replays one program, in the memory of `width` lanes laid end to end."""
+
+    def __init__(self, program: Program, device: torch.device, width: int) -> None:
+        self.program = program
+        self.memory = torch.zeros(width, program.size, dtype=torch.uint8, device=device)
+        for address, data in program.constants:
+            self.memory[:, address : address + len(data)] = torch.from_numpy(
+                np.frombuffer(data, np.uint8).copy()
+            )
+        self._typed = cache(self.memory.view(-1).view)
+        self._bound: dict[tuple[int, ...], tuple[Any, ...]] = {}
+        self._slots: dict[int, list[int]] = {}
+        numbers = View(0, program.numbers_at, program.numbers.shape, (1,), torch.float64)
+        self._loads = [
+            [self.tensor(view, 0, position) for view in (numbers, *(view for _, view in program.inputs))]
+            for position in range(width)
+        ]
+
+    def run(self, lanes: Sequence[Lane], stages: frozenset[Stage], tick: Callable[[], None]) -> None:
+        """Replay the program for each lane, skipping the calls of any stage that is not in `stages`."""
+        raise NotImplementedError
+
+    def tensor(self, view: View, address: int, position: int) -> Tensor:
+        start = position * self.program.size + address + view.offset
+        return self._typed(view.dtype).as_strided(view.shape, view.strides, start // view.dtype.itemsize)
+
+    def load(self, lane: Lane, position: int, stages: frozenset[Stage]) -> None:
+        numbers, *tensors = self._loads[position]
+        numbers.copy_(torch.from_numpy(lane.numbers))
+        for (source, _), tensor in zip(self.program.inputs, tensors, strict=True):
+            if source[:2] != ("data", "test") or Stage.TEST in stages:
+                tensor.copy_(lane.inputs[source].detach())
+
+    def perform(self, operation: Operation, table: Sequence[int], lane: Lane, position: int) -> None:
+        """Have torch run one operation on one lane."""
+        if "." not in operation.name:
+            getattr(lane.generators, operation.name)(**dict(operation.kwargs))
+            return
+        if id(operation) not in self._slots:
+            self._slots[id(operation)] = sorted({view.slot for view in views_in(operation)})
+        key = (id(operation), position, *[table[slot] for slot in self._slots[id(operation)]])
+        if key not in self._bound:
+            parts = (operation.args, operation.kwargs, operation.results)
+            bound = replaced(parts, View, lambda view: self.tensor(view, table[view.slot], position))
+            self._bound[key] = (*bound, replaced(parts, Number | Stream, lambda _: None) != parts)
+        args, kwargs, results, varies = self._bound[key]
+        if varies:
+            numbers = lane.numbers[(table[NUMBERS] - self.program.numbers_at) // 8 :]
+            args, kwargs = replaced((args, kwargs), Number | Stream, lambda item: _value(item, numbers, lane))
+        call = _call_on_host if operation.on_host else _call
+        made = call(compat.function_of(aten(operation.name)), args, kwargs)
+        values = made if isinstance(made, tuple | list) else () if made is None else (made,)
+        for result, value in zip(results, values, strict=True):
+            if isinstance(result, Tensor) and result.shape == value.shape:
+                if result is not value:
+                    result.copy_(value)
+            elif result is not None and (isinstance(result, Tensor) or result != value):
+                raise GuardFailed(operation.line)
+
+
+def _value(item: Number | Stream, numbers: np.ndarray, lane: Lane) -> Any:
+    if isinstance(item, Stream):
+        return lane.generators.own
+    return int(numbers[item.position]) if item.whole else float(numbers[item.position])
+
+
+def _call(function: Any, args: Any, kwargs: Any) -> Any:
+    return function(*args, **dict(kwargs))
+
+
+def _call_on_host(function: Any, args: Any, kwargs: Any) -> Any:
+    """A model is initialised on the CPU, whose generator gives other draws than a GPU's."""
+    copies = []
+
+    def to_host(tensor: Tensor) -> Tensor:
+        copies.append((tensor, tensor.to("cpu", copy=True)))
+        return copies[-1][1]
+
+    made = _call(function, *replaced((args, kwargs), Tensor, to_host))
+    for tensor, copy in copies:
+        if compat.was_written(copy):
+            tensor.copy_(copy)
+    return made

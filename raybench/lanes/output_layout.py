@@ -1,0 +1,132 @@
+"""The output layout says where a run's figures lie in a lane's memory, and builds a result from them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raybench.jobs import RunResult
+from raybench.lanes.ir import Kept, Stage
+from raybench.lanes.run_inputs import RunInputs
+from raybench.training.meter import finite, thinned
+from raybench.training.scoring import Scores, saved_weights, summarise
+
+
+class Counts(NamedTuple):
+    """The counters of a run at a moment when it may end: after an epoch, or after its last evaluation."""
+
+    step: int
+    steps: int
+    examples: int
+    backward_passes: int
+    logged: dict[str, int]
+    read_validation: bool
+    model: dict[str, Any]
+
+
+class Scoring(NamedTuple):
+    """The place of one evaluation's scores, one for each example, among the kept bytes."""
+
+    scores: Kept
+    nans: list[Kept]
+    """Whether each of the model's outputs held NaN."""
+
+    def read(self, kept: np.ndarray) -> Tensor | None:
+        if any(kept[flag.offset] for flag in self.nans):
+            return None
+        return tensor_at(kept, self.scores)
+
+
+def tensor_at(kept: np.ndarray, where: Kept) -> Tensor:
+    tensor = torch.empty(where.shape, dtype=where.dtype)
+    tensor.view(-1).view(torch.uint8).numpy()[:] = kept[where.offset : where.offset + tensor.nbytes]
+    return tensor
+
+
+@dataclass
+class OutputLayout:
+    """The places of a run's losses, norms, logs, scores and weights among a lane's kept bytes.
+
+    The tracer fills it in. A single number is kept as a float64, and its place is an index into the kept
+    bytes read as an array of float64.
+    """
+
+    losses: list[int] = field(default_factory=list)
+    update_norms: list[int] = field(default_factory=list)
+    weight_norm: int = 0
+    logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
+    epochs: list[Counts] = field(default_factory=list)
+    curve: dict[int, Scoring] = field(default_factory=dict)
+    """By epoch."""
+    val: Scoring | None = None
+    test: Scoring | None = None
+    end: Counts | None = None
+    weights: dict[str, Any] = field(default_factory=dict)
+
+    def result(self, inputs: RunInputs, kept: np.ndarray, stages: frozenset[Stage]) -> RunResult:
+        """Build the result that the reference loop would give, from a replayed lane's kept bytes.
+
+        A lane always runs to the end, but the reference loop stops after the first epoch whose loss is not
+        finite. The result of such a run is therefore cut off at that epoch.
+        """
+        assert self.val
+        assert self.end
+        track, numbers = inputs.seed_data.track, kept.view(np.float64)
+        losses, counts, done = numbers[self.losses], self.end, 0
+        curves: dict[str, list[tuple[int, Any]]] = {}
+        scores: Scores | None = None
+        score_test = Stage.TEST in stages
+        for epoch, ended in enumerate(self.epochs):
+            if ended.backward_passes > done:
+                with np.errstate(all="ignore"):
+                    mean = float(losses[done : ended.backward_passes].sum()) / (ended.backward_passes - done)
+                done = ended.backward_passes
+                curves.setdefault("train_loss", []).append((ended.step, mean))
+                if not math.isfinite(mean):
+                    scores, counts = Scores(math.nan), ended
+                    break
+            if Stage.CURVE in stages and epoch in self.curve:
+                point = summarise(track, self.curve[epoch].read(kept), None, False).val
+                curves.setdefault("val_metric", []).append((ended.step, point))
+        if scores is None:
+            test = self.test.read(kept) if score_test and self.test else None
+            scores = summarise(track, self.val.read(kept), test, score_test)
+        ok = scores.finite
+        if ok:
+            curves.setdefault("val_metric", []).append((counts.step, scores.val))
+        update_norm = weight_norm = None
+        if ok and self.update_norms:
+            update_norm = finite(float(numbers[self.update_norms].mean()))
+            weight_norm = finite(float(numbers[self.weight_norm]))
+        logs = {
+            name: [
+                (step, numbers[v.offset // 8] if isinstance(v, Kept) else v)
+                for step, v in self.logs[name][:n]
+            ]
+            for name, n in counts.logged.items()
+        }
+        return RunResult(
+            run_id=inputs.spec.run_id,
+            status="ok" if ok else "diverged",
+            val_metric=scores.val if ok else None,
+            test_metric=scores.test if ok else None,
+            test_blocks=scores.test_blocks if ok else None,
+            steps=counts.steps,
+            examples=counts.examples,
+            backward_passes=counts.backward_passes,
+            update_norm=update_norm,
+            weight_norm=weight_norm,
+            read_validation=counts.read_validation,
+            seconds=0.0,
+            curves={name: thinned(points) for name, points in {**logs, **curves}.items()},
+            weights=self._weights(kept) if ok and Stage.WEIGHTS in stages else None,
+            **counts.model,
+        )
+
+    def _weights(self, kept: np.ndarray) -> bytes:
+        return saved_weights(
+            {k: tensor_at(kept, v) if isinstance(v, Kept) else v for k, v in self.weights.items()}
+        )

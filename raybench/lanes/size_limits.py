@@ -1,0 +1,49 @@
+"""Size limits refuse the runs that are too large to record, or that lanes would not make faster."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from raybench.lanes.ir import Operation
+from raybench.lanes.refusal import Refused
+from raybench.plugins.data import tensors_in
+from raybench.training.factory import SeedData
+
+MOST_OPERATIONS = 2_000_000
+MOST_BYTES = 128 << 20
+"""For one lane's memory."""
+PACK_BYTES = 512 << 20
+MOST_MULTIPLY_ADDS = 200_000_000
+"""For one step on a CPU. Past it the time goes to arithmetic, at which torch's libraries are better."""
+
+LEFT_FACTOR = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
+
+
+def check_data(seed_data: SeedData) -> None:
+    splits = [split.tensors for split in (seed_data.train, seed_data.val, seed_data.test)]
+    if None in splits:
+        raise Refused("the track's data is a Dataset, and lanes need tensors")
+    check_memory(sum(tensor.nbytes for tensor in tensors_in(splits)))
+
+
+def check_memory(size: int) -> None:
+    if size > MOST_BYTES:
+        raise Refused(f"a run needs over {MOST_BYTES >> 20} MB, too much for lanes")
+
+
+def check_step(step: Sequence[Operation], steps: int, device: torch.device) -> None:
+    if len(step) * steps > MOST_OPERATIONS:
+        raise Refused(f"a run takes over {MOST_OPERATIONS:,} operations, too many to record")
+    if device.type == "cpu" and sum(map(_multiply_adds, step)) > MOST_MULTIPLY_ADDS:
+        raise Refused("a step is mostly arithmetic, which lanes would not make faster on a CPU")
+
+
+def _multiply_adds(operation: Operation) -> int:
+    name = operation.name.partition(".")[0]
+    if name in LEFT_FACTOR:
+        return math.prod(operation.results[0].shape) * operation.args[LEFT_FACTOR[name]].shape[-1]
+    if name == "convolution":
+        # Counted here for its two gradients as well.
+        return 3 * math.prod(operation.results[0].shape) * math.prod(operation.args[1].shape[1:])
+    return 0

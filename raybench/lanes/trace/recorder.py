@@ -1,0 +1,297 @@
+"""The recorder intercepts the tensor operations of one real run and writes them down."""
+
+import ctypes
+from collections.abc import Container
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from raybench.lanes import compat
+from raybench.lanes.compat import paused
+from raybench.lanes.ir import FIRST_SLOT, Kept, Number, Operation, Stage, Stream, View, dense_strides
+from raybench.lanes.refusal import Refused, users_line
+from raybench.lanes.run_inputs import InputKey, RunInputs
+from raybench.lanes.size_limits import MOST_BYTES, MOST_OPERATIONS
+from raybench.lanes.trace.operations import (
+    LISTS,
+    OperationFacts,
+    OperationKind,
+    facts_of,
+    has_mask,
+    tensors_among,
+)
+from raybench.lanes.trace.randomness import GeneratorWatch
+from raybench.lanes.trace.recording import Buffer, Recording, Segment
+from raybench.lanes.trace.symbols import Symbol
+from raybench.training.failures import summary
+
+COMPUTES, COMPOSITE, FOREIGN = OperationKind.COMPUTES, OperationKind.COMPOSITE, OperationKind.FOREIGN
+PLAIN = frozenset({Tensor, torch.nn.Parameter})
+BLANK = Buffer(0, None)
+"""Marks memory that holds nothing yet."""
+CONSTANT = Buffer(0, None)
+
+_NUMBERS: dict[tuple[int, bool], Number] = {}
+
+
+class Recorder(compat.DispatchMode):
+    """A dispatch mode that runs each of torch's operations and adds it to a `Recording`.
+
+    A tensor is *live* if it can differ between runs, because it follows from the data, a knob or a random
+    draw. Only operations on live tensors are recorded. Any other tensor is a constant, and its bytes are
+    copied into the recording when it is used.
+    """
+
+    def __init__(self, inputs: RunInputs, device: torch.device, has_rule: Container[str]) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.device = device
+        self.recording = Recording()
+        self.formulas = self.recording.formulas
+        self.watch = GeneratorWatch(device)
+        self.refusal: Refused | None = None
+        """Kept, in case the user's code catches it."""
+        self.closed = False
+        self._has_rule = has_rule
+        self._facts: dict[int, OperationFacts] = {}
+        self._owner = object()
+        self._on_gpu = device.type != "cpu"
+        self._operations: list[Operation] = []
+        self._slots: dict[tuple[Buffer, int], int] = {}
+        self._numbers: list[Any] = []
+        self._segment = self._recorded = self._constant_bytes = 0
+
+    @property
+    def pending(self) -> int:
+        """How many operations this segment has so far."""
+        return len(self._operations)
+
+    def refuse(self, what: str, line: str | None = None) -> NoReturn:
+        self.refusal = self.refusal or Refused(f"{line or users_line()} {what}")
+        raise self.refusal
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        facts = self._facts.get(id(operation))
+        if facts is None:
+            facts = self._facts[id(operation)] = facts_of(operation, self._has_rule)
+        kwargs, kind = kwargs or {}, facts.kind
+        if types and not PLAIN.issuperset(types):
+            self.refuse("uses a subclass of Tensor")
+        if kind is not COMPUTES and kind is not FOREIGN:
+            return self._unrecorded(operation, facts, args, kwargs)
+        everything = (*args, *kwargs.values()) if kwargs else args
+        live = self._any_live(everything)
+        if facts.random:
+            live = self._is_own_draw(everything, live)
+        written = facts.written(args, kwargs)
+        if not live:
+            for tensor in written:
+                _mark(tensor, CONSTANT)
+            return facts.function(*args, **kwargs)
+        if kind is FOREIGN:
+            self.refuse(f"calls {operation}, which is not one of torch's own operations")
+        for tensor in written:
+            self.make_live(tensor)
+        try:
+            result = facts.function(*args, **kwargs)
+        except Exception as error:
+            # If the user's code catches it, the run goes a way that others may not.
+            self.refusal = self.refusal or Refused(f"{users_line()} raised {summary(error)}")
+            raise
+        if facts.random:
+            self.watch.accept_draws()
+        self._record(facts, args, kwargs, result)
+        return result
+
+    def _unrecorded(self, operation: Any, facts: OperationFacts, args: Any, kwargs: dict[str, Any]) -> Any:
+        if facts.kind is COMPOSITE:
+            with self:
+                return compat.call_decomposed(operation, args, kwargs)
+        result = facts.function(*args, **kwargs)
+        if facts.kind is OperationKind.BLANK:
+            _mark(result, BLANK)
+        return result
+
+    def _record(self, facts: OperationFacts, args: Any, kwargs: dict[str, Any], returned: Any) -> None:
+        results = returned if isinstance(returned, (tuple, list)) else () if returned is None else (returned,)
+        seen, views = facts.varying_shape or has_mask(facts, args), []
+        for result in results:
+            if isinstance(result, Tensor):
+                if result.is_meta:
+                    return
+                result = self._result(result)
+            elif result is not None:
+                if not isinstance(result, int):
+                    self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
+                seen = True
+            views.append(result)
+        self._operations.append(
+            Operation(
+                facts.name,
+                self.frozen(args, facts.pointwise),
+                tuple(zip(kwargs, self.frozen(kwargs.values()), strict=True)) if kwargs else (),
+                tuple(views),
+                self._on_gpu and all(tensor.is_cpu for tensor in tensors_among((args, results))),
+                users_line() if seen else "",
+            )
+        )
+
+    def _any_live(self, items: Any) -> bool:
+        for item in items:
+            if (
+                self.is_live(item)
+                if isinstance(item, Tensor)
+                else type(item) in LISTS and self._any_live(item)
+            ):
+                return True
+        return False
+
+    def _is_own_draw(self, arguments: tuple[Any, ...], live: bool) -> bool:
+        """Whether a draw comes from one of the run's streams. Any other generator gives constants."""
+        if self.watch.torch_was_reseeded():
+            self.refuse("draws after setting the state of torch's generator")
+        generator = next((item for item in arguments if isinstance(item, torch.Generator)), None)
+        if generator is None or self.watch.knows(generator):
+            return True
+        if live:
+            self.refuse("draws from a generator of its own instead of run.generator")
+        return False
+
+    def is_live(self, tensor: Tensor) -> bool:
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            self.refuse("uses a sparse or nested tensor")
+        buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+        if buffer.owner is None:
+            return False
+        if buffer.owner is not self._owner:
+            self.refuse("uses a tensor that an earlier run left behind")
+        return True
+
+    def make_live(self, tensor: Tensor) -> None:
+        """Give each run its own copy of a constant that is about to be written to."""
+        if self.is_live(tensor):
+            return
+        storage: Any = tensor.untyped_storage()
+        if getattr(storage, "lane_buffer", CONSTANT) is BLANK or not storage.nbytes():
+            self._result(tensor)
+            return
+        whole = tensor.as_strided((storage.nbytes() // tensor.itemsize,), (1,), 0)
+        source = self.view(whole)
+        self._operations.append(Operation("clone.default", (source,), (), (self._result(whole),)))
+
+    def _result(self, tensor: Tensor) -> View:
+        if tensor.layout is not torch.strided or tensor.is_complex():
+            self.refuse("makes a sparse or complex tensor")
+        storage: Any = tensor.untyped_storage()
+        buffer = getattr(storage, "lane_buffer", CONSTANT)
+        if buffer.owner is None:
+            storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self._segment)
+        else:
+            # An `out` argument may have grown.
+            buffer.size = max(buffer.size, storage.nbytes())
+        return self.view(tensor)
+
+    def view(self, tensor: Any) -> View:
+        dtype, offset = tensor.dtype, tensor.storage_offset()
+        offset = offset and offset * dtype.itemsize
+        buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+        if buffer.owner is not self._owner and not self.is_live(tensor):
+            buffer, offset = self._constant(tensor), 0
+        # An older buffer's offset goes into the call's table, so that steps on different slices look alike.
+        slot, offset = ((buffer, 0), offset) if buffer.born == self._segment else ((buffer, offset), 0)
+        return tuple.__new__(
+            View, (self._slots.get(slot) or self._slot(slot), offset, tensor.shape, tensor.stride(), dtype)
+        )
+
+    def _slot(self, slot: tuple[Buffer, int]) -> int:
+        slot[0].last_use = self._segment
+        self._slots[slot] = number = FIRST_SLOT + len(self._slots)
+        return number
+
+    def _constant(self, tensor: Tensor) -> Buffer:
+        if tensor.is_complex():
+            self.refuse("uses complex numbers")
+        span = 1 + sum(
+            (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        span = span if tensor.numel() else 0
+        on_host = tensor if tensor.is_cpu else tensor.as_strided((span,), (1,)).cpu()
+        data = ctypes.string_at(on_host.data_ptr(), span * tensor.itemsize) if span else b""
+        if data not in self.recording.constants:
+            self._constant_bytes += len(data)
+            if self._constant_bytes > MOST_BYTES:
+                self.refuse("makes too many large constants")
+            self.recording.constants[data] = Buffer(len(data), self._owner)
+        return self.recording.constants[data]
+
+    def frozen(self, items: Any, whole_numbers_vary: bool = False) -> tuple[Any, ...]:
+        """Replace tensors, numbers and generators by placeholders, so that repeated steps compare equal."""
+        out = []
+        for item in items:
+            kind = type(item)
+            if isinstance(item, Tensor):
+                item = self.view(item)
+            elif (
+                kind is float or kind is Symbol or (whole_numbers_vary and kind is int and abs(item) < 2**53)
+            ):
+                key = (len(self._numbers), kind is int)
+                self._numbers.append(item)
+                item = _NUMBERS.get(key) or _NUMBERS.setdefault(key, Number(*key))
+            elif kind in LISTS:
+                item = self.frozen(item)
+            elif kind is torch.Generator:
+                item = Stream.OWN if self.watch.is_own(item) else None
+            out.append(item)
+        return tuple(out)
+
+    def note(self, name: str, **arguments: Any) -> None:
+        """Record something that is not an operation of torch's."""
+        self._operations.append(
+            Operation(name, (), tuple(zip(arguments, self.frozen(arguments.values()), strict=True)))
+        )
+
+    def input(self, source: InputKey) -> Tensor:
+        """Return a live copy of one of the run's input tensors."""
+        with paused():
+            tensor = self.inputs[source].detach().to(self.device if source[0] == "order" else None, copy=True)
+        storage: Any = tensor.untyped_storage()
+        storage.lane_buffer = Buffer(storage.nbytes(), self._owner)
+        view = View(0, 0, tuple(tensor.shape), tensor.stride(), tensor.dtype)
+        self.recording.inputs.append((source, storage.lane_buffer, view))
+        return tensor
+
+    def scalar(self, symbol: Symbol, dtype: torch.dtype) -> Tensor:
+        with paused():
+            tensor = torch.scalar_tensor(symbol.value, dtype=dtype, device=self.device)
+        self._operations.append(
+            Operation(
+                "scalar_tensor.default", self.frozen([symbol]), (("dtype", dtype),), (self._result(tensor),)
+            )
+        )
+        return tensor
+
+    def keep(self, tensor: Tensor, dtype: torch.dtype) -> Kept:
+        """Copy a tensor to where it can be read when the run ends."""
+        kept = Kept(self.recording.kept_bytes, tuple(tensor.shape), dtype)
+        buffer = Buffer(tensor.numel() * dtype.itemsize, self._owner, self._segment, kept_at=kept.offset)
+        self.recording.kept_bytes += buffer.size + -buffer.size % 8
+        with paused():
+            source = self.view(tensor)
+        result = View(self._slot((buffer, 0)), 0, kept.shape, dense_strides(kept.shape), dtype)
+        self._operations.append(Operation(compat.CAST, (source,), (("dtype", dtype),), (result,)))
+        return kept
+
+    def cut(self, stage: Stage = Stage.ALWAYS) -> None:
+        """End a segment."""
+        self._recorded += len(self._operations)
+        if self._recorded > MOST_OPERATIONS:
+            self.refuse(f"takes over {MOST_OPERATIONS:,} operations", "a run")
+        form = self.recording.forms.setdefault(tuple(self._operations), len(self.recording.forms))
+        self.recording.segments.append(Segment(form, list(self._slots), self._numbers, stage))
+        self._operations, self._slots, self._numbers = [], {}, []
+        self._segment += 1
+
+
+def _mark(tensor: Any, buffer: Buffer) -> None:
+    tensor.untyped_storage().lane_buffer = buffer

@@ -1,0 +1,264 @@
+"""This module records one whole run of the reference loop, from its first random draw to its last score.
+
+All of the user's Python runs, on one model's real tensors. Another run may replay the recording only if that
+Python saw nothing in which the two differ, so every way of seeing such a thing is guarded or refused.
+"""
+
+import copy
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from raybench.lanes.compat import paused
+from raybench.lanes.ir import Kept, Stage
+from raybench.lanes.output_layout import Counts, Scoring
+from raybench.lanes.refusal import Refused, users_line
+from raybench.lanes.run_inputs import SPLITS, RunInputs, is_real
+from raybench.lanes.size_limits import check_step
+from raybench.lanes.trace.patches import patched
+from raybench.lanes.trace.randomness import FOREIGN_DRAW, ForeignDraw
+from raybench.lanes.trace.recorder import Recorder
+from raybench.lanes.trace.recording import Recording
+from raybench.lanes.trace.symbols import Symbol, is_symbol
+from raybench.plugins.data import Split, map_tensors, tensors_in
+from raybench.plugins.intervention import overrides
+from raybench.plugins.run import Run
+from raybench.plugins.space import Config
+from raybench.plugins.track import Track
+from raybench.training.factory import RunFactory, SeedData
+from raybench.training.failures import summary
+from raybench.training.meter import Meter, model_facts
+from raybench.training.reference import descend
+from raybench.training.scoring import example_scores, predicting, validation_epochs
+
+Tick = Callable[[], None]
+
+
+def trace(
+    factory: RunFactory,
+    inputs: RunInputs,
+    stages: frozenset[Stage],
+    has_rule: Container[str],
+    tick: Tick,
+    *,
+    slowly: bool = False,
+) -> Recording:
+    """Record one run, with the optional `stages`, or raise `Refused`.
+
+    `has_rule` holds the names of the operations that the compiler wants whole. With `slowly`, every line of
+    the user's code is watched, to find the one that draws from NumPy's or Python's generator.
+    """
+    recorder = Recorder(inputs, factory.device, has_rule)
+    recorder.formulas.guard(recorder.formulas.add("input", ("structure",)), inputs.structure())
+    try:
+        with (
+            patched(recorder),
+            recorder,
+            recorder.watch.line_by_line(recorder.refuse) if slowly else nullcontext(),
+        ):
+            meter = _record(_TracedFactory(factory, recorder), stages, tick)
+        if recorder.refusal:
+            raise recorder.refusal
+    except ForeignDraw:
+        if slowly:
+            raise Refused(f"the track or the idea {FOREIGN_DRAW}") from None
+    except Exception as error:
+        found = (
+            error if isinstance(error, Refused) else Refused(f"{users_line(error)} raised {summary(error)}")
+        )
+        raise recorder.refusal or found from error
+    else:
+        recorder.recording.stages, recorder.recording.optional = stages, stages - meter.needed
+        return recorder.recording
+    finally:
+        recorder.closed = True
+    return trace(factory, inputs, stages, has_rule, tick, slowly=True)
+
+
+def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> "_TracedMeter":
+    recorder, seed = factory.recorder, factory.recorder.inputs.spec.seed
+    config: Any = {
+        knob: Symbol.of_input(recorder, ("knob", knob)) if is_real(value) else value
+        for knob, value in recorder.inputs.spec.config.items()
+    }
+    run, seed_data = factory.start(config, seed), factory.seed_data(seed)
+    meter = _TracedMeter(run, recorder, tick)
+    if overrides(factory.idea, "predictor"):
+        # It may keep state in Python, which leaving out an evaluation would not undo.
+        meter.needed.add(Stage.CURVE)
+    recorder.cut()
+    descend(
+        run,
+        seed_data,
+        meter,
+        validation_epochs(run.hp.epochs) if Stage.CURVE in stages else set(),
+        lambda _: nullcontext(),
+    )
+    meter.outputs.weight_norm = meter.keep(meter.weight_norm())
+    with meter.evaluating() as model:
+        meter.outputs.val = meter.score(seed_data.track, model, seed_data.val)
+        if Stage.TEST in stages:
+            with meter.optional(Stage.TEST):
+                meter.outputs.test = meter.score(seed_data.track, model, seed_data.test)
+    meter.outputs.end = meter.counts()
+    if Stage.WEIGHTS in stages:
+        with meter.evaluating() as model:
+            state = dict(model.state_dict())
+            meter.outputs.weights = map_tensors(lambda tensor: recorder.keep(tensor, tensor.dtype), state)
+    recorder.cut()
+    return meter
+
+
+class _TracedFactory(RunFactory):
+    """A run factory whose data and random streams go through the recorder."""
+
+    def __init__(self, factory: RunFactory, recorder: Recorder) -> None:
+        super().__init__(factory.track, factory.idea, str(factory.device), factory.dtype)
+        self.recorder = recorder
+
+    def _draw_data(self, seed: int) -> SeedData:
+        return SeedData(_traced_track(self.recorder), *map(self._split, SPLITS))
+
+    def _split(self, name: str) -> Split:
+        split, positions = copy.copy(getattr(self.recorder.inputs.seed_data, name)), count()
+        split.tensors = map_tensors(
+            lambda _: self.recorder.input(("data", name, next(positions))), split.tensors
+        )
+        return split
+
+    def _new_run(self, seed_data: SeedData, config: Config, seed: int) -> Run:
+        run = _TracedRun(seed_data.track, config, seed, seed_data.train, seed_data.val)
+        run.recorder = self.recorder
+        self.recorder.watch.adopt(run.generator)
+        return run
+
+    def _enter_stream(self, seed: int, stream: str) -> None:
+        self.recorder.watch.check_foreign()
+        super()._enter_stream(seed, stream)
+        self.recorder.watch.accept_all()
+        self.recorder.note("enter_stream", stream=stream)
+
+
+def _traced_track(recorder: Recorder) -> Track:
+    """Copy the seed's track, so that each attribute that `data` left on it becomes an input when read."""
+    real = recorder.inputs.seed_data.track
+
+    def read(track: Track, name: str) -> Any:
+        own = object.__getattribute__(track, "__dict__")
+        if name in vars(real) and name not in own:
+            kind = ("attribute_kind", name)
+            with paused():
+                recorder.formulas.guard(recorder.formulas.add("input", kind), recorder.inputs[kind])
+            value = vars(real)[name]
+            if isinstance(value, Tensor):
+                value = recorder.input(("attribute", name))
+            own[name] = Symbol.of_input(recorder, ("attribute", name)) if is_real(value) else value
+        return object.__getattribute__(track, name)
+
+    kind = type(type(real).__name__, (type(real),), {"name": real.name, "__getattribute__": read})
+    return object.__new__(kind)
+
+
+class _TracedRun(Run):
+    """A run that hides its seed, takes its batch order as an input, and keeps what it logs."""
+
+    recorder: Recorder
+
+    @property
+    def seed(self) -> int:
+        self.recorder.refuse("reads run.seed: draw from run.generator instead")
+
+    @seed.setter
+    def seed(self, _: int) -> None:
+        pass
+
+    def order(self) -> Tensor:
+        return self.recorder.input(("order", self.epoch))
+
+    def log(self, name: str, value: Any) -> None:
+        super().log(name, value)
+        value = value.as_tensor(torch.float64) if is_symbol(value) else value
+        if isinstance(value, Tensor):
+            value = self.recorder.keep(value.detach().reshape(()), torch.float64)
+        else:
+            value = float(value)
+        self.recorder.recording.outputs.logs.setdefault(name, []).append((self.step, value))
+
+
+class _TracedMeter(Meter):
+    """A meter that keeps each figure for later instead of reading it, and so never stops a diverged run."""
+
+    def __init__(self, run: Run, recorder: Recorder, tick: Tick) -> None:
+        super().__init__(run)
+        self.recorder = recorder
+        self.outputs = recorder.recording.outputs
+        self.needed: set[Stage] = set()
+        """The stages that cannot be left out of a replay."""
+        self._tick = tick
+
+    def keep(self, number: Tensor) -> int:
+        return self.recorder.keep(number, torch.float64).offset // 8
+
+    def count_backward(self, loss: Tensor) -> None:
+        super().count_backward(loss)
+        self.outputs.losses.append(self.keep(self._losses.pop()))
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        with super().step():
+            yield
+        self.outputs.update_norms.append(self.keep(self._update_norms.pop()))
+        self.recorder.cut()
+        if self.run.step == 0:
+            check_step(list(self.recorder.recording.forms)[-1], self.run.steps, self.run.device)
+
+    def end_epoch(self) -> None:
+        self.recorder.watch.check_foreign()
+        self.outputs.epochs.append(self.counts())
+        self._tick()
+
+    def counts(self) -> Counts:
+        run, logged = self.run, {name: len(points) for name, points in self.outputs.logs.items()}
+        numbers = (run.step, self.steps(), self.examples, self.backward_passes)
+        return Counts(*numbers, logged, run.read_validation, model_facts(run.model))
+
+    def validate(self, seed_data: SeedData) -> None:
+        with self.optional(Stage.CURVE), self.evaluating() as model:
+            self.outputs.curve[self.run.epoch] = self.score(seed_data.track, model, seed_data.val)
+
+    @contextmanager
+    def optional(self, stage: Stage) -> Iterator[None]:
+        self.recorder.cut()
+        before = self.counts()
+        yield
+        self.recorder.cut(stage)
+        if self.counts() != before:
+            self.needed.add(stage)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[nn.Module]:
+        with paused():
+            reseeded = self.recorder.watch.torch_was_reseeded()
+        if reseeded:
+            self.recorder.refuse("sets the state of torch's generator")
+        self.recorder.note("save_streams")
+        with predicting(self.run) as model:
+            yield model
+            self.recorder.watch.check_foreign()
+        self.recorder.note("restore_streams")
+        self.recorder.watch.accept_draws()
+
+    def score(self, track: Track, model: nn.Module, split: Split) -> Scoring:
+        nans: list[Kept] = []
+
+        def keep_nans(output: Any) -> bool:
+            nans.extend(self.recorder.keep(tensor.isnan().any(), torch.bool) for tensor in tensors_in(output))
+            return False
+
+        scores = example_scores(track, model, split, keep_nans)
+        assert scores is not None
+        return Scoring(self.recorder.keep(scores, scores.dtype), nans)
