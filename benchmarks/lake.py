@@ -22,7 +22,7 @@ import polars as pl
 from scipy import stats
 
 import raybench as rb
-from raybench.analysis.document import blank_document, scores_of, verdict_row
+from raybench.analysis.document import ComparisonReport, Document, ScoreSummary, TunedConfig, verdict_row
 
 IDEAS_A_SWEEP = 100
 CONFIGS = [{"lr": lr, "strength": strength} for lr in (0.003, 0.01, 0.03, 0.1) for strength in (0.1, 1, 10)]
@@ -64,29 +64,36 @@ def arm_runs(name: str, seeds: int, effect: float, random: np.random.Generator) 
 
 
 def verdict(baseline: list[Row], idea: list[Row]) -> Row:
-    document, tuned = blank_document(), 4 * len(CONFIGS)
-    report, seeds = document["bench_report"], len(idea) - tuned
+    document, tuned = Document(), 4 * len(CONFIGS)
+    report, seeds = document.bench_report, len(idea) - tuned
     for role, runs in (("baseline", baseline), ("idea", idea)):
         final, tuning = (
             runs[tuned : tuned + seeds],
             np.reshape([r["val_metric"] for r in runs[:tuned]], (-1, 4)),
         )
         scores = [run["test_metric"] for run in final]
-        scores_of(document, role).update(per_seed=scores, mean=sum(scores) / seeds, n=seeds)
-        report[role].update(name=runs[0]["arm"], arm_id=runs[0]["arm_id"], best_cfg=CONFIGS[0])
-        report[role]["run_ids"] = [run["run_id"] for run in final]
-        report[role]["val_per_seed"] = [run["val_metric"] for run in final]
-        report[role]["sweep"] = [
-            {"cfg": config, "mean": row.mean(), "failures": 0, "per_seed": row.tolist()}
+        report.scores(role).update(ScoreSummary(per_seed=scores, mean=sum(scores) / seeds, n=seeds))
+        arm = report.arm(role)
+        arm.name, arm.arm_id, arm.best_cfg = runs[0]["arm"], runs[0]["arm_id"], CONFIGS[0]
+        arm.run_ids = [run["run_id"] for run in final]
+        arm.val_per_seed = [run["val_metric"] for run in final]
+        arm.sweep = [
+            TunedConfig(cfg=config, mean=row.mean(), failures=0, per_seed=row.tolist())
             for config, row in zip(CONFIGS, tuning, strict=True)
         ]
-    deltas = np.subtract(*(scores_of(document, role)["per_seed"] for role in ("idea", "baseline")))
-    mean, reach = deltas.mean(), 3 * deltas.std() / seeds**0.5
-    report.update(track="generated", metric_direction="lower is better", n_seeds=seeds)
-    report["comparison_id"] = idea[0]["arm_id"]
-    report["comparison"].update(n_pairs=seeds, per_seed_diffs=deltas.tolist(), delta_mean=mean, mde80=reach)
-    report["comparison"].update(ci95=[mean - reach, mean + reach], comparisons=IDEAS_A_SWEEP)
-    document.update(idea=idea[0]["arm"], practical_verdict="helps" if mean < -reach else "inconclusive")
+    deltas = np.subtract(report.idea.per_seed, report.baseline.full.per_seed)
+    mean, reach = float(deltas.mean()), float(3 * deltas.std() / seeds**0.5)
+    report.track, report.metric_direction, report.n_seeds = "generated", "lower is better", seeds
+    report.comparison_id = idea[0]["arm_id"]
+    report.comparison = ComparisonReport(
+        n_pairs=seeds,
+        per_seed_diffs=deltas.tolist(),
+        delta_mean=mean,
+        ci95=[mean - reach, mean + reach],
+        mde80=reach,
+        comparisons=IDEAS_A_SWEEP,
+    )
+    document.idea, document.practical_verdict = idea[0]["arm"], "helps" if mean < -reach else "inconclusive"
     return verdict_row(document)
 
 

@@ -9,14 +9,14 @@ from raybench.report.writing import report
 from raybench.version import __version__
 
 if TYPE_CHECKING:
-    from raybench.analysis.audit import audit
-    from raybench.analysis.compare import compare
-    from raybench.analysis.importing import import_reports
     from raybench.analysis.paired import paired_deltas, paired_statistics
     from raybench.authoring.checking import check
     from raybench.authoring.listing import available
     from raybench.authoring.replaying import replay
     from raybench.authoring.starting import new
+    from raybench.external.audit import audit
+    from raybench.external.compare import compare
+    from raybench.external.importing import import_reports
     from raybench.lake.lake import Lake, compact
     from raybench.lake.queries import query
     from raybench.lake.standings import coverage_note
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
-    "raybench.analysis.audit": ("audit",),
-    "raybench.analysis.compare": ("compare",),
-    "raybench.analysis.importing": ("import_reports",),
+    "raybench.external.audit": ("audit",),
+    "raybench.external.compare": ("compare",),
+    "raybench.external.importing": ("import_reports",),
     "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
     "raybench.authoring.checking": ("check",),
     "raybench.authoring.listing": ("available",),

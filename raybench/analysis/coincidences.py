@@ -1,4 +1,4 @@
-"""Figures that equal one another when they should not, which shows where they came from."""
+"""Finds numbers in a report that are equal when they should not be, which shows where they came from."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,30 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from raybench.analysis.document import Document, scores_of
+from raybench.analysis.document import Document
 
-Scores = Sequence[float | None]
+PerSeed = Sequence[float | None]
 _LARGEST_TEST_SET = 200_000
 
 
-def leading_means(scores: Scores) -> dict[int, float]:
-    """The mean of the first k scores, for each k from 2."""
+def leading_means(scores: PerSeed) -> dict[int, float]:
+    """Return the mean of the first k scores, for each k from 2."""
     values = np.asarray(scores, dtype=float)
     means = np.cumsum(values) / np.arange(1, values.size + 1)
     return {k: mean for k, mean in enumerate(means.tolist(), 1) if k > 1 and math.isfinite(mean)}
 
 
-def leading_count(figure: float | None, means: dict[int, float]) -> int | None:
-    """k, if `figure` is the k-th of `leading_means`."""
-    return next((k for k, mean in means.items() if same(figure, mean)), None)
+def leading_count(value: float | None, means: dict[int, float]) -> int | None:
+    """Return the k at which `value` equals one of the `leading_means`, if there is one."""
+    return next((k for k, mean in means.items() if same(value, mean)), None)
 
 
 def same(a: float | None, b: float | None, tolerance: float = 1e-9) -> bool:
+    """Return whether both numbers exist and agree to a relative tolerance."""
     return a is not None and b is not None and math.isclose(a, b, rel_tol=tolerance)
 
 
-def is_coarse(scores: Scores) -> bool:
-    """Whether scores take few enough values, as accuracies and rounded figures do, to agree by chance."""
+def is_coarse(scores: PerSeed) -> bool:
+    """Return whether the scores take so few values, as accuracies do, that they can agree by chance."""
     values = np.unique(np.abs([score for score in scores if score is not None]))
     if values.size < 4:
         return True
@@ -41,45 +42,45 @@ def is_coarse(scores: Scores) -> bool:
     return bool(steps.size)
 
 
-def borrowed_figure(document: Document) -> str | None:
-    """A figure given for the baseline that is really one of the idea's, in words."""
-    baseline, idea = (document["bench_report"][role] for role in ("baseline", "idea"))
-    if shared := set(baseline["run_ids"]) & set(idea["run_ids"]):
+def borrowed_value(document: Document) -> str | None:
+    """Describe a value that is given for the baseline but is really the idea's, if there is one."""
+    baseline, idea = document.bench_report.baseline, document.bench_report.idea
+    if shared := set(baseline.run_ids) & set(idea.run_ids):
         return f"run {min(shared)}"
-    full, own, theirs = baseline["full"], baseline["full"]["per_seed"], idea["per_seed"]
+    full, own, theirs = baseline.full, baseline.full.per_seed, idea.per_seed
     own_means, their_means = leading_means(own), leading_means(theirs)
-    figures = [("mean", full["mean"])]
-    # A sweep's own figures come from runs with known ids, and an idea may rightly repeat a baseline config.
-    if made_elsewhere := not document["bench_report"]["tuning_seeds"]:
-        figures += [("tuning mean", tried["mean"]) for tried in baseline["sweep"]]
+    stated = [("mean", full.mean)]
+    # A sweep's own means come from runs with known ids, and an idea may rightly repeat a baseline config.
+    if made_elsewhere := not document.bench_report.tuning_seeds:
+        stated += [("tuning mean", tried.mean) for tried in baseline.sweep]
     found = [
-        f"{name} {figure:.10g}"
-        for name, figure in figures
-        if leading_count(figure, their_means) and not leading_count(figure, own_means)
+        f"{name} {value:.10g}"
+        for name, value in stated
+        if leading_count(value, their_means) and not leading_count(value, own_means)
     ]
-    if same(full["std"], idea["std"]) and not same(
-        full["std"], float(np.std([s for s in own if s is not None]))
-    ):
-        found.append(f"std {full['std']:.10g}")
+    if same(full.std, idea.std) and not same(full.std, float(np.std([s for s in own if s is not None]))):
+        found.append(f"std {full.std:.10g}")
     # On the same seed, equal scores only mean that the idea did nothing there.
-    moved = {score for score, twin in zip(theirs, own, strict=True) if score != twin} - {None}
+    moved = {score for score, twin in zip(theirs, own, strict=True) if score != twin and score is not None}
     if made_elsewhere and len(repeats := moved.intersection(own)) > 1:
         found.append(f"score {min(repeats):.10g}")
     return found[0] if found and not is_coarse([*own, *theirs]) else None
 
 
 def repeats_final_metric(document: Document) -> str | None:
-    """The name of a series in the signature that is just the idea's final scores."""
-    report = document["bench_report"]
-    signature = report["mechanism_signature"]
-    series = [(prediction["name"], prediction["idea"]) for prediction in signature["predictions"]]
+    """Return the name of a series in the signature that only repeats the idea's final scores."""
+    report = document.bench_report
+    signature = report.mechanism_signature
+    series: list[tuple[str, PerSeed]] = [
+        (prediction.name, prediction.idea) for prediction in signature.predictions
+    ]
     series += [
         (name, values)
-        for name, values in number_lists(signature.get("stated"), "")
+        for name, values in number_lists(signature.stated, "")
         if name not in ("per_seed", "seeds")
     ]
     for name, values in series:
-        for scores in (scores_of(document, "idea")["per_seed"], report["idea"]["val_per_seed"]):
+        for scores in (report.idea.per_seed, report.idea.val_per_seed):
             both = [(a, b) for a, b in zip(values, scores, strict=False) if a is not None and b is not None]
             # Loose, since a probe reads a replay whose rounding may differ.
             if len({a for a, _ in both}) > 2 and all(same(a, b, 1e-4) for a, b in both):
@@ -88,6 +89,7 @@ def repeats_final_metric(document: Document) -> str | None:
 
 
 def number_lists(value: Any, name: str) -> Iterator[tuple[str, list[float]]]:
+    """Yield each list of numbers inside a JSON value, with its key. Tuning results are skipped."""
     if isinstance(value, dict):
         for key, item in value.items():
             if "sweep" not in key:

@@ -1,4 +1,4 @@
-"""All that a sweep's verdicts need from the lake, read in one scan of each table."""
+"""Reads all that a sweep's verdicts need from the lake, with one scan of each table."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from raybench.analysis.document import NOT_JUDGED
+from raybench.analysis.document import NOT_JUDGED, YardstickReport
 from raybench.analysis.signature import Reading
 from raybench.errors import RaybenchError
 from raybench.lake import Lake
@@ -23,17 +23,19 @@ _TUNING_COLUMNS = ("run_id", "status", "val_metric", "test_metric", "read_valida
 
 @dataclass(frozen=True)
 class RunIds:
-    """The runs that one comparison rests on."""
+    """The ids of the runs and measurements that one comparison rests on."""
 
     tuning: dict[Role, list[list[str]]]
-    """For each config tried, its run on each tuning seed."""
+    """Each config has a run on each tuning seed. A lost config has none, since some may be missing."""
     final: dict[Role, list[str]]
     cross_check: list[str]
     measurements: dict[Role, dict[str, list[str]]]
-    """For each prediction, its measurement on each seed."""
+    """Each prediction has a measurement on each seed."""
 
 
 class Evidence:
+    """The lake's rows for a set of decided comparisons, held in memory. `ids` has an item for each."""
+
     def __init__(self, lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], design: Design) -> None:
         self._known_ids: dict[tuple[Any, ...], list[str]] = {}
         self.ids = [self._run_ids(comparison, outcome, design) for comparison, outcome in decided]
@@ -74,6 +76,7 @@ class Evidence:
         self._history = _History(lake, set(tracks.values()))
 
     def runs(self, ids: Iterable[str]) -> list[Row]:
+        """Return the rows of these runs, which must all be in the lake."""
         try:
             return [self._runs[run_id] for run_id in ids]
         except KeyError as missing:
@@ -83,19 +86,25 @@ class Evidence:
             ) from None
 
     def readings(self, ids: Iterable[str]) -> list[Reading]:
+        """Return these measurements. One that the lake lacks has the status `missing`."""
         rows = (self._measurements.get(measurement_id) for measurement_id in ids)
         return [Reading(row["value"], row["status"], row["message"]) if row else Reading() for row in rows]
 
-    def yardsticks(self, track_id: str) -> dict[str, float | None]:
-        return {key: self._yardsticks.get(track_id, {}).get(key) for key in ("constant", "linear")}
+    def yardsticks(self, track_id: str) -> YardstickReport:
+        """Return the mean scores of the trivial models on a track."""
+        row = self._yardsticks.get(track_id, {})
+        return YardstickReport(constant=row.get("constant"), linear=row.get("linear"))
 
     def patched(self, track_id: str, arm_id: str) -> list[str]:
+        """Return the names that the track or the arm replaced in torch or in raybench."""
         return self._patched.get((track_id, arm_id)) or []
 
     def reference_reason(self, track_id: str, arm_id: str) -> str | None:
+        """Return the reason that an arm cannot train as lanes, if there is one."""
         return self._reasons.get((track_id, arm_id)) or None
 
     def earlier_tests(self, comparison: Comparison, outcome: Outcome, sweep_id: str) -> int:
+        """Count the comparisons of other sweeps that used these seeds before this one did."""
         configs = canonical(outcome.baseline.best), canonical(outcome.idea.best)
         test = (comparison.id, *configs, len(outcome.shown.seeds), outcome.verdict)
         return 0 if outcome.replication else self._history.before(comparison.track.name, test, sweep_id)
@@ -109,16 +118,19 @@ class Evidence:
                 self._known_ids[key] = comparison.run_ids(role, phase, config, seeds)
             return self._known_ids[key]
 
-        seeds, check = outcome.shown.seeds, outcome.shown.cross_check
+        seeds, crossed = outcome.shown.seeds, outcome.shown.cross_check
         tunings = {role: getattr(outcome, role) for role in ROLES}
         final = {role: ids(role, "confirm", tuning.best, seeds) for role, tuning in tunings.items()}
         return RunIds(
             tuning={
-                role: [ids(role, "tune", config, design.tuning_seeds) for config in tuning.configs]
+                role: [
+                    [] if position in tuning.errors else ids(role, "tune", config, design.tuning_seeds)
+                    for position, config in enumerate(tuning.configs)
+                ]
                 for role, tuning in tunings.items()
             },
             final=final,
-            cross_check=ids(check.loser, "confirm", check.config, seeds) if check else [],
+            cross_check=ids(crossed.loser, "confirm", crossed.config, seeds) if crossed else [],
             measurements={
                 role: {
                     p.name: [
@@ -138,7 +150,7 @@ def _by_key(table: pl.LazyFrame, key: str, wanted: Iterable[str]) -> dict[str, R
 
 
 class _History:
-    """When each test was first made on a track's shared seeds. Repeating a command adds no test."""
+    """Records when each test was first made on a track's shared seeds. A repeated command adds none."""
 
     def __init__(self, lake: Lake, tracks: set[str]) -> None:
         # With the verdict, so that trying again alone, or with a wider margin, counts as another test.
@@ -160,7 +172,7 @@ class _History:
                 self._replicated.add(tuple(key[:3]))
 
     def before(self, track: str, test: tuple[Any, ...], sweep_id: str) -> int:
-        """How many tests other sweeps had made when this one was first made."""
+        """Count the tests that other sweeps had made when this one was first made."""
         if test[:3] in self._replicated:
             return 0
         sweeps = self._sweeps[track]

@@ -1,8 +1,8 @@
-"""What a finding is: its code, its severity, and how `--allow` lowers that."""
+"""The codes and severities of findings, their order, and the effect of `--allow` on them."""
 
 from collections.abc import Iterable
 
-from raybench.analysis.document import Document
+from raybench.analysis.document import Document, Finding, UncheckedFinding
 from raybench.errors import InputError, suggest
 
 SEVERITIES = ("blocking", "warning", "note")
@@ -14,6 +14,7 @@ CODES = {
     "unequal_budget": "blocking",
     "step_size_only": "warning",
     "diverged": "warning",
+    "configs_lost": "warning",
     "idea_inactive": "warning",
     "dead_knob": "warning",
     "unequal_model": "warning",
@@ -30,52 +31,52 @@ CODES = {
     "not_specific": "warning",
     "underpowered": "note",
 }
-"""Each finding's usual severity, in the order in which findings are listed."""
+"""Each finding's usual severity, in the order in which findings are listed.
 
-Finding = dict[str, str]
+To add a finding, add its code here and a function of that name in `detectors`.
+"""
 
 
 def finding(code: str, message: str, severity: str | None = None) -> Finding:
-    return {"code": code, "severity": severity or CODES[code], "message": message}
+    """Make a finding, with its code's usual severity unless another is given."""
+    return Finding(code=code, severity=severity or CODES[code], message=message)
 
 
 def ranked(findings: Iterable[Finding], allow: Iterable[str] = ()) -> list[Finding]:
-    """The most severe first, after lowering the allowed ones from blocking to warnings."""
+    """Lower the allowed findings from blocking to warnings, and sort the most severe first."""
     allowed, order = set(allow), list(CODES)
     lowered = [
-        {**found, "severity": "warning"}
-        if found["code"] in allowed and found["severity"] == "blocking"
+        finding(found.code, found.message, "warning")
+        if found.code in allowed and found.severity == "blocking"
         else found
         for found in findings
     ]
-    return sorted(
-        lowered, key=lambda found: (SEVERITIES.index(found["severity"]), order.index(found["code"]))
-    )
+    return sorted(lowered, key=lambda found: (SEVERITIES.index(found.severity), order.index(found.code)))
 
 
 def known_codes(allow: Iterable[str] | str) -> frozenset[str]:
-    """The codes given to `--allow`, checked."""
+    """Return the codes given to `--allow`, or raise `InputError` if one does not exist."""
     codes = frozenset([allow] if isinstance(allow, str) else allow)
     for code in sorted(codes - CODES.keys()):
         raise InputError(f"There is no finding called {code!r} to allow.", suggest(code, CODES))
     return codes
 
 
-def unchecked(document: Document) -> list[dict[str, str]]:
-    """The checks for which the facts are missing, so that no finding is not taken for a clean bill."""
-    report = document["bench_report"]
-    ratios, gaps = report["cost_ratio"], {}
-    if ratios["steps"] is None or ratios["examples"] is None:
+def unchecked(document: Document) -> list[UncheckedFinding]:
+    """List the findings whose facts are missing, so that their absence is not taken for a pass."""
+    report = document.bench_report
+    ratios, gaps = report.cost_ratio, {}
+    if ratios.steps is None or ratios.examples is None:
         gaps["unequal_budget"] = "the steps and examples of both arms are not known"
-    if ratios["parameters"] is None:
+    if ratios.parameters is None:
         gaps["unequal_model"] = "the parameters of both arms are not known"
-    if report["idea"]["read_validation"] is None:
+    if report.idea.read_validation is None:
         gaps["reads_validation"] = "nothing recorded what the idea read"
-    if report["yardsticks"]["constant"] is None:
+    if report.yardsticks.constant is None:
         gaps["weak_baseline"] = "no trivial model was scored"
-    claimed = document["practical_verdict"] in ("helps", "harms")
-    if claimed and not any(look["cross_check"] for look in report["comparison"]["looks"]):
+    claimed = document.practical_verdict in ("helps", "harms")
+    if claimed and not any(look.cross_check for look in report.comparison.looks):
         gaps["step_size_only"] = "the arms were not run at one step size"
-    elif claimed and None in (report["baseline"]["update_norm"], report["idea"]["update_norm"]):
+    elif claimed and None in (report.baseline.update_norm, report.idea.update_norm):
         gaps["step_size_only"] = "step sizes were not measured, so only learning rates were matched"
-    return [{"code": code, "reason": reason} for code, reason in gaps.items()]
+    return [UncheckedFinding(code=code, reason=reason) for code, reason in gaps.items()]

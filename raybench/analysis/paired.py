@@ -1,4 +1,4 @@
-"""Every comparison in a lake, recomputed from its runs in batches."""
+"""Recomputes the paired statistics of every comparison in a lake from its runs, in batches."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,21 +7,31 @@ import polars as pl
 
 from raybench.protocol.design import ALPHA
 from raybench.protocol.outcome import ROLES
+from raybench.protocol.rules import RULES
 from raybench.stats import power, signflip
 from raybench.stats.pairs import Pairs, rounding_slack
 
 KEYS = ("sweep_id", "track", "idea")
-_FIGURES = ("delta_mean", "sd", "idea_wins", "p_value", "mde", "mde80")
+_STATISTICS = ("delta_mean", "sd", "idea_wins", "p_value", "mde", "mde80")
 _BATCH_CELLS = 1 << 18
 _THREADED_ABOVE = 24
-_FIXED = pl.col("sampling").eq_missing("fixed") & (pl.col("protocol") != "v1")
+_EXACT_PROTOCOLS = [name for name, rules in RULES.items() if rules.exact_test]
+_FIXED = pl.col("sampling").eq_missing("fixed") & pl.col("protocol").is_in(_EXACT_PROTOCOLS)
 
 
 def paired_deltas(verdicts: pl.LazyFrame, runs: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each pair shown in `verdicts`: its `seed`, both scores, and `delta`, idea minus baseline.
+    """Pair the two arms' test scores on each seed of each verdict.
 
-    A diverged arm's score is null. It loses its pair by the comparison's largest finite difference; where
-    there is none, that pair's `delta` is null.
+    A diverged arm's score is null, and it loses its pair by the comparison's largest finite difference. If
+    there is no such difference, that pair's `delta` is null.
+
+    Args:
+        verdicts: Rows of a lake's `verdicts` table, such as `lake.verdicts` or `lake.standings`.
+        runs: The same lake's `runs` table. A verdict is left out unless all its runs are there.
+
+    Returns:
+        A lazy frame with a row for each pair, and the columns `sweep_id`, `track`, `idea`,
+        `lower_is_better`, `seed`, `baseline_score`, `idea_score` and `delta`, which is idea minus baseline.
     """
     scores = pl.col("baseline_score"), pl.col("idea_score")
     difference = scores[1] - scores[0]
@@ -37,11 +47,19 @@ def paired_deltas(verdicts: pl.LazyFrame, runs: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def paired_statistics(verdicts: pl.LazyFrame, runs: pl.LazyFrame, *, intervals: bool = False) -> pl.DataFrame:
-    """One row for each row of `verdicts` whose runs are all in `runs`, with its plain statistics.
+    """Recompute the plain statistics of each verdict from its runs.
 
-    The columns are `sweep_id`, `track`, `idea`, `n_pairs`, `baseline_failures`, `idea_failures`,
-    `delta_mean`, `sd`, `idea_wins`, `p_value`, `mde` and `mde80`. `intervals` adds `ci_low` and `ci_high`,
-    which take ten times as long from 21 to 36 pairs. The p-value is never protocol v1's sampled one.
+    Nothing is adjusted for looks or other comparisons, and the p-value is never protocol v1's sampled one.
+
+    Args:
+        verdicts: Rows of a lake's `verdicts` table, such as `lake.verdicts` or `lake.standings`.
+        runs: The same lake's `runs` table. A verdict is left out unless all its runs are there.
+        intervals: Whether to add the 95% interval as `ci_low` and `ci_high`. From 21 to 36 pairs this
+            takes ten times as long.
+
+    Returns:
+        A frame with a row for each verdict, and the columns `sweep_id`, `track`, `idea`, `n_pairs`,
+        `baseline_failures`, `idea_failures`, `delta_mean`, `sd`, `idea_wins`, `p_value`, `mde` and `mde80`.
     """
     any_fixed = verdicts.select(_FIXED.any()).collect().item()
     pairs = _pairs(verdicts, runs, ["test_blocks"] if any_fixed else []).collect()
@@ -56,29 +74,31 @@ def paired_statistics(verdicts: pl.LazyFrame, runs: pl.LazyFrame, *, intervals: 
     baseline, idea = (pairs[f"{role}_score"].to_numpy() for role in ROLES)
     special = groups.select(pl.col("fixed") | (pl.sum_horizontal("^.*_failures$") > 0)).to_series().to_numpy()
 
-    names = (*_FIGURES, "ci_low", "ci_high") if intervals else _FIGURES
-    figures = np.full((len(names), groups.height), np.nan)
+    names = (*_STATISTICS, "ci_low", "ci_high") if intervals else _STATISTICS
+    computed = np.full((len(names), groups.height), np.nan)
     for n in np.unique(sizes).tolist():
         rows = np.flatnonzero((sizes == n) & ~special)
         cells = starts[rows, None] + np.arange(n)
-        figures[: len(_FIGURES), rows] = _batch(baseline[cells], idea[cells], lower[rows])
+        computed[: len(_STATISTICS), rows] = _batch(baseline[cells], idea[cells], lower[rows])
     for row in np.flatnonzero(special | intervals).tolist():
         start, n = int(starts[row]), int(sizes[row])
         fixed = groups["fixed"][row]
         blocks = [pairs[f"{role}_test_blocks"].slice(start, n).to_list() for role in ROLES if fixed]
         one = Pairs(baseline[start : start + n], idea[start : start + n], lower[row], *blocks)
         if special[row]:
-            figures[: len(_FIGURES), row] = _single(one)
+            computed[: len(_STATISTICS), row] = _single(one)
         if intervals and one.in_units:
-            figures[len(_FIGURES) :, row] = one.interval(ALPHA)
-    figures[~np.isfinite(figures)] = np.nan
-    columns = (pl.Series(name, values, nan_to_null=True) for name, values in zip(names, figures, strict=True))
+            computed[len(_STATISTICS) :, row] = one.interval(ALPHA)
+    computed[~np.isfinite(computed)] = np.nan
+    columns = (
+        pl.Series(name, values, nan_to_null=True) for name, values in zip(names, computed, strict=True)
+    )
     result = groups.drop("lower_is_better", "fixed").with_columns(columns)
     return result.with_columns(pl.col("idea_wins").cast(pl.Int64))
 
 
 def _pairs(verdicts: pl.LazyFrame, runs: pl.LazyFrame, extra: list[str]) -> pl.LazyFrame:
-    """The pairs of each comparison, side by side and in order."""
+    """Join each comparison's baseline and idea runs side by side, in the order of their seeds."""
     ids = [f"{role}_run_ids" for role in ROLES]
     pairs = (
         verdicts.select(*KEYS, "lower_is_better", *ids, fixed=_FIXED)
@@ -99,7 +119,7 @@ def _pairs(verdicts: pl.LazyFrame, runs: pl.LazyFrame, extra: list[str]) -> pl.L
 
 
 def _batch(baseline: np.ndarray, idea: np.ndarray, lower_is_better: np.ndarray) -> list[np.ndarray]:
-    """`_FIGURES` of many comparisons with n finite pairs each."""
+    """Compute `_STATISTICS` for many comparisons that each have n finite pairs."""
     d, n = idea - baseline, idea.shape[1]
     mean = d.sum(axis=1) / n
     sd = d.std(axis=1, ddof=1) if n > 1 else np.full(len(d), np.nan)

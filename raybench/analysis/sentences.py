@@ -1,16 +1,24 @@
-"""The words of a report, built from its figures."""
+"""Puts numbers and lists into words, and writes a document's sentences from its statistics."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from raybench.analysis.document import Document, blocking, scores_of
+from raybench.protocol.design import ALPHA
+from raybench.protocol.outcome import ROLES, Role
 from raybench.stats.power import MOST_SEEDS, fewest_seeds
+
+if TYPE_CHECKING:
+    # Commands that only format a number import this module, and must not wait for pydantic.
+    from raybench.analysis.document import ComparisonReport, Costs, Document, PlainStatistics, SignatureReport
 
 _COST_WORDS = {"backward_passes": "backward passes", "seconds": "time"}
 
 
 def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
+    """Format a number to `digits` significant digits. A missing one is "n/a"."""
     if value is None or math.isnan(value):
         return "n/a"
     if math.isinf(value):
@@ -20,11 +28,12 @@ def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
 
 
 def probability(p: float | None) -> str:
-    """Two digits, or more where rounding would put it on the line."""
+    """Format a p-value to two digits, or to more if it would round to exactly 0.05."""
     return next((text for n in range(2, 8) if (text := number(p, digits=n)) != "0.05"), "0.05")
 
 
 def interval(ends: Sequence[float | None], digits: int = 3) -> str:
+    """Format an interval as "low to high". An end that is None is unbounded."""
     low, high = ends
     if low is None and high is None:
         return "unbounded"
@@ -33,210 +42,214 @@ def interval(ends: Sequence[float | None], digits: int = 3) -> str:
 
 
 def listing(words: Sequence[str]) -> str:
+    """Join words as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def some(items: Sequence[str], most: int = 5) -> str:
+    """Join the first `most` items and count the rest, as in "a, b and 3 more"."""
     return listing([*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items)
 
 
 def counted(count: int, noun: str) -> str:
+    """Put a count before a noun, as in "1 seed" and "8 seeds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def config_text(config: Mapping[str, Any] | None) -> str:
+    """Format a config as in "lr=0.01, momentum=0.9"."""
     knobs = [f"{knob}={number(v) if isinstance(v, float) else v}" for knob, v in (config or {}).items()]
     return ", ".join(knobs) or "no knobs"
 
 
+def error_line(error: str | None, longest: int = 200) -> str:
+    """Return an error message on one line, cut to at most `longest` characters."""
+    line = " ".join((error or "").split())
+    return line if len(line) <= longest else f"{line[: longest - 1]}…"
+
+
 def summary(
     verdict: str,
-    comparison: Mapping[str, Any],
+    comparison: ComparisonReport,
     metric: str,
     rerun: str = "--seeds {}",
-    cost_ratio: Mapping[str, float | None] | None = None,
+    cost_ratio: Costs | None = None,
 ) -> str:
-    """The verdict in plain words. `rerun` says how to ask for a number of seeds."""
-    delta, n = comparison["delta_mean"], comparison["n_pairs"]
-    margin = number(comparison["margin"], digits=3)
+    """State a verdict in plain words. `rerun` is a template that says how to ask for more seeds."""
+    delta, n = comparison.delta_mean, comparison.n_pairs
+    margin = number(comparison.margin, digits=3)
     if verdict in ("helps", "harms"):
         if delta is None:
             often = "less" if verdict == "helps" else "more"
             return f"Diverges {often} often than the baseline: {_failures(comparison)}."
-        share = comparison["delta_rel_pct"]
+        share = comparison.delta_rel_pct
         size = number(abs(delta), digits=3) + ("" if share is None else f" ({number(abs(share), digits=3)}%)")
-        better = f"better on {comparison['idea_wins']} of {n} seeds"
-        ending = ", and replicated on unused seeds" if comparison.get("replicated") else ""
+        better = f"better on {comparison.idea_wins} of {n} seeds"
+        ending = ", and replicated on unused seeds" if comparison.replicated else ""
         return f"{'Lowers' if delta < 0 else 'Raises'} {metric} by {size}; {better}{ending}."
     if verdict == "no worse":
-        cost = f", with {costs}" if (costs := listing(_unequal_costs(cost_ratio or {}))) else ""
+        cost = (
+            f", with {costs}" if (costs := listing(_unequal_costs(cost_ratio) if cost_ratio else [])) else ""
+        )
         return f"No worse than the baseline, to within the margin of {margin}{cost}."
     if verdict == "no effect":
-        if not any(comparison["per_seed_diffs"]):
+        if not any(comparison.per_seed_diffs):
             return "Scores exactly as the baseline does on every seed."
         return f"Any change in {metric} is within the margin of ±{margin}."
     return f"{_why_inconclusive(comparison)}{_next_step(comparison, rerun)}."
 
 
-def _failures(comparison: Mapping[str, Any]) -> str:
-    failures = comparison["failures"]
-    return f"on {failures['idea']} of {comparison['n_pairs']} seeds against {failures['baseline']}"
+def _failures(comparison: ComparisonReport) -> str:
+    failures = comparison.failures
+    return f"on {failures.idea} of {comparison.n_pairs} seeds against {failures.baseline}"
 
 
-def _why_inconclusive(comparison: Mapping[str, Any]) -> str:
-    failures, n = comparison["failures"], comparison["n_pairs"]
-    if comparison.get("step_size_only"):
+def _why_inconclusive(comparison: ComparisonReport) -> str:
+    n = comparison.n_pairs or 0
+    if comparison.step_size_only:
         return "The difference does not survive giving both arms the same step size and weight decay"
-    if failures["idea"] > failures["baseline"]:
+    if comparison.failures.idea_has_more:
         return f"No win is possible, as the idea diverged {_failures(comparison)}"
-    if comparison.get("stop") == "rejected":
+    if comparison.stop == "rejected":
         return "An earlier look showed a difference, but the later seeds do not bear it out"
-    if comparison["delta_mean"] is None:
+    if comparison.delta_mean is None:
         return f"Too few runs finished to tell: the idea diverged {_failures(comparison)}"
-    seen = comparison["mde80_adjusted"]
-    if comparison.get("stop") == "unfavourable":
+    seen = comparison.mde80_adjusted
+    if comparison.stop == "unfavourable":
         opening = "Stopped, as the mean favours the baseline and only wins were sought"
-    elif comparison["claim"] == "no-worse":
-        opening = f"Not shown to be within the margin of {number(comparison['margin'], digits=3)}"
+    elif comparison.claim == "no-worse":
+        opening = f"Not shown to be within the margin of {number(comparison.margin, digits=3)}"
     else:
         opening = "No difference was shown"
     if seen is None:
-        fewest = fewest_seeds(comparison["alpha_adjusted"])
+        fewest = fewest_seeds(comparison.alpha_adjusted or ALPHA)
         return f"{opening}; no result on {counted(n, 'seed')} could have, since that takes {fewest}"
     return f"{opening}; {n} seeds would usually find a change of {number(seen, digits=2)}"
 
 
-def _next_step(comparison: Mapping[str, Any], rerun: str) -> str:
-    needed = comparison["seeds_needed"]
+def _next_step(comparison: ComparisonReport, rerun: str) -> str:
+    needed = comparison.seeds_needed
     if needed is None:
         return ""
-    effect = number(needed["effect"], digits=2)
-    if (
-        needed["seeds"] is not None
-        and needed["effect"] == comparison["margin"]
-        and comparison["claim"] != "better"
-    ):
-        return f". If the arms are equal, {rerun.format(needed['seeds'])} would usually show it"
-    if needed["seeds"] is not None:
-        return f". To find {effect}, use {rerun.format(needed['seeds'])}"
+    effect = number(needed.effect, digits=2)
+    if needed.seeds is not None and needed.effect == comparison.margin and comparison.claim != "better":
+        return f". If the arms are equal, {rerun.format(needed.seeds)} would usually show it"
+    if needed.seeds is not None:
+        return f". To find {effect}, use {rerun.format(needed.seeds)}"
     remedy = (
-        "a larger test set, not more seeds" if comparison["test_set_error"] else f"over {MOST_SEEDS:,} seeds"
+        "a larger test set, not more seeds" if comparison.test_set_error else f"over {MOST_SEEDS:,} seeds"
     )
     return f". Finding {effect} takes {remedy}"
 
 
 def metric_name(document: Document) -> str:
-    return document["bench_report"]["metric"] or "the metric"
+    """Return the name of the document's metric, or a stand-in if it has none."""
+    return document.bench_report.metric or "the metric"
 
 
 def summary_of(document: Document) -> str:
-    report = document["bench_report"]
-    verdict, comparison = document["practical_verdict"], report["comparison"]
-    return summary(verdict, comparison, metric_name(document), cost_ratio=report["cost_ratio"])
+    """Return the `summary` of a judged document."""
+    report = document.bench_report
+    verdict, comparison = document.practical_verdict, report.comparison
+    return summary(verdict, comparison, metric_name(document), cost_ratio=report.cost_ratio)
 
 
 def write_sentences(document: Document) -> None:
     """Fill in a judged document's `summary`, `verdict`, `metrics` and `limitations`."""
-    report = document["bench_report"]
-    comparison, metric = report["comparison"], metric_name(document)
-    document["summary"] = summary_of(document)
-    document["metrics"] = {
-        "baseline": _arm(document, "baseline"),
-        "idea": _arm(document, "idea"),
-        "comparison": _comparison(comparison),
-        "cost": _cost(report["cost_ratio"]),
-        "mechanism": _mechanism(report["mechanism_signature"]),
-    }
-    means = [number(scores_of(document, role)["mean"]) for role in ("idea", "baseline")]
+    report = document.bench_report
+    comparison, metric = report.comparison, metric_name(document)
+    document.summary = summary_of(document)
+    document.metrics.baseline, document.metrics.idea = (_arm(document, role) for role in ROLES)
+    document.metrics.comparison = _comparison(comparison)
+    document.metrics.cost = _cost(report.cost_ratio)
+    document.metrics.mechanism = _mechanism(report.mechanism_signature)
+    means = number(report.idea.mean), number(report.baseline.full.mean)
     sentences = [
-        f"{document['idea']} on {report['track']}: {document['practical_verdict']}.",
-        document["summary"],
-        f"Mean test {metric} is {means[0]} against {means[1]} for {report['baseline']['name']}.",
-        document["metrics"]["comparison"],
+        f"{document.idea} on {report.track}: {document.practical_verdict}.",
+        document.summary,
+        f"Mean test {metric} is {means[0]} against {means[1]} for {report.baseline.name}.",
+        document.metrics.comparison,
     ]
-    if (status := report["mechanism_signature"]["status"]) != "undeclared":
+    if (status := report.mechanism_signature.status) != "undeclared":
         sentences.append(f"Its signature is {status}.")
-    if codes := blocking(document):
+    if codes := document.blocking:
         sentences.append(f"Blocked by {listing(codes)}.")
-    document["verdict"] = " ".join(sentences)
-    document["limitations"] = " ".join(_limitations(document))
+    document.verdict = " ".join(sentences)
+    document.limitations = " ".join(_limitations(document))
 
 
-def _arm(document: Document, role: str) -> str:
-    arm, scores = document["bench_report"][role], scores_of(document, role)
-    failures = scores["per_seed"].count(None)
+def _arm(document: Document, role: Role) -> str:
+    arm, scores = document.bench_report.arm(role), document.bench_report.scores(role)
+    seeds, failures = counted(len(scores.per_seed), "seed"), scores.per_seed.count(None)
     return (
-        f"Mean test {metric_name(document)} {number(scores['mean'])}, std {number(scores['std'])}, on "
-        f"{counted(scores['n'], 'seed')}{f' of which {failures} diverged' if failures else ''}, with "
-        f"{config_text(arm['best_cfg'])} (the best of {counted(len(arm['sweep']), 'config')})."
+        f"Mean test {metric_name(document)} {number(scores.mean)}, std {number(scores.std)}, on "
+        f"{seeds}{f' of which {failures} diverged' if failures else ''}, with "
+        f"{config_text(arm.best_cfg)} (the best of {counted(len(arm.sweep), 'config')})."
     )
 
 
-def _comparison(comparison: Mapping[str, Any]) -> str:
-    p = "p = {}, adjusted {}".format(
-        *(number(comparison[key], digits=3) for key in ("p_value", "p_adjusted"))
-    )
-    seeds = counted(comparison["n_pairs"], "paired seed")
-    if comparison["delta_mean"] is None:
+def _comparison(comparison: ComparisonReport) -> str:
+    p = f"p = {number(comparison.p_value, digits=3)}, adjusted {number(comparison.p_adjusted, digits=3)}"
+    seeds = counted(comparison.n_pairs or 0, "paired seed")
+    if comparison.delta_mean is None:
         return f"Only signs could be tested, on {seeds} ({p})."
-    change = number(comparison["delta_mean"], signed=True)
-    return f"The change is {change} on {seeds} (95% interval {interval(comparison['ci95'])}; {p})."
+    change = number(comparison.delta_mean, signed=True)
+    return f"The change is {change} on {seeds} (95% interval {interval(comparison.ci95)}; {p})."
 
 
-def _cost(ratios: Mapping[str, float | None]) -> str:
-    equal = listing([_COST_WORDS.get(key, key) for key, ratio in ratios.items() if ratio == 1])
+def _cost(ratios: Costs) -> str:
+    equal = listing([_COST_WORDS.get(key, key) for key, ratio in ratios.amounts().items() if ratio == 1])
     parts = filter(None, [listing(_unequal_costs(ratios)), equal and f"the same {equal}"])
     costs = ", with ".join(parts)
     return f"Against the baseline, a run takes {costs}." if costs else "The cost is not known."
 
 
-def _unequal_costs(ratios: Mapping[str, float | None]) -> list[str]:
-    unequal = {key: ratio for key, ratio in ratios.items() if ratio not in (None, 1)}
+def _unequal_costs(ratios: Costs) -> list[str]:
+    unequal = {key: ratio for key, ratio in ratios.amounts().items() if ratio not in (None, 1)}
     return [f"{number(ratio, digits=3)}× the {_COST_WORDS.get(key, key)}" for key, ratio in unequal.items()]
 
 
-def _mechanism(signature: Mapping[str, Any]) -> str:
-    lines = [f"{p['name']}: {p['status']}. {p['detail']}" for p in signature["predictions"]]
+def _mechanism(signature: SignatureReport) -> str:
+    lines = [f"{p.name}: {p.status}. {p.detail}" for p in signature.predictions]
     return " ".join(lines) or "The idea declares no prediction."
 
 
-def rare_failures(comparison: Mapping[str, Any]) -> str:
-    """The test's blind spot, in this comparison's own figures."""
-    worst, n = comparison["worst_seed"], comparison["n_pairs"]
-    outcome = "where a run diverged" if worst["diff"] is None else f"at {number(worst['diff'], True, 3)}"
+def rare_failures(comparison: PlainStatistics) -> str:
+    """Explain, with this comparison's own numbers, that the test can miss a rare blow-up."""
+    worst, n = comparison.worst_seed, comparison.n_pairs or 0
+    assert worst is not None
+    outcome = "where a run diverged" if worst.diff is None else f"at {number(worst.diff, True, 3)}"
     return (
         "The test assumes that differences are symmetric, so it can miss a rare blow-up: "
-        f"{comparison['failures']['idea'] or 'none'} in {counted(n, 'seed')} only bounds that rate below "
-        f"{comparison['failure_rate_bound']:.0%}. The idea's worst seed was {worst['seed']}, {outcome}."
+        f"{comparison.failures.idea or 'none'} in {counted(n, 'seed')} only bounds that rate below "
+        f"{comparison.failure_rate_bound:.0%}. The idea's worst seed was {worst.seed}, {outcome}."
     )
 
 
 def _limitations(document: Document) -> list[str]:
-    report = document["bench_report"]
-    comparison = report["comparison"]
-    lines = [
-        f"This holds for {report['model']} on {report['track']}, and says nothing of other models or tasks."
-    ]
-    if report["sampling"] == "resplit":
+    report = document.bench_report
+    comparison = report.comparison
+    lines = [f"This holds for {report.model} on {report.track}, and says nothing of other models or tasks."]
+    if report.sampling == "resplit":
         lines.append("Each seed splits one data set anew, so the verdict is about that data set.")
-    if comparison["test_set_error"] is not None:
-        error = number(comparison["test_set_error"], digits=2)
+    if comparison.test_set_error is not None:
+        error = number(comparison.test_set_error, digits=2)
         lines.append(f"Every seed shares one test set, whose luck adds a standard error of {error}.")
     lines.append(rare_failures(comparison))
-    for role in ("baseline", "idea"):
-        if full := report[role]["sampled_from"]:
+    for role in ROLES:
+        if full := report.arm(role).sampled_from:
             lines.append(
-                f"The {role} tried a sample of {len(report[role]['sweep'])} of its {full:,} configs."
+                f"The {role} tried a sample of {len(report.arm(role).sweep)} of its {full:,} configs."
             )
-    if report["bench_version"] == 1:
+    if report.rules.tunes_on_test:
         lines.append(
             "Protocol v1 chooses configs on the test split and corrects for nothing, which flatters ideas."
         )
-    elif comparison["replication"] and report["sampling"] != "fresh":
+    elif comparison.replication and report.sampling != "fresh":
         lines.append("A replication here has new seeds, but no new data.")
-    elif not comparison["replication"]:
+    elif not comparison.replication:
         lines.append("The 5% error rate covers this sweep alone; --replicate covers a whole lake.")
-    for reason in dict.fromkeys(entry["reason"] for entry in document["unchecked"]):
-        codes = [entry["code"] for entry in document["unchecked"] if entry["reason"] == reason]
+    for reason in dict.fromkeys(entry.reason for entry in document.unchecked):
+        codes = [entry.code for entry in document.unchecked if entry.reason == reason]
         lines.append(f"Not checked for {listing(codes)}: {reason}.")
     return lines

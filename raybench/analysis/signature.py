@@ -1,11 +1,12 @@
-"""The status of each prediction, from the one number that its probe gave for each run."""
+"""Decides the status of each prediction, from the one number that its probe gave for each run."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from raybench.analysis.document import PredictionReport, SignatureReport
 from raybench.analysis.sentences import number
 from raybench.plugins.description import PredictionDescription
 from raybench.protocol.design import ALPHA
@@ -17,7 +18,7 @@ _CHANCE = 9 / 256
 
 
 class Reading(NamedTuple):
-    """One probe on one run, as the lake has it."""
+    """The result of one probe on one run, as the lake holds it."""
 
     value: float | None = None
     status: str = "missing"
@@ -27,19 +28,20 @@ class Reading(NamedTuple):
 def signature(
     predictions: Sequence[tuple[PredictionDescription, Sequence[Reading], Sequence[Reading]]],
     seeds: Sequence[int],
-) -> dict[str, Any]:
-    """A document's `mechanism_signature`, from each prediction and its readings: idea, then baseline."""
+) -> SignatureReport:
+    """Judge an idea's signature. Each prediction comes with the idea's readings, then the baseline's."""
     judged = [_prediction(*prediction) for prediction in predictions]
-    status = overall([prediction["status"] for prediction in judged])
-    return {
-        "status": status,
-        "confirmed": status == "confirmed",
-        "seeds": list(seeds) if judged else [],
-        "predictions": judged,
-    }
+    status = overall([prediction.status for prediction in judged])
+    return SignatureReport(
+        status=status,
+        confirmed=status == "confirmed",
+        seeds=list(seeds) if judged else [],
+        predictions=judged,
+    )
 
 
 def overall(statuses: Sequence[str]) -> str:
+    """Return a signature's status: refuted if any prediction is, and confirmed only if all are."""
     if not statuses:
         return "undeclared"
     if "refuted" in statuses:
@@ -52,7 +54,7 @@ def status_of(
     values: Sequence[float | None],
     baseline: Sequence[float | None] = (),
 ) -> tuple[str, str]:
-    """The status and the reason for it. Only a contrast looks at the `baseline`."""
+    """Return a prediction's status and the reason for it. Only a contrast uses `baseline`."""
     x = np.asarray(values, dtype=float)
     low = -math.inf if prediction.low is None else prediction.low
     high = math.inf if prediction.high is None else prediction.high
@@ -114,7 +116,7 @@ def _by_tolerance(errors: Pairs, low: float, high: float) -> tuple[str, str]:
 
 def _prediction(
     prediction: PredictionDescription, idea: Sequence[Reading], baseline: Sequence[Reading]
-) -> dict[str, Any]:
+) -> PredictionReport:
     values, baseline_values = _values(idea), _values(baseline)
     status, detail = status_of(prediction, values, baseline_values)
     if prediction.kind == "contrast" or all(reading.status == "not_applicable" for reading in baseline):
@@ -125,14 +127,18 @@ def _prediction(
         if errors := [reading.message or "" for reading in readings if reading.status == "error"]:
             last_line = errors[0].strip().rpartition("\n")[2].rstrip(".")
             detail += f" On the {role} the probe raised {last_line}."
-    return {
-        **{key: getattr(prediction, key) for key in ("name", "kind", "low", "high", "sign")},
-        "status": status,
-        "baseline_status": baseline_status,
-        "detail": detail,
-        "idea": values,
-        "baseline": baseline_values,
-    }
+    return PredictionReport(
+        name=prediction.name,
+        kind=prediction.kind,
+        low=prediction.low,
+        high=prediction.high,
+        sign=prediction.sign,
+        status=status,
+        baseline_status=baseline_status,
+        detail=detail,
+        idea=values,
+        baseline=baseline_values,
+    )
 
 
 def _values(readings: Sequence[Reading]) -> list[float | None]:

@@ -1,30 +1,36 @@
-"""The report on each comparison of a sweep, from what the protocol decided and what the lake holds."""
+"""Builds the document of each comparison, from what the protocol decided and what the lake holds."""
 
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from raybench.analysis import checks, findings
+from raybench.analysis import findings
+from raybench.analysis.detectors import detect_findings
 from raybench.analysis.document import (
-    COSTS,
+    BENCH_VERSIONS,
     DIRECTIONS,
+    ArmReport,
+    ComparisonReport,
+    Costs,
+    CrossCheckReport,
     Document,
-    blank_document,
-    scores_of,
-    strict,
-    verdict_fields,
+    FailureReport,
+    LookReport,
+    MetricSentences,
+    TunedConfig,
 )
 from raybench.analysis.evidence import Evidence, Row, RunIds
-from raybench.analysis.figures import cost_ratio, decided_figures, plain_figures, score_figures
+from raybench.analysis.fields import json_value
 from raybench.analysis.sentences import write_sentences
 from raybench.analysis.signature import signature
+from raybench.analysis.statistics import adjusted_statistics, cost_ratio, plain_statistics, summarise_scores
 from raybench.lake import Lake
 from raybench.plugins.description import Arm, TrackDescription
+from raybench.plugins.space import Config
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import ROLES, Look, Outcome, Role, Tuning
@@ -41,6 +47,8 @@ _STAGES = {
 
 @dataclass(frozen=True)
 class SweepContext:
+    """What every document of one sweep shares: its id, design, command and allowed findings."""
+
     sweep_id: str
     design: Design
     command: str
@@ -50,7 +58,7 @@ class SweepContext:
 def judge(
     lake: Lake, decided: Sequence[tuple[Comparison, Outcome]], context: SweepContext
 ) -> Generator[Document, None, None]:
-    """One document for each decided comparison, in the order given."""
+    """Yield one document for each decided comparison, in the order given."""
     if not decided:
         return
     evidence = Evidence(lake, decided, context.design)
@@ -71,86 +79,82 @@ def not_judged(
     message: str,
     detail: str = "",
 ) -> Document:
-    """The document of an idea that got no verdict. Give a name for a track or an arm that did not load."""
+    """Return the document of an idea that got no verdict.
+
+    A track or an arm that did not load is given by its name.
+    """
     document = _heading(track, arm, context)
     reason = message.strip().rstrip(".")
     if kind == "self_check_failed":
-        document["summary"] = f"Its self-check failed: {reason}."
-        advice = f"{document['summary']} Fix the mathematics or the check; nothing was trained."
-        document["findings"] = findings.ranked([findings.finding("self_check_failed", advice)], context.allow)
+        document.summary = f"Its self-check failed: {reason}."
+        advice = f"{document.summary} Fix the mathematics or the check; nothing was trained."
+        document.findings = findings.ranked([findings.finding("self_check_failed", advice)], context.allow)
     elif kind == "unfit":
-        document["summary"] = f"It does not fit this track: {reason}."
+        document.summary = f"It does not fit this track: {reason}."
     else:
-        document["summary"] = f"Stopped in {_STAGES.get(stage, stage)}: {reason}."
-    track_name = document["bench_report"]["track"]
-    document["verdict"] = f"{document['idea']} on {track_name}: not judged. {document['summary']}"
-    document["limitations"] = "This says nothing about whether the idea helps."
-    document["metrics"] = dict.fromkeys(document["metrics"], "Not measured.")
-    document["failure"] = {"stage": stage, "kind": kind, "message": message, "detail": detail}
+        document.summary = f"Stopped in {_STAGES.get(stage, stage)}: {reason}."
+    document.verdict = f"{document.idea} on {document.bench_report.track}: not judged. {document.summary}"
+    document.limitations = "This says nothing about whether the idea helps."
+    document.metrics = MetricSentences(**dict.fromkeys(MetricSentences.model_fields, "Not measured."))
+    document.failure = FailureReport(stage=stage, kind=kind, message=message, detail=detail)
     if isinstance(arm, Arm) and arm.predictions:
-        document["bench_report"]["mechanism_signature"]["status"] = "inconclusive"
+        document.bench_report.mechanism_signature.status = "inconclusive"
     return document
 
 
 def _heading(track: TrackDescription | str, arm: Arm | str, context: SweepContext) -> Document:
-    document = blank_document()
-    report = document["bench_report"]
-    document["how_to_run"] = context.command
-    report["bench_version"] = 1 if context.design.protocol == "v1" else 2
-    report["sweep_id"], report["allowed"] = context.sweep_id, sorted(context.allow)
+    """Start a document with what is known before any training."""
+    document = Document(how_to_run=context.command)
+    report = document.bench_report
+    report.bench_version = BENCH_VERSIONS[context.design.protocol]
+    report.sweep_id, report.allowed = context.sweep_id, sorted(context.allow)
     if isinstance(track, str):
-        report["track"] = track
+        report.track = track
     else:
-        report.update(track=track.name, track_id=track.id, model=track.model_name, metric=track.metric_name)
-        report.update(metric_direction=DIRECTIONS[track.lower_is_better], sampling=track.sampling)
+        report.track, report.track_id, report.sampling = track.name, track.id, track.sampling
+        report.model, report.metric = track.model_name, track.metric_name
+        report.metric_direction = DIRECTIONS[track.lower_is_better]
     if isinstance(arm, str):
-        document["idea"] = report["idea"]["name"] = arm
+        document.idea = report.idea.name = arm
     else:
         sources = (source for part in arm.parts for source in (part.code.main, *part.code.modules.values()))
-        document.update(
-            idea=arm.name, description=arm.doc, files=list(dict.fromkeys(s.path for s in sources))
-        )
-        report["idea"].update(_identity(arm))
+        document.idea, document.description = arm.name, arm.doc
+        document.files = list(dict.fromkeys(source.path for source in sources))
+        _add_identity(report.idea, arm)
     return document
-
-
-def _identity(arm: Arm) -> dict[str, Any]:
-    return {"name": arm.name, "arm_id": arm.id, "hooks": sorted(arm.hooks), "reads_files": arm.reads_files}
 
 
 def _document(
     comparison: Comparison, outcome: Outcome, ids: RunIds, evidence: Evidence, context: SweepContext
 ) -> Document:
     document = _heading(comparison.track, comparison.idea, context)
-    document["practical_verdict"] = outcome.verdict
-    report, seeds = document["bench_report"], outcome.shown.seeds
-    report.update(comparison_id=comparison.id, seeds=seeds, n_seeds=len(seeds))
-    report.update(tuning_seeds=context.design.tuning_seeds, tuned_on=comparison.split("tune"))
-    report["yardsticks"] = evidence.yardsticks(comparison.track.id)
+    document.practical_verdict = outcome.verdict
+    report, seeds, design = document.bench_report, outcome.shown.seeds, context.design
+    report.comparison_id, report.seeds, report.n_seeds = comparison.id, list(seeds), len(seeds)
+    report.tuning_seeds, report.tuned_on = list(design.tuning_seeds), comparison.split("tune")
+    report.yardsticks = evidence.yardsticks(comparison.track.id)
 
     runs = {role: evidence.runs(ids.final[role]) for role in ROLES}
-    pairs = _pairs(comparison, runs, context.design)
+    pairs = _pairs(comparison, runs, design)
     for role in ROLES:
-        tuned = [evidence.runs(seed_ids) for seed_ids in ids.tuning[role]]
-        report[role].update(_identity(comparison.arm(role)))
-        report[role].update(_search(getattr(outcome, role), tuned, f"{report['tuned_on']}_metric"))
-        report[role].update(_training(runs[role], [run for config in tuned for run in config]))
-        report[role]["engine_reason"] = _engine_reason(comparison, role, evidence)
-        report[role]["patched"] = evidence.patched(comparison.track.id, comparison.arm(role).id)
-        scores_of(document, role).update(score_figures(getattr(pairs, role)))
+        arm, tuned = report.arm(role), [evidence.runs(seed_ids) for seed_ids in ids.tuning[role]]
+        _add_identity(arm, comparison.arm(role))
+        _add_tuning(arm, getattr(outcome, role), tuned, f"{report.tuned_on}_metric", design.tune_seeds)
+        _add_training(arm, runs[role], [run for config in tuned for run in config])
+        arm.engine_reason = _engine_reason(comparison, role, evidence)
+        arm.patched = evidence.patched(comparison.track.id, comparison.arm(role).id)
+        report.scores(role).update(summarise_scores(getattr(pairs, role)))
         if pairs.test_set_error is not None:
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]
-            report[role]["test_blocks"] = np.array(blocks, dtype=float).mean(axis=0) if any(blocks) else []
-    report["cost_ratio"] = cost_ratio(report)
+            arm.test_blocks = json_value(np.array(blocks, dtype=float).mean(axis=0)) if any(blocks) else []
+    report.cost_ratio = cost_ratio(report)
 
     cross_check = None
-    if check := outcome.shown.cross_check:
-        cross_check = _pairs(
-            comparison, {**runs, check.loser: evidence.runs(ids.cross_check)}, context.design
-        )
-    report["comparison"].update(_statistics(pairs, cross_check, outcome, context.design))
-    report["comparison"]["earlier_tests"] = evidence.earlier_tests(comparison, outcome, context.sweep_id)
-    report["mechanism_signature"] = signature(
+    if crossed := outcome.shown.cross_check:
+        cross_check = _pairs(comparison, {**runs, crossed.loser: evidence.runs(ids.cross_check)}, design)
+    _add_statistics(report.comparison, pairs, cross_check, outcome, design)
+    report.comparison.earlier_tests = evidence.earlier_tests(comparison, outcome, context.sweep_id)
+    report.mechanism_signature = signature(
         [
             (
                 p,
@@ -162,10 +166,9 @@ def _document(
         seeds[:SIGNATURE_SEEDS],
     )
 
-    document = strict(document)
-    document["findings"] = findings.ranked(checks.find(document), context.allow)
-    document["unchecked"] = findings.unchecked(document)
-    document.update(verdict_fields(document))
+    document.findings = findings.ranked(detect_findings(document), context.allow)
+    document.unchecked = findings.unchecked(document)
+    document.derive_verdict_fields()
     write_sentences(document)
     return document
 
@@ -176,46 +179,52 @@ def _scores(runs: Sequence[Row], column: str) -> list[float | None]:
 
 def _pairs(comparison: Comparison, runs: dict[Role, list[Row]], design: Design) -> Pairs:
     baseline, idea = (_scores(runs[role], "test_metric") for role in ROLES)
-    fixed = comparison.track.sampling == "fixed" and design.protocol != "v1"
+    fixed = comparison.track.sampling == "fixed" and design.rules.exact_test
     blocks = [[run["test_blocks"] for run in runs[role]] for role in ROLES] if fixed else []
     return Pairs(baseline, idea, comparison.track.lower_is_better, *blocks)
 
 
-def _search(tuning: Tuning, runs: list[list[Row]], column: str) -> dict[str, Any]:
-    sweep = []
-    for config, rows in zip(tuning.configs, runs, strict=True):
-        scores = _scores(rows, column)
-        finite = [score for score in scores if score is not None]
-        mean = sum(finite) / len(finite) if finite else None
-        sweep.append({"cfg": config, "mean": mean, "failures": len(scores) - len(finite), "per_seed": scores})
-    return {
-        "best_cfg": tuning.best,
-        "sweep": sweep,
-        "edges": tuning.edges,
-        "sampled_from": tuning.sampled_from,
-    }
+def _add_identity(report: ArmReport, arm: Arm) -> None:
+    report.name, report.arm_id = arm.name, arm.id
+    report.hooks, report.reads_files = sorted(arm.hooks), arm.reads_files
 
 
-def _training(runs: list[Row], tuning_runs: list[Row]) -> dict[str, Any]:
+def _add_tuning(report: ArmReport, tuning: Tuning, runs: list[list[Row]], column: str, seeds: int) -> None:
+    for position, (config, rows) in enumerate(zip(tuning.configs, runs, strict=True)):
+        error = tuning.errors.get(position)
+        scores = _scores(rows, column) if error is None else [None] * seeds
+        report.sweep.append(_tuned_config(config, scores, error))
+    report.best_cfg = json_value(dict(tuning.best))
+    report.edges, report.sampled_from = list(tuning.edges), tuning.sampled_from
+
+
+def _tuned_config(config: Config, scores: Sequence[float | None], error: str | None) -> TunedConfig:
+    finite = [score for score in scores if score is not None]
+    mean = sum(finite) / len(finite) if finite else None
+    failures = len(scores) - len(finite)
+    return TunedConfig(cfg=dict(config), mean=mean, failures=failures, per_seed=list(scores), error=error)
+
+
+def _add_training(report: ArmReport, runs: list[Row], tuning_runs: list[Row]) -> None:
     # A diverged run stops early, so its cost is not the arm's.
     whole = [run for run in runs if run["status"] == "ok"]
     cost = {}
-    for key in COSTS:
+    for key in Costs.model_fields:
         mean = _mean_of(whole or (runs if key == "parameters" else []), key)
         cost[key] = int(mean) if mean and key != "seconds" and mean.is_integer() else mean
+    report.cost = Costs(**cost)
+    typical = (whole or runs)[0]
+    report.model, report.model_shape = typical["model"], typical["model_shape"]
+    report.engine, report.kernel, report.device = typical["engine"], typical["kernel"], typical["device"]
+    report.val_per_seed = json_value(_scores(runs, "val_metric"))
+    report.run_ids = [run["run_id"] for run in runs]
+    report.update_norm = json_value(_mean_of(whole, "update_norm"))
     reads = {run["read_validation"] for run in (*runs, *tuning_runs)}
-    return {
-        **{key: (whole or runs)[0][key] for key in ("model", "model_shape", "engine", "kernel", "device")},
-        "val_per_seed": _scores(runs, "val_metric"),
-        "run_ids": [run["run_id"] for run in runs],
-        "cost": cost,
-        "update_norm": _mean_of(whole, "update_norm"),
-        "read_validation": True if True in reads else None if None in reads else False,
-    }
+    report.read_validation = True if True in reads else None if None in reads else False
 
 
 def _mean_of(runs: list[Row], column: str) -> float | None:
-    """None unless every run has it. An arm that trains itself reports zero for what was not counted."""
+    """Return the mean, or None unless every run has a value. An amount that was not counted is zero."""
     amounts = [run[column] for run in runs]
     return sum(amounts) / len(amounts) if amounts and all(amounts) else None
 
@@ -231,36 +240,30 @@ def _engine_reason(comparison: Comparison, role: Role, evidence: Evidence) -> st
     return None
 
 
-def _statistics(pairs: Pairs, cross_check: Pairs | None, outcome: Outcome, design: Design) -> dict[str, Any]:
-    v1, j = design.protocol == "v1", outcome.replication
-    return {
-        **plain_figures(pairs, outcome.shown.seeds, v1=v1),
-        **decided_figures(
-            pairs,
-            outcome.verdict,
-            p_adjusted=outcome.p_adjusted,
-            alpha=outcome.alpha_adjusted,
-            comparisons=outcome.comparisons,
-            replication=j,
-            claim=design.claim,
-            margin=design.margin.absolute(pairs.baseline_mean) if design.margin else None,
-            cross_check=cross_check,
-            v1=v1,
-        ),
-        "looks": [_look(look) for look in outcome.looks],
-        "stop": outcome.stop,
-        "step_size_only": outcome.step_size_only,
-        "replication": j,
-        "replicated": outcome.replicated,
-    }
+def _add_statistics(
+    report: ComparisonReport, pairs: Pairs, cross_check: Pairs | None, outcome: Outcome, design: Design
+) -> None:
+    adjusted = adjusted_statistics(
+        pairs,
+        outcome.verdict,
+        design.rules,
+        p_adjusted=outcome.p_adjusted,
+        alpha=outcome.alpha_adjusted,
+        comparisons=outcome.comparisons,
+        replication=outcome.replication,
+        claim=design.claim,
+        margin=design.margin.absolute(pairs.baseline_mean) if design.margin else None,
+        cross_check=cross_check,
+    )
+    report.update(plain_statistics(pairs, outcome.shown.seeds, design.rules), adjusted)
+    report.looks = [_look(look) for look in outcome.looks]
+    report.stop, report.step_size_only = outcome.stop, bool(outcome.step_size_only)
+    report.replication, report.replicated = outcome.replication, outcome.replicated
 
 
-def _look(look: Look) -> dict[str, Any]:
-    check = look.cross_check
-    return {
-        "n_seeds": len(look.seeds),
-        "weight": look.weight,
-        "p_direct": look.p_direct,
-        "p": look.p,
-        "cross_check": check and {"loser": check.loser, "cfg": check.config, "p_value": check.p_value},
-    }
+def _look(look: Look) -> LookReport:
+    report = LookReport(n_seeds=len(look.seeds), weight=look.weight, p_direct=look.p_direct, p=look.p)
+    if crossed := look.cross_check:
+        config = dict(crossed.config)
+        report.cross_check = CrossCheckReport(loser=crossed.loser, cfg=config, p_value=crossed.p_value)
+    return report

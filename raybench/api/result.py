@@ -1,12 +1,14 @@
-"""What `rb.sweep` returns."""
+"""The objects that `rb.sweep` returns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from raybench.analysis.document import Document, blocking
+from raybench.analysis.document import Document, read_documents
+from raybench.analysis.fields import Json
 from raybench.analysis.paired import paired_deltas
 from raybench.lake import Lake
 from raybench.protocol.outcome import ROLES, WINS
@@ -25,10 +27,21 @@ PASSING = {
 
 
 @dataclass(frozen=True, repr=False)
-class SweepResult(Sequence[Document]):
-    """One document for each idea and track, as `raybench sweep --json` prints them."""
+class SweepResult(Sequence[Json]):
+    """The verdicts of a sweep: a sequence with one dict for each idea and track.
 
-    documents: list[Document]
+    The dicts are the documents that `raybench sweep --json` prints. The properties give the same results as
+    polars frames, and printing the object shows what the command would.
+
+    Attributes:
+        documents: The same dicts, as a list.
+        lake: The lake that holds the sweep's runs and verdicts.
+        sweep_id: The sweep's key in that lake.
+        status: The counts of runs that were trained and that came from the lake.
+        fail_unless: The condition that `exit_code` holds every verdict to, if one was given.
+    """
+
+    documents: list[Json]
     lake: Lake
     sweep_id: str
     status: Status
@@ -41,87 +54,104 @@ class SweepResult(Sequence[Document]):
         return self.documents[position]
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.verdicts(self.documents))
+        return terminal.as_text(terminal.verdicts(self._typed))
 
     def _repr_html_(self) -> str:
         from raybench.report.notebook import as_html
 
-        return as_html(self.documents, terminal.as_text(terminal.footer(self.status, self.lake.location)))
+        return as_html(self._typed, terminal.as_text(terminal.footer(self.status, self.lake.location)))
 
     @property
     def verdicts(self) -> pl.DataFrame:
-        """A row for each idea and track."""
+        """A frame with a row for each idea and track."""
         return self._verdicts().drop("document").collect()
 
     @property
     def pairs(self) -> pl.DataFrame:
-        """A row for each verdict and seed: both arms' test scores, and `delta`, idea minus baseline."""
+        """A frame with both test scores, and idea minus baseline as `delta`, for each verdict and seed."""
         return paired_deltas(self._verdicts(), self.lake.scan("runs")).collect()
 
     @property
     def tuning(self) -> pl.DataFrame:
-        """A row for each config that an arm tried: its knobs as `hp_<knob>`, and its mean tuning score."""
+        """A frame with each config that an arm tried: its knobs as `hp_<knob>`, its mean and any error."""
         rows = [
             {
-                "track": document["bench_report"]["track"],
-                "idea": document["idea"],
+                "track": document.bench_report.track,
+                "idea": document.idea,
                 "role": role,
-                **{f"hp_{knob}": value for knob, value in tried["cfg"].items()},
-                "mean": tried["mean"],
-                "failures": tried["failures"],
-                "best": tried["cfg"] == document["bench_report"][role]["best_cfg"],
+                **{f"hp_{knob}": value for knob, value in tried.cfg.items()},
+                "mean": tried.mean,
+                "failures": tried.failures,
+                "best": tried.cfg == document.bench_report.arm(role).best_cfg,
+                "error": tried.error,
             }
-            for document in self.documents
+            for document in self._typed
             for role in ROLES
-            for tried in document["bench_report"][role]["sweep"]
+            for tried in document.bench_report.arm(role).sweep
         ]
-        columns = sorted({key: None for row in rows for key in row}, key=("mean", "failures", "best").count)
+        columns = sorted(
+            {key: None for row in rows for key in row}, key=("mean", "failures", "best", "error").count
+        )
         return pl.DataFrame([_column(name, [row.get(name) for row in rows]) for name in columns])
 
     @property
     def runs(self) -> pl.DataFrame:
-        """The lake's rows for the runs in `pairs`."""
+        """A frame with the lake's row for each run in `pairs`."""
         return self.lake.runs.filter(self._is_shown()).collect()
 
     @property
     def curves(self) -> pl.DataFrame:
-        """Those runs' learning curves and logged series, with a row for each point."""
+        """A frame with each point of those runs' learning curves and logged series."""
         runs = self.lake.scan("runs").filter(self._is_shown()).select("run_id", "track", "arm", "seed")
         points = self.lake.curves.filter(self._is_shown()).select("run_id", "name", "step", "value")
         return runs.join(points, on="run_id").explode("step", "value").collect()
 
     def plot(self, idea: str | None = None, track: str | None = None) -> "Figure":
-        """One verdict's pairs, tuning, curves and signature; or, for several, their forest plot."""
+        """Draw one verdict's pairs, tuning, curves and signature, or the forest plot of several verdicts.
+
+        Args:
+            idea: If given, only this idea's verdicts are drawn.
+            track: If given, only the verdicts on this track are drawn.
+
+        Returns:
+            A matplotlib figure.
+        """
         from raybench.report.notebook import plot
 
         return plot(self.lake, self.sweep_id, idea, track)
+
+    @cached_property
+    def _typed(self) -> list[Document]:
+        return read_documents(self.documents)
 
     def _verdicts(self) -> pl.LazyFrame:
         return self.lake.verdicts.filter(sweep_id=self.sweep_id)
 
     def _is_shown(self) -> pl.Expr:
-        arms = (document["bench_report"][role] for document in self.documents for role in ROLES)
-        return pl.col("run_id").is_in([run_id for arm in arms for run_id in arm["run_ids"]])
+        arms = (document.bench_report.arm(role) for document in self._typed for role in ROLES)
+        return pl.col("run_id").is_in([run_id for arm in arms for run_id in arm.run_ids])
 
     @property
     def exit_code(self) -> int:
-        """What the command exits with."""
-        failures = [document["failure"]["kind"] for document in self.documents if document["failure"]]
+        """The command's exit code: 1 if an idea failed, 2 for bad input, 3 if `fail_unless` is unmet."""
+        failures = [document.failure.kind for document in self._typed if document.failure]
         if len(failures) == len(self.documents) and set(failures) <= {"input", "unfit"}:
             return 2
         if failures:
             return 1
-        return 3 if self.fail_unless and not all(map(self._passes, self.documents)) else 0
+        return 3 if self.fail_unless and not all(map(self._passes, self._typed)) else 0
 
     def _passes(self, document: Document) -> bool:
         assert self.fail_unless
-        if self.fail_unless == "replicated" and not document["bench_report"]["comparison"]["replicated"]:
+        if self.fail_unless == "replicated" and not document.bench_report.comparison.replicated:
             return False
-        return document["practical_verdict"] in PASSING[self.fail_unless] and not blocking(document)
+        return document.practical_verdict in PASSING[self.fail_unless] and not document.blocking
 
 
 def _column(name: str, values: list[Any]) -> pl.Series:
-    """A knob whose values are of several kinds becomes text."""
+    """Make a column of `tuning`. A knob whose values are of several types becomes text."""
+    if name == "error":
+        return pl.Series(name, values, pl.String)
     kinds = {type(value) for value in values if value is not None}
     if kinds == {int, float}:
         return pl.Series(name, values, pl.Float64)
@@ -132,9 +162,9 @@ def _column(name: str, values: list[Any]) -> pl.Series:
 
 @dataclass(frozen=True, repr=False)
 class DryRun:
-    """What a sweep would do, as `raybench sweep --dry-run --json` prints it."""
+    """The plan of a sweep that was not run. `document` is what `sweep --dry-run --json` prints."""
 
-    document: Document
+    document: Json
 
     def __repr__(self) -> str:
         return terminal.as_text(terminal.dry_run(self.document))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from raybench.analysis.document import Document
+from raybench.analysis.fields import Json
 from raybench.engine.checks import check_job, refusal, shared_kernel
 from raybench.errors import InputError
 from raybench.execution import machine
@@ -36,7 +36,7 @@ SMOKE_RUN_SECONDS = 0.3
 """For each config. A run that is quicker than this is made in full."""
 
 
-def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Document]:
+def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Json]:
     """Load ideas, run their self-checks and a few steps, and say what a sweep would meet.
 
     Ideas and keywords are as for `rb.sweep`; with a track and no idea, the track's baseline is checked.
@@ -120,7 +120,7 @@ class _Checker:
             spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
             run_here(codes, entry.idea.name, spec, job.device, score_test=False, debug=True)
 
-    def report(self, entry: PlannedComparison | LoadFailure) -> Document:
+    def report(self, entry: PlannedComparison | LoadFailure) -> Json:
         report = {
             "idea": entry.idea.name,
             "track": getattr(entry.track, "name", entry.track) or None,
@@ -137,7 +137,7 @@ class _Checker:
             report |= dict(zip(("status", "message", "detail"), stopped.args, strict=True))
         return report
 
-    def _facts(self, pairing: PlannedComparison) -> Document:
+    def _facts(self, pairing: PlannedComparison) -> Json:
         baseline_id, baseline_job = self._job(pairing, "baseline")
         idea_id, job = self._job(pairing, "idea")
         baseline = self._checked(baseline_id, f"In {pairing.baseline.name}: " * bool(job.arm.parts))

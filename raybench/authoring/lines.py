@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from raybench.analysis.document import Document
+from raybench.analysis.fields import Json
 from raybench.analysis.sentences import config_text, counted, number
 from raybench.report.escaping import one_line
 from raybench.report.terminal import Lines
@@ -13,7 +13,7 @@ from raybench.report.terminal import Lines
 HEADINGS = {"idea": "Ideas", "trainer": "Trainers", "track": "Tracks", "broken": "Files that fail to import"}
 
 
-def listing_lines(entries: Sequence[Document]) -> Lines:
+def listing_lines(entries: Sequence[Json]) -> Lines:
     if not entries:
         yield Text("No idea, trainer or track is defined there.")
     width = max(60, shutil.get_terminal_size((200, 0)).columns)
@@ -37,7 +37,7 @@ def listing_lines(entries: Sequence[Document]) -> Lines:
         yield Text()
 
 
-def check_lines(report: Document) -> Lines:
+def check_lines(report: Json) -> Lines:
     heading = one_line(" on ".join(filter(None, (report["idea"], report["track"]))))
     if report["status"] != "ok":
         yield Text.assemble((heading, "bold"), ": ", ("cannot be judged", "bold red"))
@@ -53,7 +53,7 @@ def check_lines(report: Document) -> Lines:
     yield Text()
 
 
-def _facts(report: Document) -> Iterator[tuple[str, str, str]]:
+def _facts(report: Json) -> Iterator[tuple[str, str, str]]:
     steps = counted(report["steps"], "step") if report["steps"] else "a run"
     if report["self_check"]:
         yield "self-check", report["self_check"], ""
@@ -78,7 +78,7 @@ def _facts(report: Document) -> Iterator[tuple[str, str, str]]:
     yield from (("warning", warning, "yellow") for warning in report["warnings"])
 
 
-def replay_lines(replayed: Document) -> Lines:
+def replay_lines(replayed: Json) -> Lines:
     heading = "{arm} on {track}, seed {seed}, ".format(**replayed) + config_text(replayed["config"])
     exact = replayed["stored"] == replayed["replayed"]
     word = "identical" if exact else "the same, up to rounding" if replayed["same"] else "different"

@@ -1,3 +1,5 @@
+"""The `raybench audit` command."""
+
 import click
 
 from raybench.cli.options import allow_option, json_option, print_json, reports_argument
@@ -17,11 +19,11 @@ def command(reports: tuple[str, ...], allow: tuple[str, ...], as_json: bool) -> 
     Example:
       raybench audit old-reports/ sweep.json
     """
-    from raybench.analysis.audit import audit
-    from raybench.report.elsewhere import audit_lines
+    from raybench.external.audit import audit_files
+    from raybench.external.terminal import audit_lines
 
-    documents = audit(*reports, allow=allow)
+    audits = audit_files(reports, allow)
     if as_json:
-        print_json(documents)
+        print_json([audit.as_json() for audit in audits])
     else:
-        click.echo("\n".join(audit_lines(documents)))
+        click.echo("\n".join(audit_lines(audits)))

@@ -1,3 +1,5 @@
+"""The `raybench compact` command."""
+
 from dataclasses import asdict
 
 import click

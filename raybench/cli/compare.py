@@ -1,3 +1,5 @@
+"""The `raybench compare` command."""
+
 from typing import Any
 
 import click
@@ -47,8 +49,8 @@ def command(file: str, lower_is_better: bool, higher_is_better: bool, as_json: b
       raybench compare results.csv --lower-is-better
       raybench compare runs.parquet --higher-is-better --arm method --value accuracy --baseline sgd
     """
-    from raybench.analysis.compare import compare
-    from raybench.report.elsewhere import comparison_lines
+    from raybench.external.compare import TableComparison, compare
+    from raybench.external.terminal import comparison_lines
 
     result = compare(
         file, lower_is_better=lower_is_better or None, higher_is_better=higher_is_better or None, **options
@@ -56,4 +58,5 @@ def command(file: str, lower_is_better: bool, higher_is_better: bool, as_json: b
     if as_json:
         print_json(result)
     else:
-        click.echo("\n".join(comparison_lines(result if isinstance(result, list) else [result])))
+        comparisons = map(TableComparison.model_validate, result if isinstance(result, list) else [result])
+        click.echo("\n".join(comparison_lines(list(comparisons))))

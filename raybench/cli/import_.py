@@ -1,3 +1,5 @@
+"""The `raybench import` command."""
+
 import click
 
 from raybench.cli.options import allow_option, json_option, lake_option, print_json, reports_argument
@@ -18,13 +20,14 @@ def command(reports: tuple[str, ...], lake: str | None, allow: tuple[str, ...], 
     Example:
       raybench import old-reports/ --lake raybench-lake
     """
-    from raybench.analysis.importing import import_reports
+    from raybench.external.importing import ImportResult, import_reports
+    from raybench.external.terminal import import_lines
     from raybench.lake import Lake
-    from raybench.report.elsewhere import import_lines
 
     destination = Lake(lake)
     results = import_reports(*reports, lake=destination, allow=allow)
     if as_json:
         print_json(results)
     else:
-        click.echo("\n".join(import_lines(results, destination.location)))
+        typed = [ImportResult.model_validate(result) for result in results]
+        click.echo("\n".join(import_lines(typed, destination.location)))

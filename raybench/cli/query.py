@@ -1,3 +1,5 @@
+"""The `raybench query` command."""
+
 import shutil
 import sys
 from pathlib import Path

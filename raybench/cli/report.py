@@ -1,3 +1,5 @@
+"""The `raybench report` command."""
+
 from pathlib import Path
 from typing import Any
 

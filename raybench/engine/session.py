@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from raybench.analysis.document import Document
+from raybench.analysis.fields import Json
 from raybench.analysis.verdicts import SweepContext
 from raybench.engine.driver import Driver
 from raybench.engine.provenance import record_sweep
@@ -38,7 +38,7 @@ class Order:
 @dataclass(frozen=True)
 class Completed:
     sweep_id: str
-    documents: list[Document]
+    documents: list[Json]
     status: Status
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from raybench.analysis.document import Document, verdict_row
+from raybench.analysis.fields import Json
 from raybench.analysis.verdicts import SweepContext, judge, not_judged
 from raybench.inputs.comparisons import Planned, PlannedComparison
 from raybench.lake import Lake
@@ -30,14 +31,15 @@ def write_verdicts(
     lake: Lake,
     context: SweepContext,
     heartbeat: Callable[[], None],
-) -> list[Document]:
-    """Build one document for each planned comparison, add them to the lake, and return them."""
-    documents = []
+) -> list[Json]:
+    """Build one document for each planned comparison, add them to the lake, and return them as JSON."""
+    documents, rows = [], []
     for document in _documents(planned, decisions, lake, context):
-        documents.append(document)
+        documents.append(document.as_json())
+        rows.append(verdict_row(document))
         # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
         heartbeat()
-    lake.append("verdicts", map(verdict_row, documents), context.sweep_id)
+    lake.append("verdicts", rows, context.sweep_id)
     return documents
 
 
@@ -53,5 +55,6 @@ def _documents(
                 continue
             assert isinstance(entry, PlannedComparison)
             document = next(judged)
-            caveats = [document["limitations"], entry.track.scope, *entry.track.warnings]
-            yield {**document, "limitations": " ".join(filter(None, caveats))}
+            caveats = [document.limitations, entry.track.scope, *entry.track.warnings]
+            document.limitations = " ".join(filter(None, caveats))
+            yield document

@@ -1,14 +1,13 @@
-"""The charts of one verdict's pairs, learning curves and signature, and the forest plot of many."""
+"""Builds the charts of one verdict's pairs, learning curves and signature, and the forest plot of many."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from raybench.analysis.document import scores_of
 from raybench.protocol.outcome import ROLES
 from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
 from raybench.report.entries import Curve, Entry
-from raybench.report.scales import figure
+from raybench.report.scales import number_text
 from raybench.report.tuning import tuning_charts
 
 VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
@@ -17,13 +16,15 @@ LOGGED_CURVES_SHOWN = 4
 
 
 def charts_of(entry: Entry) -> list[Chart]:
+    """Return every chart of one verdict, in the order of the page."""
     return [*pair_charts(entry), *tuning_charts(entry), *learning_charts(entry), *signature_charts(entry)]
 
 
 def pair_charts(entry: Entry) -> Iterator[Chart]:
-    if any(score is not None for role in ROLES for score in scores_of(entry.document, role)["per_seed"]):
+    """Yield the charts of the paired scores and of their differences."""
+    if any(score is not None for role in ROLES for score in entry.report.scores(role).per_seed):
         yield _slopes(entry)
-    if any(delta is not None for delta in entry.comparison["per_seed_diffs"]):
+    if any(delta is not None for delta in entry.comparison.per_seed_diffs):
         yield _differences(entry)
 
 
@@ -34,20 +35,20 @@ def _outcome_ink(entry: Entry, delta: float | None) -> Ink:
 
 
 def _slopes(entry: Entry) -> Chart:
-    arms = [scores_of(entry.document, role) for role in ROLES]
-    finite = [score for arm in arms for score in arm["per_seed"] if score is not None]
+    arms = [entry.report.scores(role) for role in ROLES]
+    finite = [score for arm in arms for score in arm.per_seed if score is not None]
     x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
     chart = Chart("pairs", "Paired scores", x, scales.fitting(f"test {entry.metric}", finite))
     chart.legend = [("good", "idea better"), ("bad", "idea worse")]
-    for seed, *pair in zip(entry.seeds, *(arm["per_seed"] for arm in arms), strict=False):
+    for seed, *pair in zip(entry.seeds, *(arm.per_seed for arm in arms), strict=False):
         if None not in pair:
             ends = [chart.point(side, score) for side, score in enumerate(pair)]
             chart.marks.append(Line(ends, _outcome_ink(entry, pair[1] - pair[0]), "thin"))
         for side, (role, score) in enumerate(zip(ROLES, pair, strict=True)):
             if score is not None:
-                chart.dot(side, score, role, tip=f"seed {seed}: {figure(score, 6)}")
+                chart.dot(side, score, role, tip=f"seed {seed}: {number_text(score, 6)}")
     for side, arm in enumerate(arms):
-        if failed := arm["per_seed"].count(None):
+        if failed := arm.per_seed.count(None):
             chart.marks.append(Marker((x.position(side), entry.worst_border), "bad", "cross"))
             chart.marks.append(Label((side, entry.worst_border), "bad", f" {failed} diverged"))
     return chart
@@ -55,24 +56,25 @@ def _slopes(entry: Entry) -> Chart:
 
 def _differences(entry: Entry) -> Chart:
     comparison = entry.comparison
-    deltas, interval = comparison["per_seed_diffs"], comparison["ci95"]
+    deltas, interval = comparison.per_seed_diffs, comparison.ci95
     y = scales.linear("idea − baseline", [value for value in (0, *deltas, *interval) if value is not None])
     x = scales.categories("seed", [str(seed) for seed in entry.seeds], most=8)
     chart = Chart("differences", "Paired differences", x, y, legend=[("idea", "mean and 95% interval")])
     if interval != [None, None]:
         chart.band(interval[0], interval[1], "idea")
     chart.level(0, "plain")
-    if comparison["delta_mean"] is not None:
-        chart.level(comparison["delta_mean"], "idea", "solid")
-    pairs = zip(*(scores_of(entry.document, role)["per_seed"] for role in ROLES), strict=False)
+    if comparison.delta_mean is not None:
+        chart.level(comparison.delta_mean, "idea", "solid")
+    pairs = zip(*(entry.report.scores(role).per_seed for role in ROLES), strict=False)
     for index, (seed, delta, pair) in enumerate(zip(entry.seeds, deltas, pairs, strict=False)):
         if delta is not None:
-            tip = f"seed {seed}: {figure(delta)}" + (", a run diverged" if None in pair else "")
+            tip = f"seed {seed}: {number_text(delta)}" + (", a run diverged" if None in pair else "")
             chart.dot(index, delta, _outcome_ink(entry, delta), "cross" if None in pair else "dot", tip)
     return chart
 
 
 def learning_charts(entry: Entry) -> Iterator[Chart]:
+    """Yield the curves of the validation metric, the training loss and the first few logged series."""
     titles = {"val_metric": ("Validation", entry.metric), "train_loss": ("Training loss", "loss")}
     logged = sorted(entry.curves.keys() - titles.keys())[:LOGGED_CURVES_SHOWN]
     for name in (*titles, *logged):
@@ -96,25 +98,29 @@ def _curves(entry: Entry, name: str, title: str, label: str) -> Chart:
 
 
 def signature_charts(entry: Entry) -> Iterator[Chart]:
-    for prediction in entry.report["mechanism_signature"]["predictions"]:
-        values = [value for role in ROLES for value in prediction[role] or [] if value is not None]
+    """Yield a chart of both arms' measured values for each prediction that has any."""
+    for prediction in entry.report.mechanism_signature.predictions:
+        values = [value for role in ROLES for value in prediction.measured(role) if value is not None]
         if not values:
             continue
-        limits = [prediction[end] for end in ("low", "high") if prediction[end] is not None]
+        limits = [end for end in (prediction.low, prediction.high) if end is not None]
         x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
         y = scales.fitting("measured", values + limits, log_beyond=1000)
-        chart = Chart(f"signature-{prediction['name']}", prediction["name"], x, y)
+        chart = Chart(f"signature-{prediction.name}", prediction.name, x, y)
         if limits:
-            chart.band(prediction["low"], prediction["high"], "good")
+            chart.band(prediction.low, prediction.high, "good")
             chart.legend.append(("good", "predicted"))
         for limit in limits:
             chart.level(limit, "good", "dashed")
         for side, role in enumerate(ROLES):
-            measured = prediction[role] or []
+            measured = prediction.measured(role)
             for index, value in enumerate(measured):
                 if value is not None:
                     chart.dot(
-                        side + 0.4 * ((index + 0.5) / len(measured) - 0.5), value, role, tip=figure(value)
+                        side + 0.4 * ((index + 0.5) / len(measured) - 0.5),
+                        value,
+                        role,
+                        tip=number_text(value),
                     )
             if all(value is None for value in measured):
                 chart.marks.append(Label((x.position(side), 0.45), "plain", "no value"))
@@ -122,13 +128,14 @@ def signature_charts(entry: Entry) -> Iterator[Chart]:
 
 
 def gain_scale(entries: Sequence[Entry]) -> scales.Scale:
+    """Return an axis that holds the gains and the intervals of all these entries."""
     ends = (end for entry in entries for key in INTERVALS for end in entry.gain_interval(key))
     gains = (entry.row["gain_pct"] for entry in entries)
     return scales.gains(value for value in (*gains, *ends) if value is not None)
 
 
 def forest_positions(entry: Entry, scale: scales.Scale) -> dict[str, tuple[float, float]]:
-    """Where its two intervals start and end. An unbounded one runs to the border."""
+    """Return where an entry's two intervals start and end. An unbounded one runs to the border."""
     return {
         key: (0.0 if low is None else scale.clamped(low), 1.0 if high is None else scale.clamped(high))
         for key in INTERVALS
@@ -138,6 +145,7 @@ def forest_positions(entry: Entry, scale: scales.Scale) -> dict[str, tuple[float
 
 
 def forest(entries: Sequence[Entry], name: str) -> Chart:
+    """Return the forest plot, which has a row with the gain and its intervals for each entry."""
     several_tracks = len({entry.row["track"] for entry in entries}) > 1
     names = [entry.heading if several_tracks else entry.contender for entry in reversed(entries)]
     x, y = gain_scale(entries), scales.categories("", names, most=len(names), longest=44)

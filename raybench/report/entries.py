@@ -1,4 +1,4 @@
-"""What a report shows, gathered from the lake."""
+"""Gathers the verdicts and the learning curves that a report shows from the lake."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from raybench.analysis.document import Document, blocking
+from raybench.analysis.document import BenchReport, ComparisonReport, Document
 from raybench.errors import InputError, suggest
 from raybench.lake import Lake
 from raybench.lake.standings import best_first, coverage_note
@@ -19,7 +19,7 @@ CURVE_SEEDS = 16
 
 @dataclass(frozen=True)
 class Curve:
-    """The quartiles of one series over an arm's seeds."""
+    """The three quartiles of one logged series over an arm's seeds, at each step."""
 
     step: list[int]
     low: list[float]
@@ -29,30 +29,31 @@ class Curve:
 
 @dataclass
 class Entry:
-    """One verdict: its row of `Lake.standings`, and its document."""
+    """One verdict in a report: its row of `Lake.standings`, its document, and its learning curves."""
 
     row: dict[str, Any]
     document: Document
     curves: dict[str, dict[Role, Curve]] = field(default_factory=dict)
 
     @property
-    def report(self) -> dict[str, Any]:
-        return self.document["bench_report"]
+    def report(self) -> BenchReport:
+        return self.document.bench_report
 
     @property
-    def comparison(self) -> dict[str, Any]:
-        return self.report["comparison"]
+    def comparison(self) -> ComparisonReport:
+        return self.report.comparison
 
     @property
     def seeds(self) -> Sequence[int]:
-        return self.report["seeds"] or range(self.comparison["n_pairs"])
+        return self.report.seeds or range(self.comparison.n_pairs or 0)
 
     @property
     def metric(self) -> str:
-        return self.report["metric"] or "metric"
+        return self.report.metric or "metric"
 
     @property
     def contender(self) -> str:
+        """The idea's name, followed by its rival's if that is not the track's baseline."""
         rival = self.row["baseline"]
         return self.row["idea"] if rival in (None, "baseline") else f"{self.row['idea']} against {rival}"
 
@@ -62,14 +63,14 @@ class Entry:
 
     @property
     def worst_border(self) -> float:
-        """Where on a vertical axis a diverged run belongs."""
+        """The end of a vertical axis at which a diverged run is drawn."""
         return 1.0 if self.row["lower_is_better"] else 0.0
 
     @property
     def caveats(self) -> list[str]:
-        """What must stand on the verdict's line."""
+        """The qualifications that must be shown beside the verdict."""
         row = self.row
-        codes = blocking(self.document)
+        codes = self.document.blocking
         flags = {
             "needs --replicate": row["needs_replicate"],
             "replicated": row["replicated"],
@@ -80,22 +81,23 @@ class Entry:
         return [*(f"blocked: {code}" for code in codes), *(text for text, holds in flags.items() if holds)]
 
     def arm_name(self, role: Role) -> str:
-        return self.report[role]["name"] or role
+        """Return an arm's name, or its role if it has none."""
+        return self.report.arm(role).name or role
 
     def gain_interval(self, key: str) -> tuple[float | None, float | None]:
-        """`ci95` or `ci_adjusted` in percent of the baseline, with better above zero."""
+        """Return `ci95` or `ci_adjusted` in percent of the baseline's mean, with better above zero."""
         mean, lower_is_better = self.row["baseline_mean"], self.row["lower_is_better"]
         if not mean:
             return None, None
         scale = (-100 if lower_is_better else 100) / abs(mean)
-        low, high = (None if end is None else end * scale + 0.0 for end in self.comparison[key])
+        low, high = (None if end is None else end * scale + 0.0 for end in getattr(self.comparison, key))
         return (high, low) if lower_is_better else (low, high)
 
 
 def gather(
     lake: Lake, *, sweep: str | None, ideas: Sequence[str], tracks: Sequence[str]
 ) -> tuple[list[Entry], str]:
-    """The chosen verdicts, best first, and the note on how many comparisons they were picked from."""
+    """Return the chosen verdicts, best first, and a note on how many comparisons they came from."""
     lake.check_exists()
     chosen = lake.standings if sweep is None else lake.verdicts.filter(sweep_id=find_sweep(lake, sweep))
     if chosen.select("idea").head(1).collect().is_empty():
@@ -112,17 +114,19 @@ def gather(
                 )
             chosen = chosen.filter(pl.col(column).is_in(names))
     table = best_first(chosen).collect()
-    entries = [Entry(row, json.loads(row.pop("document"))) for row in table.iter_rows(named=True)]
+    rows = table.iter_rows(named=True)
+    entries = [Entry(row, Document.model_validate(json.loads(row.pop("document")))) for row in rows]
     return entries, coverage_note(table)
 
 
 def add_curves(lake: Lake, entries: Sequence[Entry]) -> None:
+    """Fill in each entry's `curves` from the first `CURVE_SEEDS` runs of both arms."""
     members = pl.LazyFrame(
         [
             (index, role, run_id)
             for index, entry in enumerate(entries)
             for role in ROLES
-            for run_id in entry.report[role]["run_ids"][:CURVE_SEEDS]
+            for run_id in entry.report.arm(role).run_ids[:CURVE_SEEDS]
         ],
         schema={"index": pl.Int32, "role": pl.Enum(ROLES), "run_id": pl.String},
         orient="row",

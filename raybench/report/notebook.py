@@ -1,4 +1,4 @@
-"""A sweep's verdicts in a notebook: a table, and a figure."""
+"""Shows a sweep's verdicts in a notebook, as a table or as a matplotlib figure."""
 
 import html
 import io
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from raybench.analysis.document import Document, blocking
+from raybench.analysis.document import Document
 from raybench.analysis.sentences import listing
 from raybench.errors import InputError
 from raybench.lake import Lake
@@ -35,6 +35,7 @@ CHARTS_ACROSS = 3
 
 
 def as_html(documents: Sequence[Document], footer: str) -> str:
+    """Return a table of the verdicts, with the terminal's text folded under it."""
     head = "".join(f"<th>{heading}</th>" for heading in HEADINGS)
     rows = "".join(map(_row, terminal.wins_first(documents)))
     details = terminal.as_text(line for document in documents for line in terminal.verdicts([document]))
@@ -48,14 +49,14 @@ def as_html(documents: Sequence[Document], footer: str) -> str:
 
 
 def _row(document: Document) -> str:
-    report, verdict = document["bench_report"], document["practical_verdict"]
-    blocked = f", blocked by {listing(codes)}" if (codes := blocking(document)) else ""
+    report, verdict = document.bench_report, document.practical_verdict
+    blocked = f", blocked by {listing(codes)}" if (codes := document.blocking) else ""
     texts = (
-        document["idea"],
-        report["track"],
+        document.idea,
+        report.track,
         verdict + blocked,
-        report["metric"],
-        *terminal.figure_cells(document),
+        report.metric,
+        *terminal.statistic_cells(document),
     )
     cells = [html.escape(one_line(text or "")) for text in texts]
     cells[2] = f'<b style="color: {COLOURS.get("harms" if blocked else verdict, "inherit")}">{cells[2]}</b>'
@@ -63,6 +64,7 @@ def _row(document: Document) -> str:
 
 
 def plot(lake: Lake, sweep_id: str, idea: str | None, track: str | None) -> "Figure":
+    """Draw every chart of one verdict, or the forest plot if several verdicts match."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -76,7 +78,7 @@ def plot(lake: Lake, sweep_id: str, idea: str | None, track: str | None) -> "Fig
             return content.getvalue()
 
     found, _ = gather(lake, sweep=sweep_id, ideas=[idea] if idea else [], tracks=[track] if track else [])
-    entries = [entry for entry in found if entry.document["system_judged"]]
+    entries = [entry for entry in found if entry.document.system_judged]
     if not entries:
         raise InputError("No idea was judged, so there is nothing to plot.", "Print the result to see why.")
     with rc_context(STYLE):

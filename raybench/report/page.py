@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else."""
+"""Renders the report as one HTML file that needs no other file and makes no request."""
 
 import base64
 import hashlib
@@ -13,8 +13,7 @@ import jinja2
 import polars as pl
 from markupsafe import Markup, escape
 
-from raybench.analysis.document import scores_of
-from raybench.analysis.sentences import counted
+from raybench.analysis.sentences import counted, error_line
 from raybench.lake import Lake
 from raybench.lake.standings import VERDICTS
 from raybench.protocol.outcome import ROLES
@@ -22,16 +21,18 @@ from raybench.report import charts, tables, tuning
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
 from raybench.report.listings import Listings, highlighted
-from raybench.report.scales import figure
+from raybench.report.scales import number_text
 from raybench.report.svg import svg
 from raybench.version import __version__
 
 DETAILED = 500
 """Verdicts beyond this many get a row in the leaderboard and no section."""
 ALL_ON_ONE_SCROLL = 8
+LOST_CONFIGS_SHOWN = 20
 
 
 def page(lake: Lake, entries: Sequence[Entry], note: str, title: str) -> str:
+    """Return the HTML of a leaderboard of these entries, with a section for each of the first `DETAILED`."""
     assets = files("raybench.report") / "templates"
     script = (assets / "report.js").read_text(encoding="utf-8")
     detailed, slugs = entries[:DETAILED], Slugs()
@@ -49,7 +50,7 @@ def page(lake: Lake, entries: Sequence[Entry], note: str, title: str) -> str:
         tracks=sorted({entry.row["track"] for entry in entries}),
         updated=max(entry.row["written_at"] for entry in entries),
         gains=charts.gain_scale(entries),
-        listings=Listings(lake, (entry.report[role]["arm_id"] for entry in detailed for role in ROLES)),
+        listings=Listings(lake, (entry.report.arm(role).arm_id for entry in detailed for role in ROLES)),
         provenance=_provenance(lake, {entry.row["sweep_id"] for entry in detailed}),
         style=Markup((assets / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),
@@ -66,7 +67,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        figure=lambda value, digits=4: tables.NOTHING if value is None else figure(value, digits),
+        number=lambda value, digits=4: tables.NOTHING if value is None else number_text(value, digits),
         ratio=lambda value: tables.NOTHING if value is None else f"{value:,.2f}×",
         share=lambda position: f"{100 * position:.1f}%",
         percent=tables.percent,
@@ -76,22 +77,23 @@ def _environment() -> jinja2.Environment:
         prose=_prose,
         line=one_line,
         counted=counted,
+        error_line=error_line,
         svg=svg,
     )
     environment.globals.update(
         ROLES=ROLES,
         VERDICTS=VERDICTS,
+        LOST_CONFIGS_SHOWN=LOST_CONFIGS_SHOWN,
         version=__version__,
         charts=charts,
         tables=tables,
         tuning=tuning,
-        scores_of=scores_of,
     )
     return environment
 
 
 def _prose(text: str) -> Markup:
-    """Escaped, with flags and what stands between backticks set as code."""
+    """Escape text, and set its flags and whatever stands between backticks as code."""
 
     def as_code(found: re.Match[str]) -> str:
         return f"<code>{found[1]}</code>" if found[1] else f'<code class="flag">{found[0]}</code>'

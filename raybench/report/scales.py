@@ -24,7 +24,7 @@ class Scale:
         return min(1.0, max(0.0, self.position(value)))
 
 
-def figure(value: float, digits: int = 4) -> str:
+def number_text(value: float, digits: int = 4) -> str:
     """A number as a table would print it, with a true minus sign."""
     return typeset(number(value, digits=digits))
 
@@ -56,7 +56,7 @@ def linear(label: str, values: Iterable[float], unit: str = "") -> Scale:
     step = next(decade * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (decade * factor) <= 5.5)
     digits = max(3, math.ceil(math.log10(max(abs(low), abs(high)) / step)) + 1)
     ticks = (k * step for k in range(math.floor(low / step), math.ceil(high / step) + 1))
-    return _continuous(label, float, low, high, ((tick, figure(tick, digits) + unit) for tick in ticks))
+    return _continuous(label, float, low, high, ((tick, number_text(tick, digits) + unit) for tick in ticks))
 
 
 def logarithmic(label: str, values: Sequence[float]) -> Scale:
@@ -65,7 +65,7 @@ def logarithmic(label: str, values: Sequence[float]) -> Scale:
     span = math.log10(high) - math.log10(low)
     factors = (1, 2, 5) if span < 1.7 else (1, 3) if span < 3.2 else (1,)
     ticks = [factor * 10.0**k for k in decades[:: math.ceil(len(decades) / MOST_TICKS)] for factor in factors]
-    return _continuous(label, math.log10, low, high, ((tick, figure(tick)) for tick in ticks))
+    return _continuous(label, math.log10, low, high, ((tick, number_text(tick)) for tick in ticks))
 
 
 def fitting(label: str, values: Sequence[float], log_beyond: float = 20) -> Scale:
@@ -99,7 +99,7 @@ def gains(values: Iterable[float]) -> Scale:
         lambda value: math.asinh(value / (0.3 * 10.0**first)),
         min(known),
         max(known),
-        ((tick, f"{figure(tick)}%") for tick in ticks),
+        ((tick, f"{number_text(tick)}%") for tick in ticks),
     )
     spaced: list[tuple[float, str]] = []
     for tick in scale.ticks:

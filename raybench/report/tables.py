@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from raybench.analysis.sentences import probability
 from raybench.report import escaping
 from raybench.report.entries import Entry
-from raybench.report.scales import figure, typeset
+from raybench.report.scales import number_text, typeset
 
 HEADINGS = (
     "Idea",
@@ -32,7 +32,9 @@ def percent(value: float | None, missing: str = NOTHING) -> str:
     if value is None:
         return missing
     digits = 2 if abs(value) < 10 else 3
-    size = f"{abs(value):#.{digits}g}".rstrip(".") if 0.001 <= abs(value) < 999 else figure(abs(value), 3)
+    size = (
+        f"{abs(value):#.{digits}g}".rstrip(".") if 0.001 <= abs(value) < 999 else number_text(abs(value), 3)
+    )
     return f"{'+' if value > 0 else '−' if value < 0 else ''}{size}%"
 
 
@@ -57,7 +59,9 @@ def means(entry: Entry) -> tuple[str, str]:
     def text(mean: float | None) -> str:
         if mean is None:
             return NOTHING
-        return f"{mean:#.{digits}g}".replace("-", "−") if 1e-4 <= abs(mean) < 999 else figure(mean, digits)
+        return (
+            f"{mean:#.{digits}g}".replace("-", "−") if 1e-4 <= abs(mean) < 999 else number_text(mean, digits)
+        )
 
     return text(baseline), text(idea)
 

@@ -1,4 +1,4 @@
-"""A sweep's verdicts for the terminal. Lines are built as rich Text, so users' words are never markup."""
+"""Formats a sweep's verdicts for the terminal. Lines are rich `Text`, so users' words are never markup."""
 
 import shutil
 import textwrap
@@ -9,23 +9,42 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from raybench.analysis.document import Document, blocking, scores_of
-from raybench.analysis.sentences import config_text, counted, interval, listing, number, probability, some
+from raybench.analysis.document import (
+    NOT_JUDGED,
+    BenchReport,
+    ComparisonReport,
+    Costs,
+    Document,
+    read_documents,
+)
+from raybench.analysis.fields import Json
+from raybench.analysis.sentences import (
+    config_text,
+    counted,
+    error_line,
+    interval,
+    listing,
+    number,
+    probability,
+    some,
+)
 from raybench.protocol.outcome import ROLES, WINS
 from raybench.report.escaping import one_line
 from raybench.report.progress import Status
 
-COLOURS = {"helps": "green", "no worse": "green", "harms": "red", "not judged": "magenta"}
+COLOURS = {"helps": "green", "no worse": "green", "harms": "red", NOT_JUDGED: "magenta"}
 SEVERITY_COLOURS = {"blocking": "bold red", "warning": "yellow", "note": "dim"}
-ORDER = ("helps", "no worse", "harms", "no effect", "inconclusive", "not judged")
+ORDER = ("helps", "no worse", "harms", "no effect", "inconclusive", NOT_JUDGED)
 IN_FULL = 8
 """Beyond this many verdicts, only wins are shown in full. The table has them all."""
+LOST_CONFIGS_SHOWN = 5
 WIDEST = 110
 
 Lines = Iterator[Text]
 
 
 def show(*parts: Iterable[Text], stderr: bool = False) -> None:
+    """Print lines, with a replacement for any character that the terminal cannot encode."""
     console = Console(stderr=stderr, soft_wrap=True, highlight=False)
     encoding = console.encoding
     for line in (line for part in parts for line in part):
@@ -34,13 +53,16 @@ def show(*parts: Iterable[Text], stderr: bool = False) -> None:
 
 
 def as_text(lines: Iterable[Text]) -> str:
+    """Join lines into plain text, without their colours."""
     return "\n".join(line.plain for line in lines)
 
 
-def verdicts(documents: Sequence[Document]) -> Lines:
-    judged = [document for document in documents if document["system_judged"]]
+def verdicts(given: Sequence[Document | Json]) -> Lines:
+    """Yield the verdicts in full, then the failures, and then a table if there are several documents."""
+    documents = read_documents(given)
+    judged = [document for document in documents if document.system_judged]
     for document in judged:
-        if len(judged) <= IN_FULL or document["practical_verdict"] in WINS:
+        if len(judged) <= IN_FULL or document.practical_verdict in WINS:
             yield from _verdict(document)
     yield from failures(documents)
     if len(documents) > 1:
@@ -48,16 +70,14 @@ def verdicts(documents: Sequence[Document]) -> Lines:
         yield from _across_tracks(documents)
 
 
-def failures(documents: Sequence[Document]) -> Lines:
-    """Ideas that failed alike, as all do when their track does, share one entry."""
+def failures(documents: Sequence[Document | Json]) -> Lines:
+    """Yield why ideas were not judged. Ideas that failed in the same way share one entry."""
     alike = defaultdict(list)
-    for document in documents:
-        if document["failure"]:
-            alike[
-                document["bench_report"]["track"], document["summary"], document["failure"]["detail"]
-            ].append(document)
+    for document in read_documents(documents):
+        if document.failure:
+            alike[document.bench_report.track, document.summary, document.failure.detail].append(document)
     for (track, summary, detail), failed in alike.items():
-        names = [document["idea"] for document in failed]
+        names = [document.idea or "" for document in failed]
         yield _heading(some(names), track, failed[0])
         yield from _wrapped(summary)
         yield from (Text(f"  {one_line(line.expandtabs())}") for line in detail.splitlines())
@@ -65,11 +85,13 @@ def failures(documents: Sequence[Document]) -> Lines:
 
 
 def footer(status: Status, lake: str) -> Lines:
+    """Yield the line that counts the runs that were trained and those that came from the lake."""
     runs = f"{counted(status.trained, 'run')} trained, {status.cached:,} from the lake"
     yield Text(f"{runs} at {one_line(lake)}", "dim")
 
 
-def dry_run(plan: Document) -> Lines:
+def dry_run(plan: Json) -> Lines:
+    """Yield the arms, the grids and the number of runs of a sweep that has not been started."""
     for comparison in plan["comparisons"]:
         done = " (decided from the lake)" if comparison["decided"] else ""
         yield Text(one_line(f"{comparison['idea']['name']} on {comparison['track']}{done}"), "bold")
@@ -97,39 +119,47 @@ def _axis(axis: Any) -> str:
 
 
 def _verdict(document: Document) -> Lines:
-    report = document["bench_report"]
-    comparison, signature = report["comparison"], report["mechanism_signature"]
-    yield _heading(document["idea"], report["track"], document)
-    yield from _wrapped(document["summary"])
+    report = document.bench_report
+    comparison, signature = report.comparison, report.mechanism_signature
+    yield _heading(document.idea or "", report.track, document)
+    yield from _wrapped(document.summary)
     for role in ROLES:
-        arm, mean = report[role], number(scores_of(document, role)["mean"])
-        name = f"{arm['name']} with " if role == "baseline" and arm["name"] != role else ""
-        tuned = f"{name}{config_text(arm['best_cfg'])}; best of {len(arm['sweep'])}"
-        yield from _labelled(role, f"{report['metric']} {mean} ({tuned})")
-    change = number(comparison["delta_mean"], signed=True, digits=3)
+        arm, mean = report.arm(role), number(report.scores(role).mean)
+        name = f"{arm.name} with " if role == "baseline" and arm.name != role else ""
+        tuned = f"{name}{config_text(arm.best_cfg)}; best of {len(arm.sweep)}"
+        yield from _labelled(role, f"{report.metric} {mean} ({tuned})")
+    change = number(comparison.delta_mean, signed=True, digits=3)
     yield from _labelled(
-        "change", f"{change}, 95% interval {interval(comparison['ci95'])} ({report['metric_direction']})"
+        "change", f"{change}, 95% interval {interval(comparison.ci95)} ({report.metric_direction})"
     )
-    p_values = (probability(comparison[key]) for key in ("p_value", "p_adjusted"))
-    yield from _labelled(
-        "p", "{}, adjusted {}, on ".format(*p_values) + counted(comparison["n_pairs"], "paired seed")
-    )
-    yield from _labelled("cost", _cost(report["cost_ratio"]))
-    if document["practical_verdict"] in WINS:
+    p_values = f"{probability(comparison.p_value)}, adjusted {probability(comparison.p_adjusted)}"
+    yield from _labelled("p", f"{p_values}, on {counted(comparison.n_pairs or 0, 'paired seed')}")
+    yield from _labelled("cost", _cost(report.cost_ratio))
+    if document.practical_verdict in WINS:
         yield from _labelled("risk", _risk(comparison))
-    if signature["status"] != "undeclared":
-        each = "; ".join(f"{item['name']}: {item['status']}" for item in signature["predictions"])
-        yield from _labelled("signature", f"{signature['status']} ({each})")
+    if signature.status != "undeclared":
+        each = "; ".join(f"{item.name}: {item.status}" for item in signature.predictions)
+        yield from _labelled("signature", f"{signature.status} ({each})")
+    yield from _lost_configs(report)
     if covers := _covers(report):
         yield from _labelled("covers", covers, "dim")
-    if reason := report["idea"]["engine_reason"]:
+    if reason := report.idea.engine_reason:
         yield from _labelled("engine", f"reference loop: {reason}", "dim")
-    if unchecked := document["unchecked"]:
-        yield from _labelled("unchecked", ", ".join(entry["code"] for entry in unchecked), "dim")
-    for finding in document["findings"]:
-        severity = finding["severity"]
-        yield from _labelled(severity, f"{finding['code']}: {finding['message']}", SEVERITY_COLOURS[severity])
+    if unchecked := document.unchecked:
+        yield from _labelled("unchecked", ", ".join(entry.code for entry in unchecked), "dim")
+    for finding in document.findings:
+        severity = finding.severity
+        yield from _labelled(severity, f"{finding.code}: {finding.message}", SEVERITY_COLOURS[severity])
     yield Text()
+
+
+def _lost_configs(report: BenchReport) -> Lines:
+    for role in ROLES:
+        lost = report.arm(role).lost_configs
+        for tried in lost[:LOST_CONFIGS_SHOWN]:
+            yield from _labelled("lost", f"{role} at {config_text(tried.cfg)}: {error_line(tried.error)}")
+        if more := len(lost[LOST_CONFIGS_SHOWN:]):
+            yield from _labelled("lost", f"{more:,} more of the {role}'s configs, which --json lists")
 
 
 def _heading(idea: str, track: str | None, document: Document) -> Text:
@@ -137,16 +167,17 @@ def _heading(idea: str, track: str | None, document: Document) -> Text:
 
 
 def _word(document: Document) -> Text:
-    verdict = document["practical_verdict"]
+    verdict = document.practical_verdict
     word = Text(verdict, f"bold {COLOURS.get(verdict, '')}")
-    if document["bench_report"]["comparison"]["replicated"]:
+    if document.bench_report.comparison.replicated:
         word.append(", replicated")
-    if codes := blocking(document):
+    if codes := document.blocking:
         word.append(f", blocked by {listing(codes)}", SEVERITY_COLOURS["blocking"])
     return word
 
 
-def _cost(ratios: dict[str, float | None]) -> str:
+def _cost(cost_ratio: Costs) -> str:
+    ratios = cost_ratio.amounts()
     words = {
         "steps": "steps",
         "backward_passes": "backward passes",
@@ -157,34 +188,36 @@ def _cost(ratios: dict[str, float | None]) -> str:
     return ", ".join(known) or "not known"
 
 
-def _risk(comparison: dict[str, Any]) -> str:
-    worst = comparison["worst_seed"]
-    change = "diverged" if worst["diff"] is None else number(worst["diff"], True, 3)
-    bound = f"{comparison['failure_rate_bound']:.0%}"
-    return f"worst seed {worst['seed']} ({change}); blow-ups on up to {bound} of seeds could have gone unseen"
+def _risk(comparison: ComparisonReport) -> str:
+    worst = comparison.worst_seed
+    assert worst is not None
+    change = "diverged" if worst.diff is None else number(worst.diff, True, 3)
+    bound = f"{comparison.failure_rate_bound:.0%}"
+    return f"worst seed {worst.seed} ({change}); blow-ups on up to {bound} of seeds could have gone unseen"
 
 
-def _covers(report: dict[str, Any]) -> str:
-    if report["sampling"] == "fixed":
+def _covers(report: BenchReport) -> str:
+    if report.sampling == "fixed":
         return "one fixed test set, whose own luck the p-value allows for"
-    return "new splits of this one data set, not new data" if report["sampling"] == "resplit" else ""
+    return "new splits of this one data set, not new data" if report.sampling == "resplit" else ""
 
 
 def wins_first(documents: Sequence[Document]) -> list[Document]:
-    return sorted(documents, key=lambda document: ORDER.index(document["practical_verdict"]))
+    """Sort documents by their verdict, with wins first and ideas that were not judged last."""
+    return sorted(documents, key=lambda document: ORDER.index(document.practical_verdict))
 
 
-def figure_cells(document: Document) -> list[str]:
-    """Both means, the change and its interval, the adjusted p-value and the seeds."""
-    if not document["system_judged"]:
+def statistic_cells(document: Document) -> list[str]:
+    """Return a table's cells for both means, the change, its interval, the adjusted p and the seeds."""
+    if not document.system_judged:
         return [""] * 6
-    comparison = document["bench_report"]["comparison"]
+    comparison = document.bench_report.comparison
     return [
-        *(number(scores_of(document, role)["mean"]) for role in ROLES),
-        number(comparison["delta_mean"], True, 3),
-        interval(comparison["ci95"]),
-        probability(comparison["p_adjusted"]),
-        str(comparison["n_pairs"]),
+        *(number(document.bench_report.scores(role).mean) for role in ROLES),
+        number(comparison.delta_mean, True, 3),
+        interval(comparison.ci95),
+        probability(comparison.p_adjusted),
+        str(comparison.n_pairs),
     ]
 
 
@@ -192,8 +225,8 @@ def _table(documents: Sequence[Document]) -> Lines:
     titles = ("idea", "track", "baseline", "idea", "change", "95% interval", "adj. p", "seeds", "verdict")
     rows = [[Text(title, "dim") for title in titles]]
     for document in wins_first(documents):
-        names = [one_line(document["idea"]), one_line(document["bench_report"]["track"] or "")]
-        rows.append([*map(Text, [*names, *figure_cells(document)]), _word(document)])
+        names = [one_line(document.idea or ""), one_line(document.bench_report.track or "")]
+        rows.append([*map(Text, [*names, *statistic_cells(document)]), _word(document)])
     if len({row[1].plain for row in rows[1:]} - {""}) < 2:
         rows = [[row[0], *row[2:]] for row in rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
@@ -202,16 +235,16 @@ def _table(documents: Sequence[Document]) -> Lines:
             cell.pad_right(width - cell.cell_len)
         yield Text("  ").join(row)
     if len(documents) > IN_FULL:
-        counts = Counter(document["practical_verdict"] for document in documents)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
-        yield Text(f"\n{tally}. `raybench report` shows each in full.")
+        counts = Counter(document.practical_verdict for document in documents)
+        totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
+        yield Text(f"\n{totals}. `raybench report` shows each in full.")
     yield Text()
 
 
 def _across_tracks(documents: Sequence[Document]) -> Lines:
     tracks: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for document in documents:
-        tracks[document["idea"]][document["practical_verdict"]].append(document["bench_report"]["track"])
+        tracks[document.idea or ""][document.practical_verdict].append(document.bench_report.track or "")
     if len(tracks) < len(documents):
         for idea, found in tracks.items():
             clauses = [f"{verdict} on {listing(found[verdict])}" for verdict in ORDER if verdict in found]

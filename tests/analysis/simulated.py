@@ -36,6 +36,8 @@ class Idea:
     penalty: object = lambda config: 0.0
     step_scale: float = 1.0
     diverges: tuple = ()
+    raises: object = lambda config: None
+    """The error that a config meets while tuning, after its first seed has been stored."""
     hooks: tuple = ("loss",)
     files: dict = field(default_factory=dict)
     facts: dict = field(default_factory=dict)
@@ -124,6 +126,8 @@ def sweep(
             keys = {"run_id": run_id, "arm": arm.name, "phase": need.phase, "seed": seed}
             runs[run_id] = {**keys, "config": canonical(need.config), **arm.run(need.config, seed, sign)}
             rows.append(runs[run_id])
+            if need.phase == "tune" and (error := arm.raises(need.config)):
+                return Scores([None] * len(need.seeds), error=error)
         columns = (f"{comparison.split(need.phase)}_metric", "update_norm", "test_blocks")
         return Scores(*([row[column] for row in rows] for column in columns))
 
@@ -138,7 +142,7 @@ def sweep(
     context = SweepContext(sweep_id, design, "raybench sweep idea", frozenset(allow))
     documents = list(judge(lake, decided, context))
     lake.append("verdicts", map(verdict_row, documents), sweep_id)
-    return documents
+    return [document.as_json() for document in documents]
 
 
 def _measurements(ideas, decided, runs):

@@ -23,6 +23,10 @@ def falling(config):
     return 1 / config["strength"]
 
 
+def too_fast(config):
+    return "ValueError: too fast" if config["lr"] == 0.03 else None
+
+
 CASES = {
     "baseline_at_grid_edge": (
         case(rates=(1e-6, 3e-6, 1e-5)),
@@ -66,6 +70,7 @@ CASES = {
         case(Idea(probes={SMALL: lambda role, seed, run: 1.0})),
         case(Idea(probes={SMALL: lambda role, seed, run: 1.0 if role == "idea" else 500.0})),
     ),
+    "configs_lost": (case(baseline=plain_baseline(raises=too_fast)), case(Idea(raises=too_fast))),
     "diverged": (case(baseline=plain_baseline(diverges=(3,))), case(Idea(diverges=(1_000_000,)))),
 }
 ELSEWHERE = {"arms_mixed", "figure_mismatch", "verdict_mismatch", "self_check_failed", "retested"}
@@ -136,7 +141,7 @@ def test_self_check_failed(failed):
         stage="check",
         kind="self_check_failed" if failed else "error",
         message="off by 2",
-    )
+    ).as_json()
     assert severities(document) == ({"self_check_failed": "blocking"} if failed else {})
     assert "off by 2" in document["summary"]
 

@@ -84,11 +84,9 @@ def test_a_signature_is_as_weak_as_its_weakest_prediction():
 
 def test_a_probe_that_raised_or_did_not_apply_says_so():
     raised = [Reading(status="error", message="Traceback:\n  ...\nKeyError: 'scale'\n")] * 8
-    [prediction] = signature([(BOUND, raised, [Reading(status="not_applicable")] * 8)], range(8))[
-        "predictions"
-    ]
-    assert (prediction["status"], prediction["baseline_status"]) == ("inconclusive", "not applicable")
-    assert "KeyError: 'scale'" in prediction["detail"]
+    [prediction] = signature([(BOUND, raised, [Reading(status="not_applicable")] * 8)], range(8)).predictions
+    assert (prediction.status, prediction.baseline_status) == ("inconclusive", "not applicable")
+    assert "KeyError: 'scale'" in prediction.detail
 
 
 @pytest.mark.parametrize(

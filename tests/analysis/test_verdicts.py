@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 from analysis.simulated import Idea, plain_baseline, severities, sweep
-from analysis.v1_studies import v1_report
+from external.v1_studies import v1_report
 
 import raybench as rb
-from raybench.analysis.document import blank_document, verdict_row
+from raybench.analysis.document import Document, verdict_row
 from raybench.analysis.verdicts import SweepContext, not_judged
 from raybench.protocol.design import Design, Margin
 from raybench.stats import power
@@ -51,8 +51,8 @@ def test_every_document_has_the_same_keys_and_those_of_protocol_v1(lake):
     context = SweepContext("s", Design(), "raybench sweep broken.py")
     broken = not_judged(
         "toy", "broken", context, stage="load", kind="error", message="NameError", detail="Traceback"
-    )
-    assert set(key_paths(judged)) == set(key_paths(broken)) == set(key_paths(blank_document()))
+    ).as_json()
+    assert set(key_paths(judged)) == set(key_paths(broken)) == set(key_paths(Document().as_json()))
     old = set(key_paths(v1_report("schur"))) - {("confidence",), ("metrics", "permutation_p_value")}
     assert {path for path in old if "shrink" not in path} <= set(key_paths(judged))
     assert (broken["practical_verdict"], broken["system_judged"], broken["worked"]) == (
@@ -60,13 +60,13 @@ def test_every_document_has_the_same_keys_and_those_of_protocol_v1(lake):
         False,
         False,
     )
-    lake.append("verdicts", [verdict_row(broken)], "s")
+    lake.append("verdicts", [verdict_row(Document(**broken))], "s")
     assert lake.verdicts.filter(idea="broken").collect()["verdict"].to_list() == ["not judged"]
 
 
 def test_the_manual_names_every_key(request):
     manual = (request.config.rootpath / "docs" / "json.md").read_text(encoding="utf-8")
-    assert [path for path in key_paths(blank_document()) if path[-1] not in manual] == []
+    assert [path for path in key_paths(Document().as_json()) if path[-1] not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import raybench as rb
-from raybench.analysis.document import verdict_row
+from raybench.analysis.document import read_documents, verdict_row
 from raybench.report import page as report_page
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -55,7 +55,7 @@ def long(swept, tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
     lake, real = rb.Lake(folder / "lake"), swept.standings.sort("idea", "track").collect()["document"]
     documents = ({**json.loads(real[number % len(real)]), "idea": f"idea_{number}"} for number in range(200))
-    lake.append("verdicts", map(verdict_row, documents), "one")
+    lake.append("verdicts", map(verdict_row, read_documents(documents)), "one")
     return rb.report(lake, output=folder / "report.html")[0]
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import raybench as rb
-from raybench.analysis.document import verdict_row
+from raybench.analysis.document import Document, verdict_row
 from raybench.report import charts, escaping, scales, tables, tuning
 from raybench.report.drawing import Label, Marker
 from raybench.report.entries import add_curves, gather
@@ -129,11 +129,11 @@ def test_a_lake_with_no_verdict_yet_says_so(cli, lake):
 
 def test_the_tuning_chart_rings_the_best_config_and_marks_edges_and_divergence(swept):
     entry = entry_of(swept, "brittle")
-    entry.report["idea"]["edges"] = ["lr"]
+    entry.report.idea.edges = ["lr"]
     chart = next(tuning.tuning_charts(entry))
-    idea = entry.report["idea"]
-    best = min(trial["mean"] for trial in idea["sweep"] if not trial["failures"])
-    assert [ring.at for ring in markers(chart, "warn", "ring")] == [chart.point(idea["best_cfg"]["lr"], best)]
+    idea = entry.report.idea
+    best = min(trial.mean for trial in idea.sweep if not trial.failures)
+    assert [ring.at for ring in markers(chart, "warn", "ring")] == [chart.point(idea.best_cfg["lr"], best)]
     assert [mark.text.strip() for mark in chart.marks if isinstance(mark, Label)] == [
         "idea's best is at its edge"
     ]
@@ -145,8 +145,8 @@ def test_the_tuning_chart_rings_the_best_config_and_marks_edges_and_divergence(s
 def test_green_pairs_are_the_ideas_wins_and_the_forest_agrees_with_the_leaderboard(swept, idea, track):
     entry = entry_of(swept, idea, track)
     _, differences = charts.pair_charts(entry)
-    assert len(markers(differences, "good", "dot")) == entry.comparison["idea_wins"]
-    assert len(markers(differences, "bad", "cross")) == entry.comparison["failures"]["idea"]
+    assert len(markers(differences, "good", "dot")) == entry.comparison.idea_wins
+    assert len(markers(differences, "bad", "cross")) == entry.comparison.failures.idea
     assert entry.gain_interval("ci95") == pytest.approx(
         (entry.row["gain_low_pct"], entry.row["gain_high_pct"])
     )
@@ -159,7 +159,7 @@ def test_learning_curves_are_each_arms_own(swept):
     add_curves(swept, [entry])
     assert list(entry.curves["weight norm"]) == ["idea"]
     for role, curve in entry.curves["val_metric"].items():
-        final = sorted(entry.report[role]["val_per_seed"])
+        final = sorted(entry.report.arm(role).val_per_seed)
         assert curve.middle[-1] == pytest.approx((final[4] + final[5]) / 2, rel=1e-5)
 
 
@@ -183,7 +183,8 @@ def test_a_report_survives_degenerate_figures(swept, lake, tmp_path, value):
             else item
         )
 
-    lake.append("verdicts", [verdict_row(replaced(entry_of(swept, "frozen").document))], "one")
+    document = Document(**replaced(entry_of(swept, "frozen").document.as_json()))
+    lake.append("verdicts", [verdict_row(document)], "one")
     for path in rb.report(lake, output=[tmp_path / "a.html", tmp_path / "a.md"]):
         assert "frozen" in path.read_text() and "nan" not in Parsed(path.read_text()).texts
 

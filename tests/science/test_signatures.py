@@ -57,7 +57,7 @@ def readings(arm, prediction):
 
 def judged(prediction):
     evidence = (prediction.describe(), readings(Shrink, prediction), readings(rb.Intervention, prediction))
-    return signature([evidence], SEEDS)["predictions"][0]
+    return signature([evidence], SEEDS).predictions[0].as_json()
 
 
 def once(prediction, arm=rb.Intervention, on=Small, config=None):

@@ -1,4 +1,4 @@
-"""Finding the arms, the seeds and the scores in a user's table, wide or long."""
+"""Finds the arms, the seeds and the scores in a user's table, whether it is wide or long."""
 
 import decimal
 import math
@@ -43,7 +43,7 @@ _DIVERGED = ("diverged", "diverges", "divergent")
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user has named."""
+    """The columns and labels that the user named. The rest are inferred."""
 
     seed: str | None = None
     baseline: str | None = None
@@ -53,17 +53,20 @@ class Columns:
 
 
 @dataclass
-class Scores:
+class ArmScores:
+    """Each arm's score on each seed, with notes on how the table was read."""
+
     baseline: str
     arms: dict[str, dict[Seed, float | None]]
-    """The baseline first. NaN is a diverged run, and None a cell left empty."""
+    """The baseline comes first. NaN is a diverged run, and None is a cell that was left empty."""
     places: dict[Seed, str]
-    """For each seed, how to name it in a message."""
+    """The words that name each seed in a message."""
     metric: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
-def read_scores(table: Table, named: Columns) -> Scores:
+def read_scores(table: Table, named: Columns) -> ArmScores:
+    """Read a table's scores, or raise `InputError` if it can be read in more than one way."""
     if named.arm or named.value or not _is_wide(table, named):
         return _long(table, named)
     return _wide(table, named)
@@ -123,7 +126,7 @@ def _score_columns(table: Table, taken: Sequence[str | None]) -> list[str]:
     return [column for column in table.columns if column not in labels and table.numeric_share(column)]
 
 
-def _wide(table: Table, named: Columns) -> Scores:
+def _wide(table: Table, named: Columns) -> ArmScores:
     seed = _seed_column(table, named)
     if named.baseline:
         baseline = table.column(named.baseline)
@@ -157,7 +160,7 @@ def _wide(table: Table, named: Columns) -> Scores:
         s: f"{seed} {s} ({table.place(row)})" if seed else table.place(row)
         for s, row in zip(seeds, rows, strict=True)
     }
-    return Scores(baseline, arms, places, notes=notes)
+    return ArmScores(baseline, arms, places, notes=notes)
 
 
 def _arm_columns(table: Table, named: Columns) -> list[str]:
@@ -169,7 +172,7 @@ def _arm_columns(table: Table, named: Columns) -> list[str]:
     return holding or [c for c in by_name if c in varied and 2 * len(labels[c]) <= table.cells.height]
 
 
-def _long(table: Table, named: Columns) -> Scores:
+def _long(table: Table, named: Columns) -> ArmScores:
     arm = table.column(named.arm or _one(table, "the column of arms", "--arm", _arm_columns(table, named)))
     seed = _seed_column(table, named)
     candidates = _score_columns(table, [arm, seed])
@@ -217,11 +220,11 @@ def _long(table: Table, named: Columns) -> Scores:
     _refuse_repeats(table, list(zip(seeds, labels, strict=True)), rows)
     for label, key, score in zip(labels, seeds, _values(table, value, rows), strict=True):
         arms[label][key] = score
-    return Scores(baseline, arms, {key: f"{seed or 'position'} {key}" for key in seeds}, value, notes)
+    return ArmScores(baseline, arms, {key: f"{seed or 'position'} {key}" for key in seeds}, value, notes)
 
 
 def _pairing_column(table: Table, taken: list[str], rows: list[int], labels: list[str]) -> str | None:
-    """A column not called `seed` whose values come once in each arm, and in more than one arm."""
+    """Find a column not called `seed` whose values come once in each arm, and in several arms."""
     pairings: dict[tuple[int, ...], str] = {}
     usual = _matching(table, _PAIRINGS)
     for column in dict.fromkeys(c for c in (*usual, *table.columns) if c not in taken):
@@ -258,7 +261,7 @@ def _check_ideas(table: Table, baseline: str, ideas: list[str]) -> None:
 
 
 def _label(cell: str) -> Seed:
-    """The same for 7, 07, 7.0 and 7e0, and for words in any letter case."""
+    """Normalise a label, so that 7, 07, 7.0 and 7e0 are equal, and so are words in any letter case."""
     text = folded(cell)
     if re.fullmatch(r"[-+]?\d{1,40}([.,]\d{0,40})?(e[-+]?\d{1,2})?", text):
         number = decimal.Decimal(text.replace(",", "."))
@@ -275,7 +278,7 @@ def _on_several_seeds(table: Table, arm: str, seed: str) -> set[str]:
 
 
 def _data_rows(table: Table, seed: str | None, notes: list[str], sure_arms: Container[str] = ()) -> list[int]:
-    """All rows but those in which a spreadsheet sums up the others, as their seed or first cell says."""
+    """Return all rows except a spreadsheet's summary rows, which their seed or first cell gives away."""
     rows = []
     seeds, firsts = (table.cells[column].to_list() for column in (seed or table.columns[0], table.columns[0]))
     for row, (key, first) in enumerate(zip(seeds, firsts, strict=True)):

@@ -1,4 +1,4 @@
-"""The paired statistics of a sweep, on a table of results made elsewhere."""
+"""Applies a sweep's paired statistics to a table of results that were made elsewhere."""
 
 import math
 import os
@@ -8,13 +8,16 @@ from typing import Any, Literal
 import polars as pl
 
 from raybench import limits
-from raybench.analysis import checks, findings
-from raybench.analysis.document import DIRECTIONS, blank_document, scores_of, strict
-from raybench.analysis.figures import decided_figures, plain_figures, score_figures
-from raybench.analysis.scores import Columns, Scores, Seed, read_scores
+from raybench.analysis import findings
+from raybench.analysis.detectors import detect_findings
+from raybench.analysis.document import DIRECTIONS, AdjustedStatistics, Document, Finding, PlainStatistics
+from raybench.analysis.fields import Float, JsonModel, SeedLabel, Str
 from raybench.analysis.sentences import some, summary
+from raybench.analysis.statistics import adjusted_statistics, plain_statistics, summarise_scores
 from raybench.errors import InputError
+from raybench.external.scores import ArmScores, Columns, Seed, read_scores
 from raybench.protocol.design import ALPHA, Margin
+from raybench.protocol.rules import RULES
 from raybench.stats.multiple import benjamini_hochberg, holm
 from raybench.stats.pairs import Pairs
 from raybench.tables import Table, load_table
@@ -22,6 +25,26 @@ from raybench.tables.table import Decimal
 
 Missing = Literal["refuse", "drop", "diverged"]
 MOST_ROWS = 1_000_000
+_RULES = RULES["default"]
+
+
+class _Heading(JsonModel):
+    idea: Str
+    baseline: Str
+    practical_verdict: Str
+    summary: Str
+    metric_direction: Str
+    baseline_mean: Float | None = None
+    idea_mean: Float | None = None
+    seeds: list[SeedLabel]
+
+
+class TableComparison(AdjustedStatistics, PlainStatistics, _Heading):
+    """The verdict on one idea of a table, as `raybench compare --json` prints it."""
+
+    p_benjamini_hochberg: Float
+    findings: list[Finding]
+    notes: list[Str]
 
 
 def compare(
@@ -39,10 +62,30 @@ def compare(
     missing: Missing = "refuse",
     decimal: Decimal | None = None,
 ) -> Any:
-    """Compare each idea in a table with its baseline. Gives one `comparison`, or a list for several ideas.
+    """Compare each idea in a table of scores with its baseline, by a paired sign-flip test.
 
-    A wide table has a column for each arm, which `baseline` and `idea` name. A long one has a column of
-    arms (`arm`) and one of scores (`value`), and then they name labels in the first.
+    A wide table has a column for each arm. A long table has one column of labels and one of scores. With
+    several ideas, the verdicts rest on p-values adjusted by Holm's method.
+
+    Args:
+        table: A polars frame, or the path of a CSV, TSV, Parquet or JSON file.
+        lower_is_better: Whether the scores are losses or errors. Give this or `higher_is_better`.
+        higher_is_better: Whether the scores are accuracies or rewards.
+        seed: The column that pairs the scores. By default it is found by its name.
+        baseline: The baseline's column, or its label in a long table.
+        idea: The columns or labels of the ideas. By default every other arm is an idea.
+        arm: The column of labels in a long table.
+        value: The column of scores in a long table.
+        margin: The largest change that does not matter, such as `"1%"` or `0.02`.
+        claim: `"no-worse"` tests only that an idea is not worse by the margin.
+        missing: Whether a seed that lacks a score is refused, dropped, or counted as diverged.
+        decimal: `"point"` or `"comma"`, for a file in which 1,234 could be read either way.
+
+    Returns:
+        A dict with the verdict and its statistics, or a list of such dicts if there are several ideas.
+
+    Raises:
+        InputError: The table is ambiguous or incomplete, or the metric's direction was not given.
     """
     lower = _direction(lower_is_better, higher_is_better)
     declared = None if margin is None else Margin.parse(str(margin))
@@ -70,7 +113,7 @@ def compare(
     limits.COMPARISONS.check(len(scores.arms) - 1, cells.name)
     limits.SEEDS.check(len(scores.places), cells.name)
     paired = {name: _pair(scores, name, lower, missing, cells.name) for name in list(scores.arms)[1:]}
-    comparisons = _judge(paired, scores, declared, claim)
+    comparisons = [comparison.as_json() for comparison in _judge(paired, scores, declared, claim)]
     return comparisons[0] if len(comparisons) == 1 else comparisons
 
 
@@ -88,9 +131,9 @@ def _direction(lower: bool | None, higher: bool | None) -> bool:
 
 
 def _pair(
-    scores: Scores, idea: str, lower: bool, missing: Missing, name: str
+    scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str
 ) -> tuple[Pairs, list[Seed], list[str]]:
-    """The pairs in order of seed, their seeds, and a note on any seed that lacks a partner."""
+    """Return the pairs in order of seed, their seeds, and a note on any seed that lacks a partner."""
     arms = {arm: scores.arms[arm] for arm in (scores.baseline, idea)}
     seeds = sorted(
         {seed for arm in arms.values() for seed in arm}, key=lambda seed: (isinstance(seed, str), seed)
@@ -125,45 +168,57 @@ def _pair(
 
 def _judge(
     paired: dict[str, tuple[Pairs, list[Seed], list[str]]],
-    scores: Scores,
+    scores: ArmScores,
     declared: Margin | None,
     claim: str,
-) -> list[dict[str, Any]]:
+) -> list[TableComparison]:
     m = len(paired)
+    strictest = ALPHA / _RULES.alpha_shares(m)
     margins = [
         declared.absolute(pairs.baseline_mean) if declared else None for pairs, _, _ in paired.values()
     ]
     p_values = [
-        pairs.p_value(ALPHA / m)
+        pairs.p_value(strictest)
         if claim == "better"
-        else pairs.p_no_worse(margin or 0.0, ALPHA / m)
+        else pairs.p_no_worse(margin or 0.0, strictest)
         if pairs.finite.any()
         else 1.0
         for (pairs, _, _), margin in zip(paired.values(), margins, strict=True)
     ]
     adjusted, exploratory = holm(p_values), benjamini_hochberg(p_values)
-    alpha = (1 if claim == "better" else 2) * ALPHA / max(1, m - int((adjusted <= ALPHA).sum()))
+    alpha = (1 if claim == "better" else 2) * ALPHA / _RULES.alpha_shares(m - int((adjusted <= ALPHA).sum()))
     comparisons = []
     for i, (idea, (pairs, seeds, notes)) in enumerate(paired.items()):
         verdict = _verdict(pairs, adjusted[i] <= ALPHA, claim, margins[i])
-        figures = plain_figures(pairs, seeds) | decided_figures(
-            pairs, verdict, p_adjusted=adjusted[i], alpha=alpha, comparisons=m, claim=claim, margin=margins[i]
+        plain = plain_statistics(pairs, seeds, _RULES)
+        decided = adjusted_statistics(
+            pairs,
+            verdict,
+            _RULES,
+            p_adjusted=adjusted[i],
+            alpha=alpha,
+            comparisons=m,
+            claim=claim,
+            margin=margins[i],
         )
-        comparison = {
-            "idea": idea,
-            "baseline": scores.baseline,
-            "practical_verdict": verdict,
-            "summary": summary(verdict, figures, scores.metric or "the score", rerun="{} seeds"),
-            "metric_direction": DIRECTIONS[pairs.lower_is_better],
-            "baseline_mean": pairs.baseline_mean,
-            "idea_mean": pairs.idea_mean,
-            "seeds": seeds,
-            **figures,
-            "p_benjamini_hochberg": exploratory[i],
-            "findings": _findings(pairs, verdict, figures),
-            "notes": [*scores.notes, *notes],
-        }
-        comparisons.append(strict(comparison))
+        document = _document(pairs, verdict, plain, decided)
+        comparison = TableComparison(
+            idea=idea,
+            baseline=scores.baseline,
+            practical_verdict=verdict,
+            summary=summary(
+                verdict, document.bench_report.comparison, scores.metric or "the score", rerun="{} seeds"
+            ),
+            metric_direction=DIRECTIONS[pairs.lower_is_better],
+            baseline_mean=pairs.baseline_mean,
+            idea_mean=pairs.idea_mean,
+            seeds=seeds,
+            p_benjamini_hochberg=exploratory[i],
+            findings=findings.ranked(detect_findings(document)),
+            notes=[*scores.notes, *notes],
+        )
+        comparison.update(plain, decided)
+        comparisons.append(comparison)
     return comparisons
 
 
@@ -179,10 +234,11 @@ def _verdict(pairs: Pairs, rejected: bool, claim: str, margin: float | None) -> 
     return "helps" if claim == "better" else "no worse"
 
 
-def _findings(pairs: Pairs, verdict: str, figures: dict[str, Any]) -> list[findings.Finding]:
-    document = blank_document()
-    document["practical_verdict"] = verdict
-    document["bench_report"]["comparison"].update(figures)
-    scores_of(document, "baseline").update(score_figures(pairs.baseline))
-    scores_of(document, "idea").update(score_figures(pairs.idea))
-    return findings.ranked(checks.find(document))
+def _document(pairs: Pairs, verdict: str, plain: PlainStatistics, decided: AdjustedStatistics) -> Document:
+    """Put what a table can tell into a document, so that a sweep's detectors and sentences apply to it."""
+    document = Document(practical_verdict=verdict)
+    report = document.bench_report
+    report.comparison.update(plain, decided)
+    report.baseline.full = summarise_scores(pairs.baseline)
+    report.idea.update(summarise_scores(pairs.idea))
+    return document

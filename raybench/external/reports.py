@@ -1,4 +1,4 @@
-"""Reading reports: raybench's own, and those of protocol v1 with their preambles and wandering keys."""
+"""Reads reports from files: raybench's own, and those of protocol v1, whose keys vary in place."""
 
 import json
 import os
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from raybench.analysis.document import DIRECTIONS, Document, strict
+from raybench.analysis.document import DIRECTIONS, ArmReport
+from raybench.analysis.fields import Json, json_value
 from raybench.errors import InputError
 from raybench.ids import digest
 from raybench.plugins.space import is_number
@@ -25,24 +26,27 @@ _DEEPEST = 50
 
 @dataclass(frozen=True)
 class Report:
+    """One report as it was found in a file, before any validation."""
+
     source: str
-    """The file, and the position in it if it holds several."""
+    """The file's path, with the report's position if the file holds several."""
     name: str
-    """For the idea, if the report gives none."""
-    content: dict[str, Any]
+    """The name to give the idea if the report has none."""
+    content: Json
 
     @property
     def id(self) -> str:
-        """The same wherever the file lies and however it is saved."""
+        """A hash of the content, which does not depend on the file's path or encoding."""
         return digest(self.content)
 
     @property
     def is_raybench(self) -> bool:
+        """Whether raybench wrote the report, so that every key is in its usual place."""
         return "unchecked" in self.content and "bench_report" in self.content
 
 
 def read_reports(*paths: str | os.PathLike[str]) -> list[Report]:
-    """Every report in these files, and in the .json, .jsonl, .txt and .md files of these folders."""
+    """Read every report in these files, and in the .json, .jsonl, .txt and .md files of folders."""
     if not paths:
         raise InputError("No report was named.", "Give one or more files or folders.")
     reports = []
@@ -80,7 +84,7 @@ def _read_file(path: Path) -> list[Report]:
 
 
 def _objects(text: str, path: Path) -> Iterator[Any]:
-    """The JSON objects in a text, among whatever else it says."""
+    """Yield the JSON objects in a text, and skip whatever else it says."""
     decoder, position, false_starts = json.JSONDecoder(strict=False), 0, 0
     while start := _OBJECT_START.search(text, position):
         if false_starts >= _FALSE_STARTS:
@@ -119,18 +123,18 @@ def _reports_in(value: Any) -> Iterator[dict[str, Any]]:
 
 
 def _tidy(value: Any, depth: int = 0) -> Any:
-    """With null for NaN, and without the halves of characters that JSON can spell but files cannot hold."""
+    """Replace NaN with null, and replace lone surrogates, which JSON allows but UTF-8 does not."""
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(value, dict):
         return {_tidy(key): _tidy(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_tidy(item, depth + 1) for item in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else strict(value)
+    return value.encode(errors="replace").decode() if isinstance(value, str) else json_value(value)
 
 
-def stated_document(report: Report) -> Document:
-    """What the report states, with each key where raybench's own documents have it. Nothing is filled in."""
+def stated_document(report: Report) -> Json:
+    """Return what the report states, with each key moved to its place in a `Document`."""
     if report.is_raybench:
         return report.content
     top = report.content
@@ -194,7 +198,7 @@ _SENTENCES = ("baseline", "idea", "comparison", "cost", "mechanism")
 
 
 def nearest(value: Any, kind: type, *keys: str) -> Any:
-    """The least deeply nested value of this type under one of these keys."""
+    """Return the least deeply nested value of this type under one of these keys."""
     queue = deque([value])
     while queue:
         if isinstance(item := queue.popleft(), dict):
@@ -219,7 +223,7 @@ def _direction(stated: str | None) -> str | None:
 
 
 def _scores(holder: dict[str, Any]) -> dict[str, Any]:
-    """`mean`, `std`, `n` and `per_seed`, from the object itself or from one inside it."""
+    """Return `mean`, `std`, `n` and `per_seed`, from the object itself or from one inside it."""
     places = [place for place in (holder.get("full"), holder, *holder.values()) if isinstance(place, dict)]
     place = next((place for key in ("per_seed", "mean") for place in places if key in place), {})
     return {key: place[key] for key in ("mean", "std", "n", "per_seed") if place.get(key) is not None}
@@ -230,11 +234,11 @@ def _sweep(entries: Any) -> list[dict[str, Any]]:
     return [{"cfg": entry["cfg"], **_scores(entry)} for entry in tried if isinstance(entry.get("cfg"), dict)]
 
 
-def edges_of(arm: dict[str, Any]) -> list[str]:
-    """The knobs whose best value is the least or greatest of three or more tried. Zero is an end."""
+def edges_of(arm: ArmReport) -> list[str]:
+    """Return the knobs whose best value, unless zero, is the least or greatest of three or more."""
     edges = []
-    for knob, best in (arm["best_cfg"] or {}).items():
-        values = {value for tried in arm["sweep"] if is_number(value := tried["cfg"].get(knob))}
+    for knob, best in (arm.best_cfg or {}).items():
+        values = {tried.cfg[knob] for tried in arm.sweep if is_number(tried.cfg.get(knob))}
         if len(values) < 3 or not is_number(best) or best == 0:
             continue
         certainty = best == 1 == max(values) and min(values) >= 0 and knob not in ("lr", "weight_decay", "wd")

@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 import pytest
 from analysis.simulated import Idea, severities, sweep
-from analysis.v1_studies import STUDIES, saved, v1_report
+from external.v1_studies import STUDIES, saved, v1_report
 
 import raybench as rb
-from raybench.analysis.document import verdict_row
+from raybench.analysis.document import Document, verdict_row
 from raybench.analysis.verdicts import SweepContext, not_judged
 from raybench.plugins.description import PredictionDescription
 from raybench.protocol.design import Design, Margin
@@ -232,7 +232,9 @@ def test_raybenchs_own_reports_audit_to_themselves(lake, tmp_path, options):
     ideas += [Idea("greedy", 3, facts={"steps": 200}, probes={SMALL: lambda role, seed, run: 0.5})]
     context = SweepContext("s", Design(), "raybench sweep")
     documents = sweep(lake, *ideas, **options)
-    documents.append(not_judged("toy", "x", context, stage="check", kind="self_check_failed", message="no"))
+    documents.append(
+        not_judged("toy", "x", context, stage="check", kind="self_check_failed", message="no").as_json()
+    )
     (tmp_path / "own.json").write_text(json.dumps(documents))
     for document, audited in zip(documents, rb.audit(tmp_path / "own.json"), strict=True):
         assert audited.pop("mismatches") == []
@@ -284,7 +286,7 @@ def test_no_value_of_the_wrong_kind_gives_a_traceback(audit, lake, own):
     for position, path in enumerate(paths):
         for value in (values * 2)[position % len(values) :][:2]:
             try:
-                verdict_row(audit(with_value(document, path, value)))
+                verdict_row(Document(**audit(with_value(document, path, value))))
             except rb.InputError:
                 refused += 1
     assert 0 < refused < 2 * len(paths)

@@ -1,0 +1,1 @@
+"""Judges results that were made elsewhere: `compare` takes a table, and `audit` and `import` take reports."""
