@@ -46,7 +46,7 @@ for track in (Mlp, Cnn, Gru, Lstm, Transformer):
 
 def torch_optimizer(make, **settings):
     def optimizer(self, run, model):
-        matrices = [w for w in model.parameters() if w.ndim == 2 or make is not optim.Muon]
+        matrices = [w for w in model.parameters() if w.ndim == 2 or make.__name__ != "Muon"]
         return make(matrices, lr=run.hp.lr, weight_decay=run.hp.weight_decay, **settings)
 
     return type(make.__name__ + "".join(map(str.title, settings)), (Kind,), {"optimizer": optimizer})
@@ -59,7 +59,8 @@ gets_lanes(torch_optimizer(optim.Adam, fused=True))
 gets_lanes(torch_optimizer(optim.RMSprop, foreach=True))
 gets_lanes(torch_optimizer(optim.NAdam))
 gets_lanes(torch_optimizer(optim.RAdam))
-gets_lanes(torch_optimizer(optim.Muon))
+if hasattr(optim, "Muon"):  # From torch 2.9.
+    gets_lanes(torch_optimizer(optim.Muon))
 
 
 class ByRule(optim.Optimizer):

@@ -11,8 +11,10 @@ a table: if torch renames such an operation, torch itself replays it, which is s
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from functools import cache, reduce
+from itertools import product
+from types import BuiltinFunctionType, MethodDescriptorType
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
@@ -117,6 +119,45 @@ def is_same_generator(one: Any, other: Any) -> bool:
 def was_written(tensor: Tensor) -> bool:
     """Return whether a tensor has been changed in place since it was made."""
     return tensor._version > 0
+
+
+class _Overriding:
+    """An object that overrides any function of torch's to which it is passed."""
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> None:
+        pass
+
+
+def numbers_can_override() -> bool:
+    """Return whether torch calls `__torch_function__` of an object passed as a number. 2.8 does not."""
+    tensor, number = torch.empty(0), cast(float, _Overriding())
+    try:
+        torch.add(tensor, tensor, alpha=number)
+        torch.dropout(tensor, number, False)
+    except TypeError:
+        return False
+    return True
+
+
+@cache
+def wrapped_functions_of_numbers(wrap: Callable[[Any], Any]) -> list[tuple[Any, str, Any]]:
+    """Wrap each C++ function of torch's that may take a float. Return its owner, name and wrapper."""
+    names = {
+        schema.name.removeprefix("aten::")
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.startswith("aten::")
+        and any(kind in str(argument.type) for argument in schema.arguments for kind in ("number", "float"))
+    }
+    wrapped = []
+    for owner, name in product((Tensor, torch, torch._VF, torch._C._nn, torch.nn.functional), sorted(names)):
+        original = getattr(owner, name, None)
+        if isinstance(original, BuiltinFunctionType | MethodDescriptorType) and not name.endswith("__"):
+            wrapped.append((owner, name, wrapper := wrap(original)))
+            # TorchScript knows torch's functions by their identity.
+            if builtin := torch.jit._builtins._find_builtin(original):
+                torch.jit._builtins._register_builtin(wrapper, builtin)
+    return wrapped
 
 
 @contextmanager

@@ -5,8 +5,9 @@ replace fused or slow code by a form that is quicker to record and to replay.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ContextDecorator, ExitStack, contextmanager, nullcontext
+from functools import wraps
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from raybench.lanes import compat
 from raybench.lanes.compat import paused
 from raybench.lanes.trace.cells import PLAIN_CELLS
+from raybench.lanes.trace.operations import LISTS
 from raybench.lanes.trace.recorder import Recorder
 from raybench.lanes.trace.symbols import Symbol, is_symbol, seen
 
@@ -52,6 +54,9 @@ def patched(recorder: Recorder) -> Iterator[None]:
         # It calls `float` on the threshold, which would cost a recording for each value of that knob.
         (clipping, "float", lambda number: number if is_symbol(number) else float(number)),
     ]
+    if not compat.numbers_can_override():
+        # These go first, so that `torch.tensor` and the like end up with their own patches.
+        swaps = [*compat.wrapped_functions_of_numbers(_overridden_by_symbols), *swaps]
     with ExitStack() as stack:
         for swap in swaps:
             stack.enter_context(swapped(*swap))
@@ -117,6 +122,21 @@ def _taking_symbols(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return tensor.requires_grad_(kwargs.get("requires_grad", False))
 
     return make
+
+
+def _overridden_by_symbols(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Hand a call that has a symbol among its arguments to the symbol, as newer versions of torch do."""
+
+    def has_symbol(items: Iterable[Any]) -> bool:
+        return any(type(item) is Symbol or (type(item) in LISTS and has_symbol(item)) for item in items)
+
+    @wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if has_symbol(args) or has_symbol(kwargs.values()):
+            return Symbol.__torch_function__(original, (Symbol,), args, kwargs)
+        return original(*args, **kwargs)
+
+    return function
 
 
 def _one_hot(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
