@@ -26,6 +26,37 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The oldest and the newest dependencies that pyproject.toml allows, each in an environment of about 7 GB.
+ENVS ?= build/versions
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.13
+VERSION_TESTS ?= tests/golden tests/test_versions.py tests/lanes tests/execution --ignore-glob '*/test_cluster*'
+# A command to run the tests under, such as `nice`.
+TEST_WRAPPER ?=
+UV := $(ENVS)/uv/bin/uv
+
+.PHONY: test-versions test-oldest test-newest env-oldest env-newest
+test-versions: test-oldest test-newest
+
+test-oldest test-newest: test-%: env-%
+	$(TEST_WRAPPER) $(ENVS)/$*/bin/python -m pytest -m 'not slow' -rs $(VERSION_TESTS)
+
+env-oldest: WITH_PYTHON = $(OLDEST_PYTHON)
+env-oldest: RESOLUTION = lowest-direct
+env-newest: WITH_PYTHON = $(NEWEST_PYTHON)
+env-newest: RESOLUTION = highest
+env-oldest env-newest: env-%: $(UV)
+	test -x $(ENVS)/$*/bin/python || $(UV) venv --quiet --python $(WITH_PYTHON) $(ENVS)/$*
+	$(UV) pip install --quiet --python $(ENVS)/$* --upgrade --resolution $(RESOLUTION) --editable '.[data]'
+	$(UV) pip install --quiet --python $(ENVS)/$* duckdb hypothesis psutil pytest 'ray[default]'
+	@$(ENVS)/$*/bin/python --version
+	@$(UV) pip freeze --quiet --python $(ENVS)/$* | grep -E '^(torch|ray|numpy|scipy|pyarrow|polars|pydantic)=='
+
+# Unlike pip, uv can resolve to the lower bounds.
+$(UV):
+	$(PYTHON) -m venv $(ENVS)/uv
+	$(ENVS)/uv/bin/pip install --quiet --disable-pip-version-check uv
+
 # About 25 minutes, on a machine with nothing else to do.
 .PHONY: bench
 bench: $(INSTALLED)

@@ -90,6 +90,7 @@ def test_lion():
     assert_reaches("lion", {"weight_decay": 0.3}, model)
 
 
+@pytest.mark.skipif(not hasattr(optim, "Muon"), reason="torch has Muon from 2.9")
 @pytest.mark.parametrize("shape", [(6, 16), (16, 6)])
 def test_muon_follows_torchs_own_to_the_precision_of_its_bfloat16(shape):
     start = torch.randn(shape)
