@@ -62,10 +62,14 @@ def config_text(config: Mapping[str, Any] | None) -> str:
     return ", ".join(knobs) or "no knobs"
 
 
+def shortened(text: str, longest: int) -> str:
+    """Cut text to at most `longest` characters, ending it with an ellipsis."""
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
 def error_line(error: str | None, longest: int = 200) -> str:
     """Return an error message on one line, cut to at most `longest` characters."""
-    line = " ".join((error or "").split())
-    return line if len(line) <= longest else f"{line[: longest - 1]}…"
+    return shortened(" ".join((error or "").split()), longest)
 
 
 def summary(

@@ -1,4 +1,4 @@
-"""Append-only Parquet tables: the results, the cache and the checkpoint."""
+"""The lake is a set of append-only Parquet tables, which serve as results, cache and checkpoint."""
 
 from raybench.lake.lake import Lake
 

@@ -1,4 +1,4 @@
-"""Merging a table's files into one.
+"""Merges a table's files into one.
 
 The merged file holds every key of its inputs, and is durable before any input is deleted. So at
 each moment every row is in some file, whoever else reads, writes or compacts, and wherever this is
@@ -22,6 +22,8 @@ ROW_GROUP_OF_TEXTS = 1_024
 
 @dataclass(frozen=True)
 class Compacted:
+    """The number of files that a table had before and after compaction, and its number of rows."""
+
     table: str
     files_before: int
     files_after: int
@@ -29,6 +31,7 @@ class Compacted:
 
 
 def compact_table(storage: Storage, table: Table, sweep_id: str | None) -> Compacted:
+    """Merge a table's files into one. With a `sweep_id`, merge only the files of that sweep."""
     start = "" if sweep_id is None else files.prefix(table, sweep_id)
     reader = TableReader(storage, table)
     snapshot = reader.snapshot(lambda path: path.startswith(start) and files.is_table_file(path))

@@ -1,4 +1,4 @@
-"""One Parquet file of a table: writing it, and telling a sound one from a damaged or foreign one.
+"""Writes one Parquet file of a table, and tells a sound file from a damaged or foreign one.
 
 A file is named `<sweep>.<random>.<CRC-32 of its bytes>.parquet`, so that a flipped bit is found
 before it can become a wrong number.
@@ -21,20 +21,22 @@ from raybench.lake.storage import Storage
 _CHECKSUM = re.compile(r"\.[0-9a-f]{12}\.([0-9a-f]{8})\.parquet$")
 
 
-class Unusable(Exception):
-    """Says why a file is left out."""
+class UnusableFile(Exception):
+    """A file is damaged or foreign, and is left out of its table. The message says why."""
 
 
 def prefix(table: Table, label: str) -> str:
-    """How the paths of one sweep's files begin."""
+    """Return the prefix that the paths of one sweep's files share."""
     return f"{table.name}/{re.sub(r'[^A-Za-z0-9-]', '-', label)[:80] or 'sweep'}."
 
 
 def is_table_file(path: str) -> bool:
+    """Return whether a path names a Parquet file that is not hidden."""
     return path.endswith(".parquet") and not path.rpartition("/")[2].startswith(".")
 
 
 def write(storage: Storage, table: Table, label: str, row_groups: Iterable[pa.Table]) -> str:
+    """Write the row groups as one new file, which appears whole or not at all, and return its path."""
     with storage.writing(table.name) as draft:
         with (
             draft.open("wb") as sink,
@@ -55,13 +57,13 @@ def write(storage: Storage, table: Table, label: str, row_groups: Iterable[pa.Ta
 
 
 def verify(file: IO[bytes], path: str, table: Table, location: str) -> None:
-    """Raise Unusable unless this is a whole file of this table. A newer format is an InputError."""
+    """Raise `UnusableFile` unless this is a whole file of this table, or `InputError` if it is too new."""
     named = _CHECKSUM.search(path)
     try:
         parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
         schema = parquet.schema_arrow
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise Unusable("damaged: it is cut short, or is not Parquet") from error
+        raise UnusableFile("damaged: it is cut short, or is not Parquet") from error
     version = (schema.metadata or {}).get(FORMAT_KEY, b"")
     if version.isdigit() and int(version) > FORMAT_VERSION:
         raise InputError(
@@ -70,17 +72,17 @@ def verify(file: IO[bytes], path: str, table: Table, location: str) -> None:
             "Upgrade raybench, or name another lake with --lake.",
         )
     if named and named[1] != _checksum(file):
-        raise Unusable("damaged: its bytes have changed since it was written")
+        raise UnusableFile("damaged: its bytes have changed since it was written")
     if not version.isdigit():
-        raise Unusable("foreign: raybench did not write it")
+        raise UnusableFile("foreign: raybench did not write it")
     if not schema.equals(table.schema) and not _fits(schema, table):
-        raise Unusable(f"foreign: its columns are not those of {table.name}")
+        raise UnusableFile(f"foreign: its columns are not those of {table.name}")
     if not named:
         try:
             for _ in parquet.iter_batches(use_threads=False):
                 pass
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise Unusable("damaged: its rows cannot be read") from error
+            raise UnusableFile("damaged: its rows cannot be read") from error
 
 
 def _fits(schema: pa.Schema, table: Table) -> bool:

@@ -1,4 +1,4 @@
-"""Configs, which are stored as JSON so that every idea fits one schema, as typed columns."""
+"""Turns configs into typed columns. The lake stores them as JSON, so that every idea fits one schema."""
 
 import json
 from collections import defaultdict
@@ -10,7 +10,7 @@ PREFIX = "hp_"
 
 
 def with_knob_columns(runs: pl.LazyFrame) -> pl.LazyFrame:
-    """Add `hp_<knob>` for each knob in these runs: null where a run's config lacks it."""
+    """Add a column `hp_<knob>` for each knob in these runs. It is null where a config lacks the knob."""
     return runs.with_columns(
         pl.col("config")
         .replace_strict(pl.Series(list(values)), column, default=None, return_dtype=column.dtype)
@@ -21,7 +21,7 @@ def with_knob_columns(runs: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def knob_rows(runs: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each config and knob: `value` as text, and `number` where it is one."""
+    """Return a row for each config and knob, with its `value` as text, and as a `number` if it is one."""
     rows = [
         (config, knob, _text(value), float(value) if type(value) in (int, float) else None)
         for knob, values in _values_by_knob(runs).items()

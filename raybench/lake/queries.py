@@ -1,4 +1,4 @@
-"""Running a ready-made query, a user's file or SQL over a lake."""
+"""Runs a ready-made query, a user's file or SQL over a lake."""
 
 import ast
 import os
@@ -36,6 +36,8 @@ _FILE_FIX = "A query file defines `query(lake)`, which returns a polars frame. S
 
 @dataclass(frozen=True)
 class Answer:
+    """The table that a query gave, with the query's own note on it."""
+
     table: pl.DataFrame
     note: str | None = None
     """What the query's own `note(table)` says about it."""
@@ -44,9 +46,20 @@ class Answer:
 def query(
     what: Query, lake: Location = None, *, idea: str | None = None, track: str | None = None
 ) -> pl.DataFrame:
-    """Run a ready-made query by name, a `.py` or `.sql` file, SQL, or a function of a Lake.
+    """Ask a lake a question, and return the answer as a polars frame.
 
-    `idea` and `track` keep the rows of that name.
+    Args:
+        what: The name of a ready-made query or of a table, SQL, a `.sql` file, a `.py` file that defines
+            `query(lake)`, or a function that takes a `Lake` and returns a frame.
+        lake: A `Lake`, a folder or an `s3://` address. The default is `RAYBENCH_LAKE`, or `./raybench-lake`.
+        idea: If given, only the rows of this idea are kept.
+        track: If given, only the rows of this track are kept.
+
+    Returns:
+        The query's result, collected.
+
+    Raises:
+        InputError: The lake or the query does not exist, or the query's file or SQL failed.
 
     >>> query("leaderboard")
     >>> query("SELECT arm, count(*) AS runs FROM runs GROUP BY arm", lake="results/lake")
@@ -57,6 +70,7 @@ def query(
 def answer(
     what: Query, lake: Location = None, *, idea: str | None = None, track: str | None = None
 ) -> Answer:
+    """Run a query as `query` does, and return its note as well as its table."""
     lake = Lake(lake)
     lake.check_exists()
 
@@ -84,7 +98,7 @@ def answer(
 
 
 def ready_made() -> dict[str, str]:
-    """The first line of each ready-made query's docstring, by name."""
+    """Return the first line of each ready-made query's docstring, by the query's name."""
     return {
         name: (ast.get_docstring(ast.parse(_read(path))) or "").partition("\n")[0]
         for name, path in builtin_files("analysis").items()
@@ -92,6 +106,7 @@ def ready_made() -> dict[str, str]:
 
 
 def source_of(name: str) -> str:
+    """Return the source code of a ready-made query."""
     queries = builtin_files("analysis")
     if name not in queries:
         raise InputError(f"There is no ready-made query {name!r}.", suggest(name, queries))

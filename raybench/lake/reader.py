@@ -1,8 +1,4 @@
-"""Snapshots of a table.
-
-A snapshot holds its files' bytes or open handles, never their paths. So a LazyFrame stays valid
-whatever compaction deletes before it is collected.
-"""
+"""Reads a table's files into a consistent snapshot, while other processes write or compact them."""
 
 import io
 import logging
@@ -18,7 +14,7 @@ import polars as pl
 from raybench.errors import RaybenchError
 from raybench.lake import files
 from raybench.lake.schemas import Table
-from raybench.lake.storage import Entry, Storage
+from raybench.lake.storage import Storage, StoredFile
 
 log = logging.getLogger("raybench.lake")
 
@@ -32,7 +28,7 @@ NAMED_AT_ONCE = 10
 
 @dataclass(frozen=True)
 class Problem:
-    """A file that is left out of its table."""
+    """A file that is left out of its table, and the reason."""
 
     path: str
     reason: str
@@ -40,28 +36,32 @@ class Problem:
 
 @dataclass(frozen=True)
 class Snapshot:
-    entries: frozenset[Entry]
+    """The files that a table had at one moment, and their rows, with one row for each key."""
+
+    entries: frozenset[StoredFile]
     rows: pl.LazyFrame
 
 
 class TableReader:
-    """Reads each file once, however often the table is scanned."""
+    """A reader of one table, which fetches each file once however often the table is scanned."""
 
     def __init__(self, storage: Storage, table: Table) -> None:
         self._storage, self._table = storage, table
         self._empty = pl.DataFrame(schema=pl.Schema(table.schema))
         self._lock = threading.Lock()
-        self._decoded: tuple[frozenset[Entry], pl.DataFrame] = frozenset(), self._empty
-        self._encoded: dict[Entry, bytes | IO[bytes]] = {}
-        self._unusable: dict[Entry, str] = {}
+        self._decoded: tuple[frozenset[StoredFile], pl.DataFrame] = frozenset(), self._empty
+        self._encoded: dict[StoredFile, bytes | IO[bytes]] = {}
+        self._unusable: dict[StoredFile, str] = {}
         self._latest = Snapshot(frozenset(), self._empty.lazy())
         weakref.finalize(self, _close, self._encoded.values())
 
     @property
     def problems(self) -> list[Problem]:
+        """The damaged and foreign files that the last snapshot left out."""
         return [Problem(entry.path, reason) for entry, reason in sorted(self._unusable.items())]
 
     def snapshot(self, wanted: Callable[[str], bool] = files.is_table_file) -> Snapshot:
+        """List the table's files, load those that are new, and return the rows of the `wanted` ones."""
         with self._lock:
             while True:
                 listed = {entry for entry in self._list() if wanted(entry.path)}
@@ -73,10 +73,10 @@ class TableReader:
                 self._latest = Snapshot(self._held(), earliest_rows(self._all_rows(), self._table.key))
             return self._latest
 
-    def _held(self) -> frozenset[Entry]:
+    def _held(self) -> frozenset[StoredFile]:
         return self._decoded[0].union(self._encoded)
 
-    def _list(self) -> set[Entry]:
+    def _list(self) -> set[StoredFile]:
         """A long listing can miss both a merged file and its inputs, so repeat it until none goes."""
         listed = set(self._storage.entries(self._table.name))
         while len(listed) >= ONE_LISTING:
@@ -85,14 +85,14 @@ class TableReader:
                 break
         return listed
 
-    def _forget_all_but(self, listed: set[Entry]) -> None:
+    def _forget_all_but(self, listed: set[StoredFile]) -> None:
         if not self._decoded[0] <= listed:
             self._decoded = frozenset(), self._empty
         _close([self._encoded.pop(entry) for entry in self._encoded.keys() - listed])
         self._unusable = {entry: reason for entry, reason in self._unusable.items() if entry in listed}
 
-    def _load(self, entries: set[Entry]) -> bool:
-        """Take in new files. False if one of them has gone since it was listed."""
+    def _load(self, entries: set[StoredFile]) -> bool:
+        """Load new files. Return False if one of them has gone since it was listed."""
         ordered = sorted(entries)
         if self._storage.readers > 1 and len(ordered) > 1:
             pool = ThreadPoolExecutor(self._storage.readers)
@@ -102,7 +102,7 @@ class TableReader:
                 pool.shutdown(wait=False, cancel_futures=True)
         else:
             contents = [self._fetch(entry) for entry in ordered]
-        small: dict[Entry, bytes] = {}
+        small: dict[StoredFile, bytes] = {}
         for entry, content in zip(ordered, contents, strict=True):
             if isinstance(content, bytes) and entry.size < DECODED_BELOW:
                 small[entry] = content
@@ -116,7 +116,7 @@ class TableReader:
         self._warn([entry for entry in ordered if entry in self._unusable])
         return None not in contents
 
-    def _fetch(self, entry: Entry) -> bytes | IO[bytes] | str | None:
+    def _fetch(self, entry: StoredFile) -> bytes | IO[bytes] | str | None:
         """A sound file's content, why it is unusable, or None if it has gone."""
         file = None
         try:
@@ -138,13 +138,13 @@ class TableReader:
                 f"Could not read {entry.path} of {self._storage.location}: {error.strerror or error}.",
                 "Check the disk and try again.",
             ) from error
-        except files.Unusable as reason:
+        except files.UnusableFile as reason:
             return str(reason)
         finally:
             if file is not None:
                 file.close()
 
-    def _warn(self, entries: list[Entry]) -> None:
+    def _warn(self, entries: list[StoredFile]) -> None:
         for entry in entries[:NAMED_AT_ONCE]:
             log.warning("Left out %r of %s (%s).", entry.path, self._storage.location, self._unusable[entry])
         if len(entries) > NAMED_AT_ONCE:
@@ -162,7 +162,7 @@ class TableReader:
 
 
 def earliest_rows(rows: pl.LazyFrame, key: tuple[str, ...]) -> pl.LazyFrame:
-    """One row for each key. Only repeated keys are sorted, so filters still reach the files."""
+    """Keep the earliest row of each key. Only repeated keys are sorted, so filters reach the files."""
     digest = (pl.struct(key) if len(key) > 1 else pl.col(key[0])).hash()
     digests = rows.select(digest).collect().to_series().sort()
     repeated = digests.filter(digests == digests.shift())

@@ -1,4 +1,4 @@
-"""A lake on S3, or on a store that speaks its protocol."""
+"""Keeps a lake on S3, or on another store that speaks its protocol."""
 
 import configparser
 import logging
@@ -19,7 +19,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from raybench.errors import InputError, RaybenchError
-from raybench.lake.storage import UNFINISHED, Entry, Storage
+from raybench.lake.storage import UNFINISHED, Storage, StoredFile
 
 T = TypeVar("T")
 log = logging.getLogger("raybench.lake")
@@ -41,6 +41,8 @@ _SETTINGS_FIX = (
 
 
 class S3Storage(Storage):
+    """The `Storage` of a lake at an `s3://BUCKET/PREFIX` address. Drafts are local files."""
+
     readers = 16
 
     def __init__(self, uri: str) -> None:
@@ -125,10 +127,10 @@ class S3Storage(Storage):
             return RaybenchError(cause, "Run the same command again once it is back. What it holds is safe.")
         return InputError(cause, _SETTINGS_FIX)
 
-    def entries(self, folder: str) -> list[Entry]:
+    def entries(self, folder: str) -> list[StoredFile]:
         selector = fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True, recursive=True)
         return [
-            Entry(info.path[len(self._root) + 1 :], info.size, info.mtime_ns)
+            StoredFile(info.path[len(self._root) + 1 :], info.size, info.mtime_ns)
             for info in self._patiently(lambda: self._filesystem.get_file_info(selector))
             if info.is_file
         ]

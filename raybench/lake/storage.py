@@ -1,4 +1,4 @@
-"""Where a lake's files lie. Paths are relative to the lake, with forward slashes."""
+"""Defines the file operations that a lake needs. Paths are relative to the lake, with forward slashes."""
 
 import errno
 import os
@@ -20,32 +20,36 @@ UNFINISHED = ".unfinished"
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
-class Entry(NamedTuple):
+class StoredFile(NamedTuple):
+    """A file in a listing: its path, its size in bytes, and its time of change in nanoseconds."""
+
     path: str
     size: int
     modified: int
 
 
 class Storage(ABC):
+    """The place that holds a lake's files. A file is written as a draft, and then published whole."""
+
     location: str
     """The lake's address, with no secret in it."""
     readers = 1
-    """How many files are worth reading at once."""
+    """The number of files that are worth reading at once."""
 
     @abstractmethod
-    def entries(self, folder: str) -> list[Entry]:
-        """The files under a folder, at any depth; none if it is missing.
+    def entries(self, folder: str) -> list[StoredFile]:
+        """List the files under a folder, at any depth. A missing folder has none.
 
-        One that is deleted meanwhile stays in the list: failing to open it tells a reader to list again.
+        A file deleted meanwhile stays in the list: failing to open it tells a reader to list again.
         """
 
     @abstractmethod
     def open(self, path: str) -> IO[bytes]:
-        """A real file that stays readable when `path` is deleted. Raises FileNotFoundError."""
+        """Open a local file that stays readable if `path` is deleted, or raise `FileNotFoundError`."""
 
     @abstractmethod
     def draft(self, folder: str) -> Path:
-        """A new local path to write to, and then to publish in `folder`."""
+        """Return a new local path to write to, which can then be published in `folder`."""
 
     @abstractmethod
     def publish(self, draft: Path, path: str) -> None:
@@ -56,9 +60,11 @@ class Storage(ABC):
         """Delete a file, if it is still there."""
 
     @abstractmethod
-    def check_writable(self) -> None: ...
+    def check_writable(self) -> None:
+        """Raise an error that names the cause unless files can be published here."""
 
     def remove_abandoned_drafts(self, folder: str) -> None:
+        """Delete the drafts, over a day old, that killed writers left in a folder."""
         oldest = time.time_ns() - ABANDONED_AFTER_SECONDS * 10**9
         for entry in self.entries(folder):
             if entry.path.endswith(UNFINISHED) and entry.modified < oldest:
@@ -66,7 +72,7 @@ class Storage(ABC):
 
     @contextmanager
     def writing(self, folder: str) -> Iterator[Path]:
-        """A draft that is removed unless published. A failure of the disk becomes a message."""
+        """Yield a draft that is removed unless it is published. A disk error becomes a `RaybenchError`."""
         draft = None
         try:
             draft = self.draft(folder)
@@ -86,12 +92,14 @@ class Storage(ABC):
 
 
 class LocalStorage(Storage):
+    """The `Storage` of a lake in a folder, on a local or a shared file system."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().absolute()
         self.location = str(self.root)
 
-    def entries(self, folder: str) -> list[Entry]:
-        found: list[Entry] = []
+    def entries(self, folder: str) -> list[StoredFile]:
+        found: list[StoredFile] = []
         try:
             with os.scandir(self.root / folder) as listing:
                 for item in listing:
@@ -103,10 +111,10 @@ class LocalStorage(Storage):
                         status = item.stat()
                     except FileNotFoundError:
                         if not item.is_symlink():
-                            found.append(Entry(path, 0, 0))
+                            found.append(StoredFile(path, 0, 0))
                     else:
                         if S_ISREG(status.st_mode):
-                            found.append(Entry(path, status.st_size, status.st_mtime_ns))
+                            found.append(StoredFile(path, status.st_size, status.st_mtime_ns))
         except (FileNotFoundError, NotADirectoryError):
             pass
         except OSError as error:
@@ -165,6 +173,7 @@ def _sync(path: Path) -> None:
 
 
 def storage_at(location: str) -> Storage:
+    """Return the storage for a folder, a `file://` address or an `s3://` address."""
     scheme, separator, _ = location.partition("://")
     if not separator:
         return LocalStorage(Path(location))

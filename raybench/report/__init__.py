@@ -1,1 +1,1 @@
-"""Verdicts for people: the terminal, HTML and tables."""
+"""Presents verdicts to people: in the terminal, as an HTML page, and as tables and figures."""

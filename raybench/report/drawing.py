@@ -1,4 +1,4 @@
-"""A chart as plain marks in a unit square, so that the page and the figure files draw the same thing."""
+"""Describes a chart as marks in a unit square, so that the page and the figure files draw the same."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,6 +13,8 @@ Stroke = Literal["solid", "thin", "dashed", "thick"]
 
 @dataclass(frozen=True)
 class Line:
+    """A line through points. Its `ink` is a role, such as `good`, for which each renderer picks a colour."""
+
     points: list[Point]
     ink: Ink
     stroke: Stroke = "solid"
@@ -20,12 +22,16 @@ class Line:
 
 @dataclass(frozen=True)
 class Area:
+    """A filled polygon."""
+
     outline: list[Point]
     ink: Ink
 
 
 @dataclass(frozen=True)
 class Marker:
+    """A symbol at a point, with the `tip` that the page shows on hover."""
+
     at: Point
     ink: Ink
     shape: Shape = "dot"
@@ -34,7 +40,7 @@ class Marker:
 
 @dataclass(frozen=True)
 class Label:
-    """Text above a point, or below it near the top."""
+    """A text that is set above a point, or below it near the top of the chart."""
 
     at: Point
     ink: Ink
@@ -51,6 +57,8 @@ class Label:
 
 @dataclass
 class Chart:
+    """Two axes and the marks between them. The methods take values in the axes' own units."""
+
     name: str
     title: str
     x: Scale
@@ -59,18 +67,20 @@ class Chart:
     legend: list[tuple[Ink, str]] = field(default_factory=list)
 
     def point(self, x: float, y: float) -> Point:
+        """Return the position of a pair of values, moved inside the chart if it lies outside."""
         return self.x.clamped(x), self.y.clamped(y)
 
     def level(self, y: float, ink: Ink, stroke: Stroke = "thin") -> None:
+        """Draw a horizontal line across the chart."""
         self.marks.append(Line([(0, self.y.clamped(y)), (1, self.y.clamped(y))], ink, stroke))
 
     def band(self, low: float | None, high: float | None, ink: Ink) -> None:
-        """Across the chart, to its border where an end is None."""
+        """Shade a horizontal band. An end that is None runs to the chart's border."""
         bottom, top = 0 if low is None else self.y.clamped(low), 1 if high is None else self.y.clamped(high)
         self.marks.append(Area([(0, bottom), (1, bottom), (1, top), (0, top)], ink))
 
     def dot(self, x: float, y: float, ink: Ink, shape: Shape = "dot", tip: str = "") -> None:
-        """A value beyond the axis becomes an arrowhead at its border."""
+        """Draw a marker. A value beyond the vertical axis becomes an arrowhead at the border."""
         height = self.y.position(y)
         shape = "above" if height > 1 else "below" if height < 0 else shape
         self.marks.append(Marker(self.point(x, y), ink, shape, tip))

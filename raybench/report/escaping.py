@@ -1,4 +1,4 @@
-"""Users' text, made inert for each kind of output. HTML is escaped by the templates."""
+"""Escapes users' text for each kind of output. The templates escape HTML themselves."""
 
 import itertools
 import re
@@ -21,17 +21,18 @@ _LATEX = {
 
 
 def one_line(text: str) -> str:
-    """With line breaks, terminal escapes and changes of writing direction spelt out."""
+    """Spell out line breaks, terminal escapes and changes of writing direction."""
     return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def spreadsheet(text: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
 
 
 def markdown(text: str) -> str:
+    """Escape text for a cell of a Markdown table."""
     # An underscore inside a word is no emphasis, and snake_case names read better without backslashes.
     return re.sub(
         r"[\\`*\[\]<>|&~$#!@]|:(?! )|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.", r"\\\g<0>", one_line(text)
@@ -39,16 +40,18 @@ def markdown(text: str) -> str:
 
 
 def latex(text: str) -> str:
+    """Escape text for a cell of a LaTeX table."""
     return "".join(_LATEX.get(character, character) for character in one_line(text))
 
 
 class Slugs:
-    """Names that are safe as a file's name or a link's target, and distinct even where case is ignored."""
+    """A source of names that are safe for files and links, and distinct even where case is ignored."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
 
     def new(self, text: str) -> str:
+        """Return a safe name for this text, different from every earlier one."""
         stem = re.sub(r"[^a-z0-9_+]+", "-", text.lower())[:80].strip("-") or "unnamed"
         numbered = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
         slug = next(slug for slug in numbered if slug not in self._taken)

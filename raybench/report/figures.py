@@ -1,4 +1,4 @@
-"""The report's charts as files, for papers and slides."""
+"""Draws the report's charts with matplotlib, and saves them as files for papers and slides."""
 
 import io
 import warnings
@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
+from raybench.analysis.sentences import shortened
 from raybench.report import charts
 from raybench.report.drawing import Area, Chart, Label, Line, Marker
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
 from raybench.report.saving import save
-from raybench.report.scales import shortened
 
 FOREST_ROWS = 50
 
@@ -57,7 +57,7 @@ STYLE: dict[Any, Any] = {
 
 
 def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator[Path]:
-    """The forest plot, and a folder of charts for each verdict."""
+    """Write the forest plot and a folder of charts for each verdict, and yield each file's path."""
     plotted = [entry for entry in entries if entry.row["gain_pct"] is not None]
     for page, start in enumerate(range(0, len(plotted), FOREST_ROWS), 1):
         rows = plotted[start : start + FOREST_ROWS]
@@ -82,6 +82,7 @@ def _write(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> 
 
 
 def draw_chart(figure: Figure | SubFigure, chart: Chart, grid: Any) -> None:
+    """Draw a chart into a figure. `grid` names the axis that gets grid lines."""
     axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1))
     for axis, scale in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
         axis.set_ticks([at for at, _ in scale.ticks], [one_line(text) for _, text in scale.ticks])

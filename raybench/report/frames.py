@@ -1,4 +1,4 @@
-"""A query's result as an aligned table, CSV, JSON or Parquet."""
+"""Formats a query's result as an aligned table, CSV, JSON or Parquet."""
 
 import io
 import json
@@ -17,18 +17,19 @@ SHORT_ID = 12
 
 
 def as_json(table: pl.DataFrame) -> bytes:
-    """A list with an object for each row. NaN and infinity are null."""
+    """Return a JSON list with an object for each row. NaN and infinity become null."""
     return f"{table.write_json()}\n".encode()
 
 
 def as_parquet(table: pl.DataFrame) -> bytes:
+    """Return the bytes of a Parquet file."""
     content = io.BytesIO()
     table.write_parquet(content)
     return content.getvalue()
 
 
 def as_csv(table: pl.DataFrame) -> bytes:
-    """Lists and structs become JSON text, and no text is a formula."""
+    """Return CSV in which lists and structs are JSON text, and no cell is a spreadsheet formula."""
     return pl.DataFrame([_for_csv(column) for column in table]).write_csv().encode()
 
 
@@ -45,7 +46,7 @@ def _for_csv(column: pl.Series) -> pl.Series:
 
 
 def as_lines(table: pl.DataFrame, width: int | None = None) -> Iterator[str]:
-    """Aligned text with no markup. Columns beyond `width` are named at the end instead."""
+    """Yield aligned lines with no markup. Columns beyond `width` are only named, at the end."""
     columns: list[list[str]] = []
     for column in table:
         cells = [one_line(column.name), *(_cell(value, column.name) for value in column.to_list())]

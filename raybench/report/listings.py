@@ -1,4 +1,4 @@
-"""The ideas' source, as the lake recorded it."""
+"""Prepares the ideas' source code, as the lake recorded it, for the page."""
 
 import ast
 import re
@@ -21,6 +21,8 @@ HIGHLIGHTED_UP_TO = 200_000
 
 @dataclass(frozen=True)
 class File:
+    """A source file, named without its folder."""
+
     name: str
     text: str
 
@@ -30,6 +32,7 @@ class File:
 
     @cached_property
     def classes(self) -> dict[str, str]:
+        """The source of each top-level class, by its name."""
         try:
             nodes = [
                 node for node in ast.parse(self.text.lstrip("\ufeff")).body if isinstance(node, ast.ClassDef)
@@ -45,14 +48,16 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
+    """The code to show for one arm from one file: an excerpt, a link to the whole file, or both."""
+
     name: str
     excerpt: str | None
     anchor: str | None
-    """Where the whole file stands, unless the excerpt is all of it."""
+    """The link target of the whole file, or None if the excerpt is all of it."""
 
 
 class Listings:
-    """A long or shared file stands once on the page, and each idea shows its own class from it."""
+    """The listings of each arm. A long or shared file appears once, and each arm shows its class."""
 
     def __init__(self, lake: Lake, arm_ids: Iterable[str | None]) -> None:
         self.whole_files: dict[File, str] = {}
@@ -78,6 +83,7 @@ class Listings:
 
 
 def highlighted(code: str) -> Markup:
+    """Return Python code as HTML with syntax colours. Very long code is only escaped."""
     if len(code) > HIGHLIGHTED_UP_TO:
         return Markup.escape(code)
     marked = highlight(code, PythonLexer(), HtmlFormatter(nowrap=True))

@@ -1,4 +1,4 @@
-"""Writing a result to the file that the user named."""
+"""Writes a result to the file that the user named."""
 
 import uuid
 from contextlib import suppress

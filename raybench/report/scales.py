@@ -1,4 +1,4 @@
-"""Axes: each maps values to positions from 0 to 1, and knows its ticks."""
+"""Builds the axes of charts, and formats the numbers on them."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from raybench.analysis.sentences import number
+from raybench.analysis.sentences import number, shortened
 
 MARGIN = 0.06
 MOST_TICKS = 7
@@ -16,21 +16,25 @@ TICK_ROOM = 0.14
 
 @dataclass(frozen=True)
 class Scale:
+    """An axis. `position` maps a value to the range from 0 to 1, and each tick is a position and a text."""
+
     label: str
     position: Callable[[Any], float]
     ticks: tuple[tuple[float, str], ...]
 
     def clamped(self, value: Any) -> float:
+        """Return a value's position, or the nearer end if the value lies beyond the axis."""
         return min(1.0, max(0.0, self.position(value)))
 
 
 def number_text(value: float, digits: int = 4) -> str:
-    """A number as a table would print it, with a true minus sign."""
+    """Format a number to `digits` significant digits, with a true minus sign."""
     return typeset(number(value, digits=digits))
 
 
-def typeset(number_text: str) -> str:
-    return re.sub(r"e\+?(-?)0?", r"e\1", number_text).replace("-", "−")
+def typeset(text: str) -> str:
+    """Give a formatted number a true minus sign and a short exponent."""
+    return re.sub(r"e\+?(-?)0?", r"e\1", text).replace("-", "−")
 
 
 def _continuous(
@@ -46,6 +50,7 @@ def _continuous(
 
 
 def linear(label: str, values: Iterable[float], unit: str = "") -> Scale:
+    """Return a linear axis that holds these values, with round ticks."""
     # Bounded, so that the span of two huge values stays finite.
     known = [min(1e300, max(-1e300, value)) for value in values]
     low, high = min(known, default=0.0), max(known, default=0.0)
@@ -60,6 +65,7 @@ def linear(label: str, values: Iterable[float], unit: str = "") -> Scale:
 
 
 def logarithmic(label: str, values: Sequence[float]) -> Scale:
+    """Return a logarithmic axis that holds these positive values."""
     low, high = min(values), max(values)
     decades = range(max(-323, math.floor(math.log10(low))), min(307, math.ceil(math.log10(high))) + 1)
     span = math.log10(high) - math.log10(low)
@@ -69,14 +75,14 @@ def logarithmic(label: str, values: Sequence[float]) -> Scale:
 
 
 def fitting(label: str, values: Sequence[float], log_beyond: float = 20) -> Scale:
-    """Logarithmic if the values are positive and the largest is many times the smallest."""
+    """Return a logarithmic axis if the values are positive and span `log_beyond` times, or a linear one."""
     if values and min(values) > 0 and max(values) >= log_beyond * min(values):
         return logarithmic(label, values)
     return linear(label, values)
 
 
 def categories(label: str, names: Sequence[str], most: int = MOST_TICKS, longest: int = 14) -> Scale:
-    """Evenly spaced, by index."""
+    """Return an axis on which the names are evenly spaced. A name's value is its index."""
 
     def position(index: float) -> float:
         return (index + 0.5) / max(1, len(names))
@@ -87,7 +93,7 @@ def categories(label: str, names: Sequence[str], most: int = MOST_TICKS, longest
 
 
 def gains(values: Iterable[float]) -> Scale:
-    """Percentages about zero. Far from it the axis turns logarithmic if a few would squash the rest."""
+    """Return an axis of percentages, logarithmic away from zero if a few would squash the rest."""
     known = [0.0, *(min(1e12, max(-1e12, value)) for value in values)]
     sizes = [abs(value) for value in known if abs(value) > 1e-9]
     if not sizes or max(sizes) <= 15 * median(sizes):
@@ -106,7 +112,3 @@ def gains(values: Iterable[float]) -> Scale:
         if all(abs(tick[0] - at) > TICK_ROOM for at, _ in spaced):
             spaced.append(tick)
     return replace(scale, ticks=tuple(sorted(spaced)))
-
-
-def shortened(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest - 1]}…"

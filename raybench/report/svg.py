@@ -1,4 +1,4 @@
-"""A chart as inline SVG. The page's style sheet colours it."""
+"""Renders a chart as inline SVG, which the page's style sheet colours."""
 
 from markupsafe import Markup, escape
 
@@ -76,6 +76,7 @@ class _Canvas:
 
 
 def svg(chart: Chart) -> Markup:
+    """Return the chart as an `<svg>` element."""
     canvas = _Canvas(chart)
     opening = f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{_text(chart.title)}">'
     return Markup("".join([opening, *canvas.axes(chart), *map(canvas.mark, chart.marks), "</svg>"]))

@@ -1,4 +1,4 @@
-"""The leaderboard as a Markdown or LaTeX table."""
+"""Formats the leaderboard as a Markdown or LaTeX table. The page shares its cells."""
 
 import math
 from collections.abc import Sequence
@@ -29,6 +29,7 @@ NOTHING = "–"
 
 
 def percent(value: float | None, missing: str = NOTHING) -> str:
+    """Format a percentage with its sign, or return `missing` for None."""
     if value is None:
         return missing
     digits = 2 if abs(value) < 10 else 3
@@ -39,6 +40,7 @@ def percent(value: float | None, missing: str = NOTHING) -> str:
 
 
 def interval(entry: Entry, key: str = "ci95") -> str:
+    """Format `ci95` or `ci_adjusted` as gains over the baseline, in percent."""
     if entry.row["gain_pct"] is None:
         return NOTHING
     low, high = entry.gain_interval(key)
@@ -46,11 +48,12 @@ def interval(entry: Entry, key: str = "ci95") -> str:
 
 
 def p_value(value: float | None) -> str:
+    """Format a p-value, or return a dash for None."""
     return NOTHING if value is None else typeset(probability(value))
 
 
 def means(entry: Entry) -> tuple[str, str]:
-    """Both arms' means, with enough digits to show that they differ."""
+    """Format both arms' means, with enough digits to show that they differ."""
     baseline, idea = entry.row["baseline_mean"], entry.row["idea_mean"]
     digits = 4
     if baseline and idea and baseline != idea:
@@ -81,13 +84,14 @@ def _cells(entry: Entry) -> list[str]:
 
 
 def markdown(entries: Sequence[Entry], note: str) -> str:
+    """Return the leaderboard as a Markdown table, followed by its explanation and `note`."""
     rule = ["---"] * TEXT_COLUMNS + ["---:"] * (len(HEADINGS) - TEXT_COLUMNS)
     rows = [HEADINGS, rule, *([escaping.markdown(cell) for cell in _cells(entry)] for entry in entries)]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{EXPLANATION} {note}\n"
 
 
 def latex(entries: Sequence[Entry], note: str) -> str:
-    """A bare table for `\\input`. One too long for a page is a `longtable`."""
+    """Return the leaderboard as a bare LaTeX table. One too long for a page is a `longtable`."""
     kind = "longtable" if len(entries) > LONG_TABLE_ROWS else "tabular"
 
     def line(cells: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Writing a lake's verdicts as a page, tables and figures.
+"""Writes a lake's verdicts as a page, tables and figures.
 
 `import raybench` loads this, so that `rb.report` is the function and not the subpackage. Its heavy
 imports therefore wait until it is called.
@@ -34,10 +34,24 @@ def report(
     track: str | Sequence[str] = (),
     title: str | None = None,
 ) -> list[Path]:
-    """Write the standing verdicts, or those of one `sweep`, and return the files written.
+    """Write a lake's standing verdicts as a page, tables or figures.
 
-    Each `output` is a page (`.html`), or a table (`.md`, `.tex`). `figures` is a folder for the
-    charts as files. With neither, the page goes to `raybench-report.html`.
+    Args:
+        lake: A `Lake`, a folder or an `s3://` address. The default is `RAYBENCH_LAKE`, or `./raybench-lake`.
+        output: One or more files, each a page (`.html`) or a table (`.md`, `.tex`). With neither this nor
+            `figures`, the page goes to `raybench-report.html`.
+        figures: A folder in which to save each chart as a file.
+        figure_format: `"pdf"`, `"png"` or `"svg"`.
+        sweep: The start of a sweep's id, or `"last"`, to show that sweep's own verdicts instead.
+        idea: The names of the ideas to keep. By default all are kept.
+        track: The names of the tracks to keep. By default all are kept.
+        title: The page's heading.
+
+    Returns:
+        The paths of the files that were written.
+
+    Raises:
+        InputError: The lake has no such verdicts, or a file's name does not say what to write.
 
     >>> report("results/lake", output=["report.html", "table.tex"], figures="figures")
     """

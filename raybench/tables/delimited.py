@@ -1,4 +1,4 @@
-"""Finding the table in a text file: its separator, its header, and the lines around it."""
+"""Finds the table in a text file: its separator, its header, and the lines around it."""
 
 import csv
 import io
@@ -30,12 +30,15 @@ _UNIT = re.compile(
 
 
 class Row(NamedTuple):
+    """One row of a text file, with the line on which it starts and whether a blank line precedes it."""
+
     line: int
     cells: list[str]
     after_gap: bool
 
 
 def read_delimited(text: str, name: str) -> Table:
+    """Read a table from CSV-like text, inferring its separator and header. `name` is for messages."""
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
     separator = declared[1] if declared else _separator(text[:_SAMPLE_CHARACTERS])
     rows = _rows(text, separator, name)

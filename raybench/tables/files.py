@@ -1,4 +1,4 @@
-"""The bytes of a user's file, within a limit, and the text that they hold."""
+"""Reads the bytes of a user's file, up to a limit, and decodes them as text."""
 
 import codecs
 import gzip
@@ -22,7 +22,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
 def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:
-    """The file's content, unpacked if it is gzipped. `-` is standard input."""
+    """Return a file's content, unpacked if it is gzipped. The path `-` is standard input."""
     name = os.fspath(path)
     try:
         if name == "-":
@@ -61,7 +61,7 @@ def _check_size(size: int, most: int, name: str) -> None:
 
 
 def decode(content: bytes, name: str) -> str:
-    """Text in any common encoding, with `\\n` for line ends."""
+    """Decode text in any common encoding, and normalise its line ends."""
     text = content.decode(_encoding(content), errors="replace")
     start = text[:4096]
     if len(_CONTROL.findall(start)) > len(start) / 20:

@@ -1,4 +1,4 @@
-"""From a path to a table, by what the file holds and whatever its name says."""
+"""Loads a table from a path. The file's content decides its format, whatever its name says."""
 
 import io
 import os
@@ -20,9 +20,17 @@ _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 def load_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) -> Table:
-    """The separator, the encoding and the decimal mark are found from the file.
+    """Load a CSV, TSV, Parquet or JSON table, inferring its separator, encoding and decimal mark.
 
-    `decimal` settles a number with two readings, such as 1,234.
+    Args:
+        path: The file, which may be gzipped. `-` is standard input.
+        decimal: `"point"` or `"comma"`, to settle a number with two readings, such as 1,234.
+
+    Returns:
+        The table, whose columns are converted to numbers only on demand.
+
+    Raises:
+        InputError: The file is missing, too large, damaged or empty, or holds no table.
     """
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark.", "Give point or comma.")

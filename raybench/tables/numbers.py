@@ -1,4 +1,4 @@
-"""Numbers as people and spreadsheets write them."""
+"""Parses numbers as people and spreadsheets write them."""
 
 import re
 
@@ -34,12 +34,12 @@ _ROUGHLY_A_NUMBER = re.compile(
 
 
 def looks_numeric(cell: str) -> bool:
-    """A quick test, for finding a table's layout before its numbers are read."""
+    """Guess quickly whether a cell is a number, to find a table's layout before it is parsed."""
     return bool(_ROUGHLY_A_NUMBER.fullmatch(cell)) or cell.lower() in NOT_FINITE
 
 
 def readings(cells: pl.Series) -> pl.DataFrame:
-    """Each cell's value with a decimal `point` and with a decimal `comma`, and whether it is `missing`."""
+    """Return each cell's value with a decimal `point`, with a decimal `comma`, and if it is `missing`."""
     text = pl.col("text")
     distinct = cells.unique().alias("cell").to_frame()
     cleaned = distinct.with_columns(

@@ -1,4 +1,4 @@
-"""Tables in JSON: records, columns, JSON Lines, and the layouts that pandas writes."""
+"""Reads tables from JSON: records, columns, JSON Lines, and the layouts that pandas writes."""
 
 import json
 from collections import Counter
@@ -14,6 +14,8 @@ MOST_CELLS = 100_000_000
 
 
 def read_json(text: str, name: str) -> Table:
+    """Read a table from JSON or JSON Lines text. `name` is for messages."""
+
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         record = dict(pairs)
         if len(record) < len(pairs):
@@ -46,6 +48,7 @@ def _next_value(text: str, position: int) -> int:
 
 
 def table_of(value: Any, name: str) -> Table:
+    """Turn a parsed JSON value into a table whose cells are text."""
     columns = _columns(value, name)
     height = max(map(len, columns.values()), default=0)
     check_shape(height, len(columns), name)
@@ -59,6 +62,7 @@ def table_of(value: Any, name: str) -> Table:
 
 
 def check_shape(height: int, width: int, name: str) -> None:
+    """Raise `InputError` if a table has more columns or cells than the limits allow."""
     if width > MOST_COLUMNS or height * width > MOST_CELLS:
         raise InputError(
             f"{name} has {height:,} rows of {width:,} columns, and the limits are {MOST_COLUMNS:,} columns "

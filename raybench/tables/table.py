@@ -1,4 +1,4 @@
-"""A table whose cells have been found, and whose columns are read on demand."""
+"""Defines a user's table, whose cells have been found and whose columns are parsed on demand."""
 
 import re
 import unicodedata
@@ -19,31 +19,35 @@ _TWO_READINGS = (_POINT != _COMMA).fill_null(False)
 
 @lru_cache(maxsize=50_000)
 def folded(name: str) -> str:
-    """A name without what people vary freely: case, spacing, and how accents are stored."""
+    """Normalise a name's case, spacing and accents, which people vary freely."""
     return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
 
 
 class Numbers(NamedTuple):
+    """A column parsed as floats, with a mask of the cells that could not be parsed."""
+
     values: pl.Series
-    """Floats; null where a cell is missing or unreadable. NaN and infinities stay as written."""
+    """A value is null if its cell is missing or unreadable. NaN and infinities stay as written."""
     unreadable: pl.Series
-    """True where a cell holds something that is neither a number nor a mark for a missing value."""
+    """This is true where a cell holds something that is neither a number nor a mark for a missing value."""
 
 
 @dataclass
 class Table:
+    """The cells of a user's table, with what is needed to parse them and to name them in messages."""
+
     name: str
-    """Of the file, for messages."""
+    """The file's name, for messages."""
     cells: pl.DataFrame
-    """Text for a text file, with null for an empty cell; typed for Parquet."""
+    """A text file's cells are text, and null if empty. A Parquet file's keep their types."""
     lines: list[int] | None = None
     """The line of the file on which each row starts, if it has lines."""
     decimal: Decimal | None = None
     """The decimal mark, if the user has named it."""
     point_is_usual: bool = True
-    """False after semicolons, which are as often saved with decimal commas."""
+    """This is false if semicolons separate the cells, since such files often have decimal commas."""
     notes: list[str] = field(default_factory=list)
-    """What was left out of the rows."""
+    """Sentences that say what was left out of the rows."""
     _readings: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
 
     @property
@@ -51,10 +55,11 @@ class Table:
         return self.cells.columns
 
     def place(self, row: int) -> str:
+        """Name a row as the user would find it, as in "line 7"."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
     def find(self, name: str) -> str | None:
-        """The column of this name, in any letter case."""
+        """Return the column of this name in any letter case, or None if there is none."""
         twins = [column for column in self.columns if folded(column) in (folded(name), folded(f"{name} (2)"))]
         if name in twins and f"{name} (2)" not in twins:
             return name
@@ -63,18 +68,18 @@ class Table:
         return twins[0] if twins else None
 
     def column(self, name: str) -> str:
-        """As `find`, but the column must be there."""
+        """Return the column of this name in any letter case, or raise `InputError`."""
         if (found := self.find(name)) is None:
             raise InputError(f"{self.name} has no column {name!r}.", suggest(name, self.columns))
         return found
 
     def numeric_share(self, column: str) -> float:
-        """Of the cells that are not missing, the share that are numbers; 0 if there are none."""
+        """Return the share of a column's non-missing cells that are numbers, or 0 if it has none."""
         read = self._read(column).filter(~pl.col("missing"))
         return read.select(pl.coalesce(_POINT, _COMMA).is_not_null().mean()).item() or 0.0
 
     def numbers(self, column: str) -> Numbers:
-        """Raises an InputError only for a number that the whole file leaves with two readings."""
+        """Parse a column. Raise `InputError` if the file does not settle a number's decimal mark."""
         read = self._read(column)
         mark = self.decimal or self._decimal_mark(column)
         values = (
@@ -85,6 +90,7 @@ class Table:
         return Numbers(values.alias(column), values.is_null() & ~read["missing"])
 
     def name_cells(self, column: str, rows: list[int]) -> str:
+        """Quote the first few of these cells with their places, for a message."""
         shown = [
             f"{str(self.cells[column][row])[:40]!r} on {self.place(row)}" for row in rows[:NAMED_AT_ONCE]
         ]
@@ -145,7 +151,7 @@ class Table:
 
 
 def unique_names(header: list[str]) -> list[str]:
-    """A name for each column: `column_3` for none, and `loss (2)` for the second `loss`."""
+    """Give each column a unique name: `column_3` if it has none, and `loss (2)` for a second `loss`."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         name = base = " ".join(unicodedata.normalize("NFC", cell).split()) or f"column_{position}"
