@@ -8,7 +8,7 @@ import sys
 import torch
 from training import main
 
-from raybench.training.work import make_cuda_repeatable
+from raybench.training.loop import make_cuda_repeatable
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():

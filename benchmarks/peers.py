@@ -48,7 +48,7 @@ def largest_worker(command: psutil.Process) -> int:
     with suppress(psutil.Error):
         for process in command.children(recursive=True):
             with suppress(psutil.Error):
-                if "raybench.execution.forkserver" in process.cmdline():
+                if "raybench.execution.sandbox.server" in process.cmdline():
                     sizes.append(process.memory_info().rss)
     return max(sizes)
 

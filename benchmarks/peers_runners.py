@@ -75,7 +75,7 @@ def optuna(runs: list[dict]) -> list[dict]:
 
 def tune(runs: list[dict]) -> list[dict]:
     """A trial for each run, with actors reused and no log files. Ray is sealed as raybench seals it."""
-    from raybench.execution.link import QUIET, sealed
+    from raybench.execution.ray.link import QUIET, sealed
 
     os.environ.update(QUIET | sealed(), PYTHONPATH=str(Path(__file__).parent))
     # That setting suits raybench's own scheduler. Tune's default is quicker here.

@@ -49,8 +49,8 @@ class Idea{number}(rb.Intervention):
 """
 ROLES = {
     "ray::P": "Ray worker",
-    "execution.conductor": "conductor",
-    "execution.forkserver": "training process",
+    "execution.ray.driver": "Ray driver",
+    "execution.sandbox.server": "training process",
 }
 
 
@@ -103,7 +103,7 @@ def look(driver: psutil.Process, peaks: Counter[str], cpu: dict[psutil.Process, 
             if role != "training process":
                 cpu[process] = times.user + times.system
             elif process.ppid() == driver.pid:
-                # The nursery, which is credited with each child's time when that child ends.
+                # The server, which is credited with each child's time when that child ends.
                 cpu[process] = sum(times[:4])
 
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from raybench import ids, jobs
-from raybench.engine.session import Completed, Order, conduct
-from raybench.execution.workers import Finished
+from raybench.engine.session import Completed, SweepRequest, run_sweep
+from raybench.execution.executor import Place, Update
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.inputs.options import Options
 from raybench.lake import Lake
@@ -142,8 +142,8 @@ def decide(
     return [outcome for outcome in campaign.outcomes() if outcome]
 
 
-class SimulatedWorkers:
-    """Stands where Ray would, and finishes its jobs in a random order."""
+class SimulatedExecutor:
+    """An `Executor` that makes up its results, and finishes its jobs in a random order."""
 
     def __init__(self, world: World, ideas: Sequence[Idea], slots: int = 3, order: int = 0) -> None:
         self.world = world
@@ -151,6 +151,7 @@ class SimulatedWorkers:
         self.slots = slots
         self.trained: list[str] = []
         self._waiting: list[jobs.Job] = []
+        self._cancelled: set[int] = set()
         self._order = np.random.default_rng(order)
 
     def platform(self) -> Platform:
@@ -159,14 +160,14 @@ class SimulatedWorkers:
     def submit(self, job: jobs.Job) -> None:
         self._waiting.append(job)
 
-    def wait(self, timeout: float) -> list[Finished]:
+    def wait(self, timeout: float | None = None) -> list[Update]:
         job = self._waiting.pop(self._order.integers(len(self._waiting)))
-        return [Finished(job, self.perform(job), "node", (), "simulated")]
+        runs, result = ([], jobs.Cancelled()) if id(job) in self._cancelled else self.perform(job)
+        self._cancelled.discard(id(job))
+        return [Update(job, Place("node", (), "simulated"), runs, result)]
 
-    def cancel(self, predicate: Callable[[jobs.Job], bool]) -> list[jobs.Job]:
-        dropped = [job for job in self._waiting if predicate(job)]
-        self._waiting = [job for job in self._waiting if not predicate(job)]
-        return dropped
+    def cancel(self, unwanted: Callable[[jobs.Job], bool]) -> None:
+        self._cancelled.update(id(job) for job in self._waiting if unwanted(job))
 
     def expect(self, jobs: int) -> None:
         """There is no autoscaler to tell."""
@@ -174,14 +175,14 @@ class SimulatedWorkers:
     def close(self) -> None:
         """There is nothing to give back."""
 
-    def perform(self, job: jobs.Job) -> jobs.Result:
+    def perform(self, job: jobs.Job) -> tuple[list[jobs.RunResult], jobs.Result]:
         if isinstance(job, jobs.Check):
-            return jobs.Checked("ok", kernels=("simulated", jobs.REFERENCE), lanes=32, seconds=0.1)
+            return [], jobs.Checked("ok", kernels=("simulated", jobs.REFERENCE), lanes=32, seconds=0.1)
         if isinstance(job, jobs.Yardsticks):
-            return jobs.YardstickScores((100.0,) * len(job.seeds), (50.0,) * len(job.seeds))
+            return [], jobs.YardstickScores((100.0,) * len(job.seeds), (50.0,) * len(job.seeds))
         assert isinstance(job, jobs.Train)
         self.trained += [spec.run_id for spec in job.runs]
-        return jobs.Trained(tuple(self._run(job, spec) for spec in job.runs))
+        return [self._run(job, spec) for spec in job.runs], jobs.Trained()
 
     def _run(self, job: jobs.Train, spec: jobs.RunSpec) -> jobs.RunResult:
         # Every kind of seed starts at a multiple of 10,000.
@@ -208,13 +209,15 @@ def pairings(world: World, ideas: Sequence[Idea], plan: Plan = PLAN) -> list[Pla
     return [PlannedComparison(track, Arm(BASELINE), arm, plan) for arm in arms]
 
 
-def sweep(workers: SimulatedWorkers, lake: Lake, plan: Plan = PLAN, **options: Any) -> Completed:
+def sweep(executor: SimulatedExecutor, lake: Lake, plan: Plan = PLAN, **options: Any) -> Completed:
     """One sweep through the driver, the lake and the analysis, with only the training made up."""
-    planned = pairings(workers.world, list(workers.ideas.values()), plan)
-    return conduct(Order(list(planned), Options(**options), "simulated"), lake, workers, lambda news: None)
+    planned = pairings(executor.world, list(executor.ideas.values()), plan)
+    return run_sweep(
+        SweepRequest(list(planned), Options(**options), "simulated"), lake, executor, lambda news: None
+    )
 
 
 def reported_verdicts(world: World, ideas: Sequence[Idea], **options: Any) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
-        completed = sweep(SimulatedWorkers(world, ideas), Lake(folder), **options)
+        completed = sweep(SimulatedExecutor(world, ideas), Lake(folder), **options)
     return [document["practical_verdict"] for document in completed.documents]

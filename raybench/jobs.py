@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from raybench.plugins.description import Arm, IdeaDescription, TrackDescription
+from raybench.plugins.description import Arm, IdeaDescription, Plugin, TrackDescription
 from raybench.plugins.space import Config
 
 REFERENCE = "reference"
@@ -51,6 +51,8 @@ class Check(TrackJob):
     configs: tuple[Config, ...]
     """A few from its grid, which between them hold each value of each of its own knobs where they can."""
     engine: Engine
+    spare_configs: tuple[Config, ...] = ()
+    """These are tried if all of `configs` raise, so that a few invalid configs do not fail the arm."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ class SmokeRun(TrackJob):
     arm: Arm
     configs: tuple[Config, ...]
     share: float
-    """Of a run's steps."""
+    """The part of a run's steps to take."""
+    most_seeds: int = 1
+    """How many seeds a trainer may be given to show that the seed changes its score."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,8 @@ class SmokeResult:
     outcomes: tuple[str | None, ...]
     """For each config, a hash of what the trained model predicts; None if it diverged."""
     steps: int | None
+    seconds: float | None = None
+    """The time of a whole run, for an arm whose check does not measure it."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,10 @@ class Train(TrackJob):
     score_test: bool
     runs: tuple[RunSpec, ...]
     keep_weights: bool = False
+    sweep_began: float | None = None
+    """A file written after this time is the output of a run, and not data that it had to declare."""
+    after_failure: "Failure | None" = None
+    """If this is the second attempt at a single run, the failure of the first."""
 
 
 @dataclass(frozen=True)
@@ -129,8 +139,24 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How far a run that is still training has come."""
+
+    run_id: str
+    step: int
+    steps: int | None
+    """The planned number of steps, if it is known."""
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Trained:
-    runs: tuple[RunResult, ...]
+    """Says that a pack is complete. Its runs' results were sent before, each as it ended."""
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    """Says that a job was dropped from the queue, or stopped, because the sweep no longer needs it."""
 
 
 @dataclass(frozen=True)
@@ -182,11 +208,52 @@ class YardstickScores:
 class Failure:
     """A job that gave no result."""
 
-    kind: Literal["input", "error", "timeout", "crash", "out_of_memory"]
+    kind: Literal["input", "unfit", "error", "timeout", "crash", "out_of_memory"]
     message: str
     detail: str = ""
     """The traceback, or for a mistake in the input its fix."""
+    run_id: str | None = None
+    """In a pack, the first run that had not ended."""
 
 
 Job = Describe | Check | SmokeRun | Train | Measure | Yardsticks
-Result = Described | Checked | SmokeResult | Trained | LanesRefused | Measured | YardstickScores | Failure
+Result = (
+    Described
+    | Checked
+    | SmokeResult
+    | Trained
+    | LanesRefused
+    | Measured
+    | YardstickScores
+    | Failure
+    | Cancelled
+)
+"""The last thing that a job sends."""
+RunEvent = Progress | RunResult
+"""What a pack sends while it trains."""
+
+
+def plugins_of(job: Job) -> list[Plugin]:
+    """Return the track and the ideas that a job imports."""
+    plugins: list[Plugin] = [job.track] if isinstance(job, TrackJob) else []
+    if isinstance(job, Check | SmokeRun | Train | Measure):
+        plugins += job.arm.parts
+    if isinstance(job, Measure):
+        plugins += job.probes_of.parts
+    return plugins
+
+
+def job_label(job: Job) -> str:
+    """Describe a job in a few words, for the log."""
+    if isinstance(job, Describe):
+        return f"describe {job.path}"
+    action = job.phase if isinstance(job, Train) else type(job).__name__.lower()
+    runs = f", {len(job.runs)} runs" if isinstance(job, Train | Measure) else ""
+    return f"{action} {'' if isinstance(job, Yardsticks) else job.arm.name + ' '}on {job.track.name}{runs}"
+
+
+def uses_lanes(job: Job) -> bool:
+    """Return whether a job qualifies an arm for lanes, or trains in them."""
+    if isinstance(job, Check):
+        return job.engine == "auto" and not job.arm.trainer
+    return isinstance(job, Train) and job.kernel != REFERENCE

@@ -1,17 +1,20 @@
-"""From a user's words to a running sweep. Every mistake that can be found without Ray is found first."""
+"""Takes a user's words to a running sweep. Every mistake that can be found without Ray is found first."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from raybench.api.result import DryRun, SweepResult
 from raybench.engine.dry_run import dry_run
+from raybench.engine.log import local_logs_folder
 from raybench.engine.replication import last_number
-from raybench.engine.session import Order, conduct, open_store
+from raybench.engine.session import SweepRequest, run_sweep
 from raybench.errors import InputError
-from raybench.execution.addresses import is_jobs_api
-from raybench.execution.local import LazyNursery
-from raybench.execution.workers import Workers
+from raybench.execution.local import LocalExecutor
+from raybench.execution.ray.addresses import is_jobs_api
+from raybench.execution.ray.executor import RayExecutor
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import plan_comparisons, warnings_about
 from raybench.inputs.study import with_study
@@ -19,42 +22,69 @@ from raybench.lake import Lake
 from raybench.report.progress import watching
 
 
-def launch(ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool) -> SweepResult | DryRun:
+def launch(
+    ideas: Sequence[str], given: Mapping[str, Any], *, keep_ray: bool, callbacks: Sequence[Any] = ()
+) -> SweepResult | DryRun:
+    """Run a sweep of `ideas` with the options `given`. `keep_ray` leaves its processes warm for the next."""
     ideas, options = with_study(ideas, given)
     if not ideas:
         raise InputError(
             "No idea was given.", "Name one, as in `raybench sweep clip`. `raybench list` shows them."
         )
     options.check()
-    design, settings = options.design(), options.settings(keep_ray=keep_ray)
+    # Callbacks need a Ray driver that has today's environment, and none of an earlier sweep's.
+    design, settings = options.design(), options.settings(keep_ray=keep_ray and not callbacks)
+    head = settings.cluster_address if is_jobs_api(settings.cluster_address) else None
+    if head and callbacks:
+        raise InputError(
+            "Callbacks cannot be sent through the Jobs API.", "Call rb.sweep on the cluster's head."
+        )
     lake = Lake(options.lake)
     if options.lake:
         options = options.model_copy(
             update={"lake": lake.location if "://" in options.lake else options.lake}
         )
-    with ExitStack() as stack:
-        nursery = stack.enter_context(LazyNursery(keep=keep_ray))
-        workers = stack.enter_context(Workers(settings, nursery))
+    with _ending_as_ctrl_c_does(), ExitStack() as stack:
+        local = stack.enter_context(LocalExecutor(options.timeout, keep=keep_ray))
+        executor = stack.enter_context(RayExecutor(settings, local.fork_server))
         if not options.dry_run:
             # A file that has to be described is new or edited, so there will probably be runs to train.
-            nursery.on_start = workers.prepare
-        planned = plan_comparisons(ideas, options, Catalog(nursery, options.timeout))
-        head = settings.cluster_address if is_jobs_api(settings.cluster_address) else None
+            local.on_start = executor.prepare
+        planned = plan_comparisons(ideas, options, Catalog(local))
         if not head:
             if options.dry_run:
-                return DryRun(dry_run(planned, options, open_store(planned, lake), workers.platform()))
+                return DryRun(dry_run(planned, options, lake, executor.platform()))
             lake.check_writable()
-        order = Order(planned, options, options.command(ideas))
-        watcher = stack.enter_context(watching(quiet=options.quiet))
+        request = SweepRequest(planned, options, options.command(ideas), trial_for_each_run=bool(callbacks))
+        if callbacks:
+            executor.use_callbacks(callbacks, local_logs_folder(lake) / request.sweep_id)
+        watcher = stack.enter_context(watching(quiet=options.quiet or options.verbose))
         for warning in warnings_about(planned, design, 1 if head else last_number(lake, planned, design)):
             watcher(warning)
         try:
             if head:
                 from raybench.api.remote import sweep_on_head
 
-                return sweep_on_head(head, order, watcher)
-            completed = conduct(order, lake, workers, watcher)
+                return sweep_on_head(head, request, watcher)
+            completed = run_sweep(request, lake, executor, watcher)
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"Finished runs are in the lake. To resume, run it again:\n  {order.command}")
+            interrupt.add_note(
+                f"Finished runs are in the lake. To resume, run it again:\n  {request.command}"
+            )
             raise
     return SweepResult(completed.documents, lake, completed.sweep_id, completed.status, options.fail_unless)
+
+
+@contextmanager
+def _ending_as_ctrl_c_does() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into KeyboardInterrupt, unless they are handled or ignored already."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in signal.Signals if on_main_thread and number.name in ("SIGTERM", "SIGHUP")]
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""A sweep for an `http://` address: lined up here, and conducted on the cluster's head."""
+"""Runs a sweep for an `http://` address: it is planned here, and run on the cluster's head."""
 
 import os
 import pickle
@@ -10,10 +10,11 @@ from typing import Any
 
 from raybench.api.result import DryRun, SweepResult
 from raybench.engine.dry_run import dry_run
-from raybench.engine.session import Order, Watcher, conduct, open_store
-from raybench.execution import remote, shipping
-from raybench.execution.nursery import Nursery
-from raybench.execution.workers import Workers
+from raybench.engine.session import SweepRequest, Watcher, run_sweep
+from raybench.execution import staging
+from raybench.execution.ray import jobs_api
+from raybench.execution.ray.executor import RayExecutor
+from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.lake import Lake
 from raybench.lake.lake import DEFAULT_LOCATION
@@ -22,47 +23,47 @@ from raybench.report.progress import Status
 FILES = Path("files")
 
 
-def sweep_on_head(url: str, order: Order, watcher: Watcher) -> SweepResult | DryRun:
-    location = order.options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION
+def sweep_on_head(url: str, request: SweepRequest, watcher: Watcher) -> SweepResult | DryRun:
+    location = request.options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION
     if "://" in location:
         location = Lake(location).location
     files = {
         str(copy): original
-        for entry in order.planned
+        for entry in request.planned
         if isinstance(entry, PlannedComparison)
         for plugin in (entry.track, *entry.baseline.parts, *entry.idea.parts)
-        for copy, original in shipping.copies(plugin.code, FILES).items()
+        for copy, original in staging.copies(plugin.code, FILES).items()
     }
     answer: dict[str, Any] = {}
-    with closing(remote.run_on_head(url, __name__, pickle.dumps((order, location)), files)) as news:
+    with closing(jobs_api.run_on_head(url, __name__, pickle.dumps((request, location)), files)) as news:
         for kind, value in news:
             if kind == "answer":
                 answer = value
             else:
                 watcher(Status(**value) if kind == "status" else value)
-    if order.options.dry_run:
+    if request.options.dry_run:
         return DryRun(answer)
     lake, status = Lake(answer["lake"]), Status(**answer["status"])
-    return SweepResult(answer["documents"], lake, answer["sweep_id"], status, order.options.fail_unless)
+    return SweepResult(answer["documents"], lake, answer["sweep_id"], status, request.options.fail_unless)
 
 
 def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
-    order, location = pickle.loads(payload)
+    request, location = pickle.loads(payload)
     root = FILES.resolve()
     planned = [
         replace(
             entry,
-            track=shipping.moved(entry.track, root),
-            baseline=shipping.moved_arm(entry.baseline, root),
-            idea=shipping.moved_arm(entry.idea, root),
+            track=staging.moved(entry.track, root),
+            baseline=staging.moved_arm(entry.baseline, root),
+            idea=staging.moved_arm(entry.idea, root),
         )
         if isinstance(entry, PlannedComparison)
         else entry
-        for entry in order.planned
+        for entry in request.planned
     ]
     # The job's own folder is deleted with it, so a relative path starts at the home folder.
     lake = Lake(location if "://" in location else Path.home() / Path(location).expanduser())
-    settings = replace(order.options.settings(keep_ray=False), cluster=True, address=None)
+    settings = replace(request.options.settings(keep_ray=False), cluster=True, address=None)
     last: Status | None = None
 
     def watcher(news: Status | str) -> None:
@@ -73,18 +74,18 @@ def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
             last = counts
             tell(("status", asdict(news)))
 
-    with Workers(settings, Nursery) as workers:
-        if order.options.dry_run:
-            tell(("answer", dry_run(planned, order.options, open_store(planned, lake), workers.platform())))
+    with RayExecutor(settings, ForkServer) as executor:
+        if request.options.dry_run:
+            tell(("answer", dry_run(planned, request.options, lake, executor.platform())))
             return
         lake.check_writable()
         if "://" not in lake.location:
             watcher(
                 f"The lake is on the cluster's head, at {lake.location}. Use --lake s3://… to read it here."
             )
-        completed = conduct(replace(order, planned=planned), lake, workers, watcher)
+        completed = run_sweep(replace(request, planned=planned), lake, executor, watcher)
     tell(("answer", {**asdict(completed), "lake": lake.location}))
 
 
 if __name__ == "__main__":
-    remote.serve(_on_head)
+    jobs_api.serve(_on_head)

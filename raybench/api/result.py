@@ -54,12 +54,14 @@ class SweepResult(Sequence[Json]):
         return self.documents[position]
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.verdicts(self._typed))
+        return terminal.as_text(terminal.verdicts(self.typed_documents))
 
     def _repr_html_(self) -> str:
         from raybench.report.notebook import as_html
 
-        return as_html(self._typed, terminal.as_text(terminal.footer(self.status, self.lake.location)))
+        return as_html(
+            self.typed_documents, terminal.as_text(terminal.footer(self.status, self.lake.location))
+        )
 
     @property
     def verdicts(self) -> pl.DataFrame:
@@ -85,7 +87,7 @@ class SweepResult(Sequence[Json]):
                 "best": tried.cfg == document.bench_report.arm(role).best_cfg,
                 "error": tried.error,
             }
-            for document in self._typed
+            for document in self.typed_documents
             for role in ROLES
             for tried in document.bench_report.arm(role).sweep
         ]
@@ -121,25 +123,25 @@ class SweepResult(Sequence[Json]):
         return plot(self.lake, self.sweep_id, idea, track)
 
     @cached_property
-    def _typed(self) -> list[Document]:
+    def typed_documents(self) -> list[Document]:
         return read_documents(self.documents)
 
     def _verdicts(self) -> pl.LazyFrame:
         return self.lake.verdicts.filter(sweep_id=self.sweep_id)
 
     def _is_shown(self) -> pl.Expr:
-        arms = (document.bench_report.arm(role) for document in self._typed for role in ROLES)
+        arms = (document.bench_report.arm(role) for document in self.typed_documents for role in ROLES)
         return pl.col("run_id").is_in([run_id for arm in arms for run_id in arm.run_ids])
 
     @property
     def exit_code(self) -> int:
         """The command's exit code: 1 if an idea failed, 2 for bad input, 3 if `fail_unless` is unmet."""
-        failures = [document.failure.kind for document in self._typed if document.failure]
+        failures = [document.failure.kind for document in self.typed_documents if document.failure]
         if len(failures) == len(self.documents) and set(failures) <= {"input", "unfit"}:
             return 2
         if failures:
             return 1
-        return 3 if self.fail_unless and not all(map(self._passes, self._typed)) else 0
+        return 3 if self.fail_unless and not all(map(self._passes, self.typed_documents)) else 0
 
     def _passes(self, document: Document) -> bool:
         assert self.fail_unless

@@ -1,27 +1,99 @@
-"""`rb.sweep`. It is imported with the package, so all that it needs is loaded when it is called."""
+"""Defines `rb.sweep`. It is imported with the package, so all that it needs is loaded when it is called."""
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 if TYPE_CHECKING:
     from raybench.api.result import DryRun, SweepResult
+    from raybench.lake import Lake
     from raybench.plugins.intervention import Intervention
+    from raybench.plugins.track import Track
     from raybench.plugins.trainer import Trainer
 
 Idea: TypeAlias = "str | os.PathLike[str] | type[Intervention] | Trainer"
+TrackReference: TypeAlias = "str | os.PathLike[str] | type[Track]"
+
+
+class SweepKeywords(TypedDict, total=False):
+    """The keywords of `rb.sweep`, other than `dry_run` and `callbacks`. None stands for the default."""
+
+    track: TrackReference | Sequence[TrackReference] | None
+    data: Any
+    target: str | None
+    task: Literal["regression", "classification"] | None
+    drop: str | Sequence[str] | None
+    categorical: str | Sequence[str] | None
+    group: str | None
+    time: str | None
+    decimal: Literal["point", "comma"] | None
+    dates: Literal["day-first", "month-first"] | None
+    baseline: Idea | None
+    against: Idea | None
+    grid: Mapping[str, Any] | str | Sequence[str] | None
+    budget: int | None
+    tune_seeds: int | None
+    seeds: int | None
+    protocol: Literal["default", "v1"] | None
+    wins_only: bool
+    margin: str | float | None
+    claim: Literal["better", "no-worse"] | None
+    replicate: bool
+    allow: str | Sequence[str] | None
+    fail_unless: Literal["helps", "no-worse", "replicated"] | None
+    lake: str | os.PathLike[str] | Lake | None
+    keep_weights: bool
+    engine: Literal["auto", "reference"] | None
+    cluster: bool
+    address: str | None
+    workers: int | None
+    gpus_per_trial: float | None
+    timeout: float | None
+    quiet: bool
+    verbose: bool
 
 
 @overload
-def sweep(*ideas: Idea, dry_run: Literal[False] = False, **options: Any) -> SweepResult: ...
+def sweep(
+    *ideas: Idea | Sequence[Idea],
+    dry_run: Literal[False] = False,
+    callbacks: Sequence[Any] | None = None,
+    **options: Unpack[SweepKeywords],
+) -> SweepResult: ...
 @overload
-def sweep(*ideas: Idea, dry_run: Literal[True], **options: Any) -> DryRun: ...
-def sweep(*ideas: Idea, **options: Any) -> SweepResult | DryRun:
-    """Judge ideas against a tuned baseline. The keywords are the flags of `raybench sweep`.
+def sweep(
+    *ideas: Idea | Sequence[Idea],
+    dry_run: Literal[True],
+    callbacks: Sequence[Any] | None = None,
+    **options: Unpack[SweepKeywords],
+) -> DryRun: ...
+def sweep(
+    *ideas: Idea | Sequence[Idea],
+    dry_run: bool | None = None,
+    callbacks: Sequence[Any] | None = None,
+    **options: Unpack[SweepKeywords],
+) -> SweepResult | DryRun:
+    """Judge ideas against a tuned baseline.
 
-    An idea, `track`, `baseline` or `against` may also be a class or a trainer, wherever it was defined.
-    `data` may be a polars or pandas frame, and `lake` an `rb.Lake`.
+    Both arms are tuned, and then compared on paired seeds that tuning did not use. Runs that are already in
+    the lake are not trained again.
+
+    Args:
+        ideas: Built-ins' names, files, folders or a study file; or classes and trainers, wherever defined.
+        dry_run: Return what would be trained, and train nothing.
+        callbacks: Instances of `ray.tune.Callback`. Each tuning run is then a trial of its own, whose config
+            holds its knobs and whose results hold `val_metric`. They run in another process, and their
+            attributes are copied back when training ends.
+        options: The flags of `raybench sweep`, with `_` for `-`. `track`, `baseline` and `against` also take
+            classes and trainers, `data` a polars or pandas frame, `grid` a dict, and `lake` an `rb.Lake`.
+
+    Returns:
+        A sequence with one verdict document for each idea and track, which also has frames and plots.
+
+    Raises:
+        InputError: An argument is wrong. An idea that fails does not raise: it is `not judged`.
 
     >>> result = rb.sweep("clip", "mine.py", MyIdea, seeds=8, track="vision")
     >>> result[0]["practical_verdict"]
@@ -29,4 +101,5 @@ def sweep(*ideas: Idea, **options: Any) -> SweepResult | DryRun:
     from raybench.api.launch import launch
     from raybench.inputs.arguments import as_words
 
-    return launch(*as_words(ideas, options), keep_ray=True)
+    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
+    return launch(*as_words(ideas, {**options, "dry_run": dry_run}), keep_ray=True, callbacks=listed)

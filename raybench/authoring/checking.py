@@ -1,17 +1,15 @@
 """What can be learnt of an idea in seconds, with no Ray and no lake."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from raybench.analysis.fields import Json
 from raybench.engine.checks import check_job, refusal, shared_kernel
 from raybench.errors import InputError
-from raybench.execution import machine
-from raybench.execution.local import LazyNursery
-from raybench.execution.nursery import Nursery
+from raybench.execution.executor import Executor, perform_all
+from raybench.execution.local import LocalExecutor
 from raybench.inputs.arguments import as_words
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import LoadFailure, Planned, PlannedComparison, plan_comparisons, tracks_of
@@ -23,6 +21,7 @@ from raybench.jobs import (
     Checked,
     Described,
     Failure,
+    Result,
     RunSpec,
     SmokeResult,
     SmokeRun,
@@ -31,6 +30,7 @@ from raybench.plugins.description import BASELINE, Arm
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.plan import make_plan
+from raybench.protocol.seeds import SEEDS_TO_DIFFER
 
 SMOKE_RUN_SECONDS = 0.3
 """For each config. A run that is quicker than this is made in full."""
@@ -47,17 +47,12 @@ def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Json]:
     """
     words, flags = with_study(*as_words(ideas, options))
     flags.check()
-    with LazyNursery(keep=True) as nursery:
-        planned = _plan_comparisons(words, flags, Catalog(nursery, flags.timeout))
-        checker = _Checker(nursery, flags)
+    with LocalExecutor(flags.timeout, keep=True) as executor:
+        planned = _plan_comparisons(words, flags, Catalog(executor))
+        checker = _Checker(executor, flags)
         for entry in planned if pdb else ():
             checker.debug(entry)
-        pool = ThreadPoolExecutor(machine.cores())
-        try:
-            checker.run_checks(planned, pool)
-            return list(pool.map(checker.report, planned))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return checker.reports(planned)
 
 
 def _plan_comparisons(words: Sequence[str], options: Options, catalog: Catalog) -> Planned:
@@ -86,30 +81,14 @@ def _holds_only_tracks(word: str, catalog: Catalog) -> bool:
     return bool(described.tracks) and not described.ideas
 
 
-class _Stopped(Exception):
-    """With the status and the words that the report gives."""
-
-
 class _Checker:
-    def __init__(self, nursery: Callable[[], Nursery], options: Options) -> None:
-        self._nursery = nursery
+    """Runs the checks that a sweep would, and then smoke runs, each in a process of its own."""
+
+    def __init__(self, executor: Executor, options: Options) -> None:
+        self._executor = executor
         self._options = options
-        self._platform = machine.platform()
-        self._checks: dict[str, Any] = {}
-
-    def run_checks(self, planned: Planned, pool: ThreadPoolExecutor) -> None:
-        """Those that a sweep would run, each once."""
-        jobs = dict(
-            self._job(entry, role)
-            for entry in planned
-            if isinstance(entry, PlannedComparison)
-            for role in ROLES
-        )
-        results = pool.map(lambda job: self._nursery().perform(job, self._options.timeout), jobs.values())
-        self._checks = dict(zip(jobs, results, strict=True))
-
-    def _job(self, pairing: PlannedComparison, role: Role) -> tuple[str, Check]:
-        return check_job(pairing, role, self._platform, self._options.engine)
+        self._platform = executor.platform()
+        self._checks: dict[str, Result] = {}
 
     def debug(self, entry: PlannedComparison | LoadFailure) -> None:
         from raybench.authoring.debugger import run_here
@@ -120,7 +99,50 @@ class _Checker:
             spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
             run_here(codes, entry.idea.name, spec, job.device, score_test=False, debug=True)
 
-    def report(self, entry: PlannedComparison | LoadFailure) -> Json:
+    def reports(self, planned: Planned) -> list[Json]:
+        loaded = [entry for entry in planned if isinstance(entry, PlannedComparison)]
+        checks = dict(self._job(entry, role) for entry in loaded for role in ROLES)
+        self._checks = dict(zip(checks, perform_all(self._executor, list(checks.values())), strict=True))
+        jobs = [
+            {} if isinstance(e, LoadFailure) or self._problem(e) else self._smoke_runs(e) for e in planned
+        ]
+        results = iter(perform_all(self._executor, [job for named in jobs for job in named.values()]))
+        return [
+            self._report(entry, {name: next(results) for name in named})
+            for entry, named in zip(planned, jobs, strict=True)
+        ]
+
+    def _job(self, entry: PlannedComparison, role: Role) -> tuple[str, Check]:
+        return check_job(entry, role, self._platform, self._options)
+
+    def _checked(self, entry: PlannedComparison, role: Role) -> Any:
+        return self._checks[self._job(entry, role)[0]]
+
+    def _problem(self, entry: PlannedComparison) -> Json | None:
+        """Return the status, message and detail of the first check that did not pass."""
+        for role in ROLES:
+            result = self._checked(entry, role)
+            if isinstance(result, Failure) or result.status != "ok":
+                return _stopped(
+                    result, entry.baseline.name if role == "baseline" and entry.idea.parts else ""
+                )
+        return None
+
+    def _smoke_runs(self, entry: PlannedComparison) -> dict[str, SmokeRun]:
+        baseline, job = (self._job(entry, role)[1] for role in ROLES)
+        seconds = self._checked(entry, "idea").seconds
+        share = min(1.0, SMOKE_RUN_SECONDS / seconds) if seconds else 1.0
+        first = SmokeRun(job.track, job.device, job.arm, job.configs, share, SEEDS_TO_DIFFER)
+        jobs = {"first": first, "again": replace(first, configs=job.configs[:1], most_seeds=1)}
+        if job.arm.trainer:
+            return {"rival": replace(first, arm=entry.baseline, configs=baseline.configs), **jobs}
+        if job.arm.parts and entry.plan.descends:
+            # It runs at the idea's own rates, since a difference in them would pass for an effect.
+            configs = tuple({**baseline.configs[0], **config} for config in job.configs)
+            jobs["baseline"] = replace(first, arm=entry.baseline, configs=configs)
+        return jobs
+
+    def _report(self, entry: PlannedComparison | LoadFailure, smoke: dict[str, Any]) -> Json:
         report = {
             "idea": entry.idea.name,
             "track": getattr(entry.track, "name", entry.track) or None,
@@ -129,57 +151,35 @@ class _Checker:
             **dict.fromkeys(("lanes", "lanes_reason", "steps", "seconds")),
             "warnings": list(getattr(entry.track, "warnings", ())),
         }
-        try:
-            if isinstance(entry, LoadFailure):
-                raise _Stopped(*vars(entry.idea.failure).values())
-            report |= self._facts(entry)
-        except _Stopped as stopped:
-            report |= dict(zip(("status", "message", "detail"), stopped.args, strict=True))
-        return report
+        if isinstance(entry, LoadFailure):
+            return report | _stopped(entry.idea.failure)
+        for name, result in smoke.items():
+            if isinstance(result, Failure):
+                return report | _stopped(result, entry.baseline.name if name == "rival" else "")
+        return report | (self._problem(entry) or self._facts(entry, smoke))
 
-    def _facts(self, pairing: PlannedComparison) -> Json:
-        baseline_id, baseline_job = self._job(pairing, "baseline")
-        idea_id, job = self._job(pairing, "idea")
-        baseline = self._checked(baseline_id, f"In {pairing.baseline.name}: " * bool(job.arm.parts))
-        idea = self._checked(idea_id, "")
-        share = min(1.0, SMOKE_RUN_SECONDS / idea.seconds) if idea.seconds else 1.0
-        smoke_job = SmokeRun(job.track, job.device, job.arm, job.configs, share)
-        first, again = (
-            self._smoke_run(smoke_job),
-            self._smoke_run(replace(smoke_job, configs=job.configs[:1])),
-        )
-        deterministic = first.outcomes[0] == again.outcomes[0]
-        active = None
-        if deterministic and job.arm.parts and pairing.plan.descends:
-            # At the idea's own rates, since a difference in them would pass for an effect.
-            configs = tuple({**baseline_job.configs[0], **config} for config in job.configs)
-            active = self._smoke_run(replace(smoke_job, arm=pairing.baseline, configs=configs)) != first
+    def _facts(self, entry: PlannedComparison, smoke: dict[str, SmokeResult]) -> Json:
+        baseline, idea = (self._checked(entry, role) for role in ROLES)
+        first = smoke["first"]
+        deterministic = first.outcomes[0] == smoke["again"].outcomes[0]
         in_lanes = shared_kernel(baseline, idea) != REFERENCE
-        otherwise = "a trainer runs its own loop" if job.arm.trainer else "the reference loop was asked for"
+        otherwise = (
+            "a trainer runs its own loop" if entry.idea.trainer else "the reference loop was asked for"
+        )
         return {
-            "self_check": "passed" if any(part.checks_itself for part in job.arm.parts) else None,
+            "self_check": "passed" if any(part.checks_itself for part in entry.idea.parts) else None,
             "deterministic": deterministic,
-            "active": active,
+            "active": smoke["baseline"] != first if deterministic and "baseline" in smoke else None,
             "diverged": None in first.outcomes,
             "lanes": in_lanes,
             "lanes_reason": None if in_lanes else idea.message or baseline.message or otherwise,
             "steps": first.steps,
-            "seconds": idea.seconds or None,
+            "seconds": idea.seconds or first.seconds,
         }
 
-    def _checked(self, check_id: str, blame: str) -> Checked:
-        result = self._checks[check_id]
-        if isinstance(result, Failure):
-            raise _Stopped(result.kind, blame + result.message, result.detail)
-        if result.status != "ok":
-            kind, message, detail = refusal(result)
-            raise _Stopped(kind, blame + message, detail)
-        return result
 
-    def _smoke_run(self, job: SmokeRun) -> SmokeResult:
-        """Each in a process of its own, as runs on different workers are."""
-        result = self._nursery().perform(job, self._options.timeout)
-        if isinstance(result, Failure):
-            raise _Stopped(result.kind, result.message, result.detail)
-        assert isinstance(result, SmokeResult)
-        return result
+def _stopped(result: Failure | Checked, culprit: str = "") -> Json:
+    kind, message, detail = (
+        (result.kind, result.message, result.detail) if isinstance(result, Failure) else refusal(result)
+    )
+    return {"status": kind, "message": f"In {culprit}: {message}" if culprit else message, "detail": detail}

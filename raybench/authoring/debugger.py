@@ -17,11 +17,12 @@ import torch
 from raybench.errors import RaybenchError
 from raybench.jobs import RunResult, RunSpec
 from raybench.plugins.description import Code
-from raybench.plugins.loading import loading_apart
+from raybench.plugins.snapshot import loading_apart
+from raybench.training import torch_compat
 from raybench.training.failures import failure
+from raybench.training.function import load_trainer, run_trainer
+from raybench.training.loop import load_arm
 from raybench.training.reference import train_run
-from raybench.training.trainers import load_trainer, run_trainer
-from raybench.training.work import load_arm
 
 
 def run_here(
@@ -64,7 +65,7 @@ def _as_on_a_worker(codes: Sequence[Code], device: str) -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         if device == "cuda":
-            torch._C._set_deterministic_algorithms(strict, warn_only=only_warns)
+            torch_compat.use_deterministic_algorithms(strict, warn_only=only_warns)
             torch.backends.cudnn.benchmark = tunes_cudnn
         random.setstate(python)
         np.random.set_state(numpy)

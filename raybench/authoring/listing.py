@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from raybench.builtin_files import Kind, builtin_files
-from raybench.execution.local import LazyNursery
+from raybench.execution.local import LocalExecutor
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import DEFAULT_TRACK
 from raybench.jobs import Failure
@@ -25,8 +25,8 @@ def available(*paths: str | os.PathLike[str]) -> list[Entry]:
     """
     if not paths:
         return [*_built_in("interventions"), *_built_in("tracks")]
-    with LazyNursery(keep=True) as nursery:
-        catalog = Catalog(nursery)
+    with LocalExecutor(keep=True) as executor:
+        catalog = Catalog(executor)
         return [entry for path in paths for entry in _defined_in(os.fspath(path), catalog)]
 
 

@@ -67,6 +67,9 @@ from raybench.cli.options import (
 @click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take.")
 @click.option("--dry-run", is_flag=True, help="Show the arms, the grids and the runs to train, and stop.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
+@click.option(
+    "--verbose", is_flag=True, help="Show the sweep's log as it is written, in place of its progress."
+)
 @json_option
 def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Judge ideas against a tuned baseline.
@@ -92,9 +95,9 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         return
     if as_json:
         print_json(result.documents)
-        terminal.show(terminal.failures(result.documents), stderr=True)
+        terminal.show(terminal.failures(result.typed_documents), stderr=True)
     else:
         terminal.show(
-            terminal.verdicts(result.documents), terminal.footer(result.status, result.lake.location)
+            terminal.verdicts(result.typed_documents), terminal.footer(result.status, result.lake.location)
         )
     raise SystemExit(result.exit_code)

@@ -1,4 +1,4 @@
-"""Which check each arm needs, and the comparison that two passed checks allow."""
+"""Builds the check that each arm needs, and the comparison that two passed checks allow."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from raybench import ids
 from raybench.c_compiler import c_compiler
 from raybench.inputs.comparisons import PlannedComparison
-from raybench.jobs import Check, Checked, Engine
+from raybench.inputs.options import Options
+from raybench.jobs import Check, Checked
 from raybench.plugins.space import Axis, Config, is_number
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
@@ -15,23 +16,25 @@ from raybench.protocol.outcome import Role
 from raybench.protocol.plan import Space
 
 NUMBERS_CHECKED, CHOICES_CHECKED = 3, 8
+SPARE_CONFIGS = 16
 
 
 def check_job(
-    pairing: PlannedComparison, role: Role, platform: Platform, engine: Engine
+    pairing: PlannedComparison, role: Role, platform: Platform, options: Options
 ) -> tuple[str, Check]:
-    """The job, and the id under which the lake keeps its result."""
+    """Return the id under which the lake keeps the result of an arm's check, and the job that makes it."""
     plan = pairing.plan
     inherited = {knob: plan.baseline[knob] for knob in plan.inherited}
     arm, space = (
         (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
     )
-    job = Check(pairing.track, platform.device, arm, _varied_configs(space), engine)
+    spare = () if arm.trainer else tuple(first_configs(space, SPARE_CONFIGS))
+    job = Check(pairing.track, platform.device, arm, _varied_configs(space), options.engine, spare)
     check_id = ids.check_id(
         track=job.track.id,
         arm_checks=arm.checks_id,
         configs=job.configs,
-        engine=engine,
+        engine=options.engine,
         platform=platform,
         has_compiler=c_compiler() is not None,
     )
@@ -39,7 +42,7 @@ def check_job(
 
 
 def refusal(checked: Checked) -> tuple[str, str, str]:
-    """The kind, the message and the detail of a check that an arm did not pass."""
+    """Return the kind, the message and the detail of a check that an arm did not pass."""
     if checked.status == "unfit":
         return "unfit", checked.message, "Choose another track with --track."
     return checked.status, checked.message.strip().rpartition("\n")[2], checked.message

@@ -1,10 +1,10 @@
-"""Which runs each comparison is waiting for."""
+"""Tracks which runs each comparison is waiting for."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from raybench.engine.store import Store, scores_of
-from raybench.jobs import RunSpec
+from raybench.jobs import Failure, RunSpec
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
 
@@ -15,9 +15,13 @@ def specs_of(comparison: Comparison, need: Need) -> list[RunSpec]:
 
 
 class Demand:
+    """The open request of each comparison, by its index, and the runs that it still lacks."""
+
     def __init__(self, store: Store, *, keep_weights: bool) -> None:
-        self.used: set[str] = set()
-        """Every run asked for, whether it was found in the lake or trained."""
+        self.cached: set[str] = set()
+        """The runs that were asked for and found in the lake, which includes those trained since."""
+        self.failed: dict[str, Failure] = {}
+        """The runs that this sweep has given up on."""
         self._store = store
         self._keep_weights = keep_weights
         self._asked: dict[int, list[list[str]]] = {}
@@ -28,30 +32,35 @@ class Demand:
         return len(self._waiters)
 
     def ask(self, index: int, comparison: Comparison, needs: list[Need]) -> list[tuple[Need, list[RunSpec]]]:
-        """Register a request, and return the runs of each need that the lake lacks."""
+        """Replace a comparison's request, and return the runs to train. A need with a failed run has none."""
+        self.withdraw(index)
         specs = [specs_of(comparison, need) for need in needs]
         self._asked[index] = [[spec.run_id for spec in runs] for runs in specs]
-        self.used.update(*self._asked[index])
-        lacking = [
-            (need, absent)
-            for need, runs in zip(needs, specs, strict=True)
-            if (absent := [spec for spec in runs if not self._have(need, spec.run_id)])
-        ]
+        lacking = []
+        for need, runs, failure in zip(needs, specs, self.failures(index), strict=True):
+            absent = {spec.run_id: spec for spec in runs if not self._have(need, spec.run_id)}
+            self.cached.update(spec.run_id for spec in runs if spec.run_id not in absent)
+            lacking += [(need, list(absent.values()))] if absent and not failure else []
         self._missing[index] = {spec.run_id for _, runs in lacking for spec in runs}
         for run_id in self._missing[index]:
             self._waiters[run_id].add(index)
         return lacking
 
+    def failures(self, index: int) -> list[Failure | None]:
+        """Return the first failure among the runs of each need of a request."""
+        return [next(filter(None, map(self.failed.get, ids)), None) for ids in self._asked[index]]
+
     def wanted(self, run_id: str) -> bool:
         return run_id in self._waiters
 
-    def waiting_for(self, run_ids: Iterable[str]) -> list[int]:
-        return sorted({index for run_id in run_ids for index in self._waiters.get(run_id, ())})
+    def waiting_for(self, run_id: str) -> list[int]:
+        return sorted(self._waiters.get(run_id, ()))
 
     def arrived(self, run_ids: Iterable[str]) -> list[int]:
-        """The comparisons whose requests these runs complete."""
+        """Return the comparisons whose requests these runs complete."""
         complete = []
         for run_id in run_ids:
+            self.cached.add(run_id)
             for index in self._waiters.pop(run_id, ()):
                 self._missing[index].remove(run_id)
                 if not self._missing[index]:
@@ -59,10 +68,13 @@ class Demand:
         return complete
 
     def scores(self, index: int) -> list[Scores]:
-        """The answer to a complete request."""
-        del self._missing[index]
-        runs = self._store.runs
-        return [scores_of([runs[run_id] for run_id in ids]) for ids in self._asked.pop(index)]
+        """Return the answer to a complete request."""
+        return [
+            Scores([None] * len(ids), error=failure.message)
+            if failure
+            else scores_of([self._store.runs[run_id] for run_id in ids])
+            for ids, failure in zip(self._asked[index], self.failures(index), strict=True)
+        ]
 
     def withdraw(self, index: int) -> None:
         self._asked.pop(index, None)

@@ -1,5 +1,6 @@
-"""The loop of a sweep: ask the protocol what it needs, take it from the lake or train it, and answer."""
+"""The loop of a sweep: ask the protocol what it needs, take that from the lake or train it, and answer."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,142 +8,173 @@ from dataclasses import replace
 from raybench import jobs
 from raybench.engine.checks import check_job, comparison_of, refusal
 from raybench.engine.demand import Demand, specs_of
-from raybench.engine.progress import Tally
+from raybench.engine.progress import ProgressTracker
 from raybench.engine.replication import reserve
 from raybench.engine.scheduler import SHARED, Scheduler
+from raybench.engine.state import ComparisonState
 from raybench.engine.store import Store
 from raybench.engine.verdicts import Decision, Unjudged
-from raybench.execution.workers import Finished, Workers
-from raybench.inputs.comparisons import LoadFailure, Planned, PlannedComparison
+from raybench.execution.executor import Executor, Update
+from raybench.inputs.comparisons import LoadFailure, Planned
 from raybench.inputs.options import Options
-from raybench.jobs import REFERENCE, Check, Checked, Failure, Measure, Train, Yardsticks
+from raybench.jobs import REFERENCE, Check, Checked, Failure, Measure, RunResult, Train, Yardsticks, job_label
+from raybench.plugins.space import canonical
 from raybench.protocol.campaign import Campaign
-from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import SIGNATURE_SEEDS
-from raybench.protocol.needs import Need
 from raybench.protocol.outcome import ROLES, Role
+
+log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
 
 
 class Driver:
+    """Takes every comparison of a sweep from its checks to its outcome, and stores each result on the way."""
+
     def __init__(
-        self, planned: Planned, options: Options, store: Store, workers: Workers, platform: Platform
+        self,
+        planned: Planned,
+        options: Options,
+        store: Store,
+        executor: Executor,
+        *,
+        trial_for_each_run: bool = False,
     ) -> None:
         self._design = options.design()
         self._store = store
-        self._platform = platform
-        self._pairings = {
-            index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)
-        }
+        self._platform = executor.platform()
         self._size = len(planned)
         self._campaign = Campaign(self._design, self._size)
         self._demand = Demand(store, keep_weights=options.keep_weights)
-        self._scheduler = Scheduler(workers, self._demand.wanted, keep_weights=options.keep_weights)
-        self.tally = Tally(self._pairings, self._design, self._demand, self._size)
-        self._checks = {
-            (index, role): check_job(pairing, role, platform, options.engine)
-            for index, pairing in self._pairings.items()
-            for role in ROLES
-        }
-        self._users: defaultdict[tuple[str, str], list[tuple[int, Role]]] = defaultdict(list)
-        """The comparisons that each arm takes part in, by the names of the track and the arm."""
-        for user, (_, job) in self._checks.items():
-            self._users[job.track.name, job.arm.name].append(user)
-        self._comparisons: dict[int, Comparison] = {}
-        self._replications: dict[int, int] = {}
+        self._scheduler = Scheduler(
+            executor,
+            self._demand.wanted,
+            keep_weights=options.keep_weights,
+            trial_for_each_run=trial_for_each_run,
+        )
+        self._states: dict[int, ComparisonState] = {}
         self._unjudged: dict[int, Unjudged] = {}
-        self._failed_runs: dict[str, Unjudged] = {}
-        self._probed: set[int] = set()
+        self._users: defaultdict[tuple[str, str], list[tuple[ComparisonState, Role]]] = defaultdict(list)
+        """The comparisons that each arm takes part in, by the names of the track and the arm."""
         for index, entry in enumerate(planned):
             if isinstance(entry, LoadFailure):
                 failure = entry.idea.failure
                 store.add_failure(entry.track, entry.idea.name, "load", failure)
-                self._give_up(index, Unjudged("load", failure.kind, failure.message, failure.detail))
+                self._unjudged[index] = Unjudged("load", failure.kind, failure.message, failure.detail)
+                self._campaign.fail(index)
+                continue
+            checks = {role: check_job(entry, role, self._platform, options) for role in ROLES}
+            state = self._states[index] = ComparisonState(index, entry, checks)
+            for role, (_, job) in checks.items():
+                self._users[job.track.name, job.arm.name].append((state, role))
+        plans = {index: state.planned.plan for index, state in self._states.items()}
+        self.progress = ProgressTracker(plans, self._design, self._demand, self._size, self._is_open)
 
     def run(self, tick: Callable[[], None]) -> list[Decision]:
-        for (index, role), *_ in self._users.values():
-            check_id, job = self._checks[index, role]
+        """Decide every comparison. `tick` is called several times a second."""
+        for (state, role), *_ in self._users.values():
+            check_id, job = state.checks[role]
             if check_id not in self._store.checks:
-                self._scheduler.add_job(SHARED if role == "baseline" else index, job)
-        for index in self._pairings:
-            self._admit(index)
+                self._scheduler.add_job(SHARED if role == "baseline" else state.index, job)
+        for state in self._states.values():
+            self._admit(state)
         while True:
             self._serve_requests()
             self._scheduler.submit()
             if not self._scheduler.busy:
                 break
             tick()
-            for done in self._scheduler.wait(TICK_SECONDS):
-                self._receive(done)
+            for update in self._scheduler.wait(TICK_SECONDS):
+                self._receive(update)
                 self._serve_requests()
         return [
-            self._unjudged[index] if outcome is None else (self._comparisons[index], outcome)
+            (comparison, outcome)
+            if outcome and (comparison := self._states[index].comparison)
+            else self._unjudged[index]
             for index, outcome in enumerate(self._campaign.outcomes())
         ]
 
-    def is_open(self, index: int) -> bool:
+    def _is_open(self, index: int) -> bool:
         return self._campaign.is_open(index)
 
-    def _checked(self, index: int, role: Role) -> Checked:
-        return self._store.checks[self._checks[index, role][0]]
+    def _checked(self, state: ComparisonState, role: Role) -> Checked:
+        return self._store.checks[state.checks[role][0]]
 
-    def _admit(self, index: int) -> None:
+    def _admitted(self) -> list[ComparisonState]:
+        return [s for s in self._states.values() if s.comparison and s.index not in self._unjudged]
+
+    def _admit(self, state: ComparisonState) -> None:
         """Begin a comparison if both its arms have passed their checks, and only once."""
-        if index in self._comparisons or index in self._unjudged:
+        if state.comparison or state.index in self._unjudged:
             return
-        if any(self._checks[index, role][0] not in self._store.checks for role in ROLES):
+        if any(check_id not in self._store.checks for check_id, _ in state.checks.values()):
             return
-        pairing, checks = self._pairings[index], [self._checked(index, role) for role in ROLES]
+        checks = [self._checked(state, role) for role in ROLES]
         for role, checked in zip(ROLES, checks, strict=True):
             if checked.status != "ok":
-                self._give_up(index, self._blame(index, role, Unjudged("check", *refusal(checked))))
+                self._give_up(state, state.blame(role, "check", *refusal(checked)))
                 return
-        self._comparisons[index] = comparison_of(pairing, checks[0], checks[1], self._platform, self._design)
-        if not pairing.idea.trainer:
-            self._order_yardsticks(self._comparisons[index])
+        state.comparison = comparison_of(state.planned, checks[0], checks[1], self._platform, self._design)
+        if not state.planned.idea.trainer:
+            self._order_yardsticks(state)
         if self._design.replicate:
             self._begin_replications()
         else:
-            self._begin(index)
+            self._begin(state)
 
     def _begin_replications(self) -> None:
-        """Once every check is in, so that numbers follow the order given and none goes to a broken idea."""
-        admitted = self._comparisons.keys() - self._unjudged.keys() if self._design.replicate else set()
-        if not admitted or len(admitted) + len(self._unjudged) < self._size or self._replications:
+        """Wait for every check, so that numbers follow the order given and none goes to a broken idea."""
+        admitted = self._admitted() if self._design.replicate else []
+        if not admitted or len(admitted) + len(self._unjudged) < self._size or admitted[0].replication:
             return
-        pairings = [self._pairings[index] for index in sorted(admitted)]
-        numbers = reserve(self._store.lake, self._store.sweep_id, pairings, self._design)
-        self._replications = dict(zip(sorted(admitted), numbers, strict=True))
-        for index in self._replications:
-            self._begin(index)
+        numbers = reserve(self._store.lake, self._store.sweep_id, [s.planned for s in admitted], self._design)
+        for state, number in zip(admitted, numbers, strict=True):
+            state.replication = number
+            self._begin(state)
 
-    def _begin(self, index: int) -> None:
-        fixed = self._comparisons[index].track.sampling == "fixed"
-        plan = replace(self._pairings[index].plan, fixed_test_set=fixed)
-        self._campaign.begin(index, plan, self._replications.get(index))
+    def _begin(self, state: ComparisonState) -> None:
+        assert state.comparison
+        plan = replace(state.planned.plan, fixed_test_set=state.comparison.track.sampling == "fixed")
+        self._campaign.begin(state.index, plan, state.replication)
 
     def _serve_requests(self) -> None:
         for index, needs in self._campaign.requests():
-            comparison = self._comparisons[index]
-            self.tally.asked(index, needs)
-            lacking = self._demand.ask(index, comparison, needs)
-            failed = (self._failed_runs.get(spec.run_id) for _, specs in lacking for spec in specs)
-            if reason := next(filter(None, failed), None):
-                self._give_up(index, reason)
-                continue
-            for need, specs in lacking:
-                self._scheduler.add_runs(index, comparison, need, specs, self._checked(index, need.role))
-            if needs[0].phase == "confirm" and index not in self._probed:
-                self._probed.add(index)
-                self._order_measurements(index, needs)
-            if not lacking:
-                self._campaign.answer(index, self._demand.scores(index))
+            self._states[index].needs = needs
+            self.progress.asked(index, needs)
+            self._serve(self._states[index])
 
-    def _order_measurements(self, index: int, first_look: list[Need]) -> None:
-        comparison = self._comparisons[index]
-        idea, config = comparison.idea, first_look[-1].config
-        for need in first_look:
+    def _serve(self, state: ComparisonState) -> None:
+        """Order the runs that a comparison's open request lacks, or answer it if it lacks none."""
+        assert state.comparison
+        lacking = self._demand.ask(state.index, state.comparison, state.needs)
+        if reason := state.fatal_failure(self._demand.failures(state.index)):
+            self._give_up(state, reason)
+            return
+        for need, specs in lacking:
+            self._scheduler.add_runs(
+                state.index, state.comparison, need, specs, self._checked(state, need.role)
+            )
+        if state.needs[0].phase == "confirm" and not state.probed:
+            state.probed = True
+            self._order_measurements(state)
+        if not lacking:
+            self._answer(state)
+
+    def _answer(self, state: ComparisonState) -> None:
+        scores = self._demand.scores(state.index)
+        if reason := state.review(scores):
+            self._store.add_failure(
+                state.planned.track, state.planned.idea, reason.stage, Failure("input", *reason[2:])
+            )
+            self._give_up(state, reason)
+        else:
+            self._campaign.answer(state.index, scores)
+
+    def _order_measurements(self, state: ComparisonState) -> None:
+        comparison = state.comparison
+        assert comparison
+        idea, config = comparison.idea, state.needs[-1].config
+        for need in state.needs:
             specs = [
                 spec
                 for spec in specs_of(comparison, need._replace(seeds=need.seeds[:SIGNATURE_SEEDS]))
@@ -155,96 +187,110 @@ class Driver:
             if specs:
                 arm = comparison.arm(need.role)
                 job = Measure(comparison.track, self._platform.device, arm, idea, config, tuple(specs))
-                key = (index, need.role, comparison.kernel)
-                self._scheduler.add_replays(index, key, job, self._checked(index, need.role))
+                key = (state.index, need.role, comparison.kernel)
+                self._scheduler.add_replays(state.index, key, job, self._checked(state, need.role))
 
-    def _order_yardsticks(self, comparison: Comparison) -> None:
-        track = comparison.track
+    def _order_yardsticks(self, state: ComparisonState) -> None:
+        assert state.comparison
+        track = state.comparison.track
         if seeds := [
             seed for seed in range(SIGNATURE_SEEDS) if (track.id, seed) not in self._store.yardsticks
         ]:
             self._store.yardsticks.update((track.id, seed) for seed in seeds)
             self._scheduler.add_job(self._size, Yardsticks(track, self._platform.device, tuple(seeds)))
 
-    def _receive(self, done: Finished) -> None:
-        match done.job, done.result:
-            case Train() as job, jobs.Trained() as trained:
-                self._store.add_runs(job, trained, done)
-                self.tally.trained(len(trained.runs))
-                for index in self._demand.arrived(spec.run_id for spec in job.runs):
-                    self._campaign.answer(index, self._demand.scores(index))
+    def _receive(self, update: Update) -> None:
+        if isinstance(update.job, Train):
+            self._receive_runs(update.job, update)
+        if update.result:
+            outcome = getattr(update.result, "message", "") or type(update.result).__name__
+            log.debug("Ended %s on %s: %s", job_label(update.job), update.place.worker, outcome)
+        match update.job, update.result:
             case Check() as job, Checked() as checked:
                 users = self._users[job.track.name, job.arm.name]
-                self._store.add_check(self._checks[users[0]][0], job, checked)
-                for index, _ in users:
-                    self._admit(index)
+                self._store.add_check(users[0][0].checks[users[0][1]][0], job, checked)
+                for state, _ in users:
+                    self._admit(state)
             case Measure() as job, jobs.Measured() as measured:
                 self._store.add_measurements(job, measured)
             case Yardsticks() as job, jobs.YardstickScores() as scores:
                 self._store.add_yardsticks(job, scores)
-            case Train() as job, jobs.LanesRefused() as refusal:
-                self._withdraw_lanes(job, refusal.reason)
+            case Train() as job, jobs.LanesRefused() as refused:
+                self._withdraw_lanes(job, refused.reason)
+            case Train() as job, jobs.Cancelled():
+                self._scheduler.requeue_unfinished(job)
             case Train() as job, Failure() as failure:
                 self._training_failed(job, failure)
             case Check() as job, Failure() as failure:
                 self._store.add_failure(job.track, job.arm, "check", failure)
-                for index, role in self._users[job.track.name, job.arm.name]:
-                    self._give_up(index, self._blame(index, role, Unjudged("check", *vars(failure).values())))
+                for state, role in self._users[job.track.name, job.arm.name]:
+                    self._give_up(
+                        state, state.blame(role, "check", failure.kind, failure.message, failure.detail)
+                    )
             case Measure() as job, Failure() as failure:
                 self._store.add_failure(job.track, job.probes_of, "measure", failure)
-                self.tally.notes.append(f"The probes of {job.probes_of.name} gave nothing: {failure.message}")
+                self.progress.note(f"The probes of {job.probes_of.name} gave nothing: {failure.message}")
             case Yardsticks() as job, Failure() as failure:
                 self._store.add_failure(job.track, "", "yardsticks", failure)
-                self.tally.notes.append(f"The yardsticks of {job.track.name} gave nothing: {failure.message}")
+                self.progress.note(f"The yardsticks of {job.track.name} gave nothing: {failure.message}")
+
+    def _receive_runs(self, job: Train, update: Update) -> None:
+        self.progress.heard(job, update.events)
+        if runs := [event for event in update.events if isinstance(event, RunResult)]:
+            self._store.add_runs(job, runs, update.place)
+            self._scheduler.finished(job, runs)
+            for index in self._demand.arrived(run.run_id for run in runs):
+                self._answer(self._states[index])
 
     def _training_failed(self, job: Train, failure: Failure) -> None:
-        run_ids = [spec.run_id for spec in job.runs]
-        users = self._users[job.track.name, job.arm.name]
-        if len(users) > 1 and len(run_ids) > 1:
-            # The pack mixes runs that different ideas asked for. Only those who need the bad one may suffer.
-            self._scheduler.retry_singly(job)
+        spec = next((spec for spec in job.runs if spec.run_id == failure.run_id), job.runs[-1])
+        # These would fail in the same way again. In lanes, though, any run of the pack may be the slow one.
+        certain = failure.kind in ("input", "unfit") or (failure.kind, job.kernel) == ("timeout", REFERENCE)
+        if not (certain or job.after_failure):
+            self._scheduler.retry_alone(job, spec, failure)
             return
-        self._store.add_failure(job.track, job.arm, job.phase, failure, run_ids)
-        reason = self._blame(*users[0], Unjudged(job.phase, *vars(failure).values()))
-        self._failed_runs.update(dict.fromkeys(run_ids, reason))
-        for index in self._demand.waiting_for(run_ids):
-            self._give_up(index, reason)
-        self._scheduler.drop_unwanted()
-
-    def _blame(self, index: int, role: Role, reason: Unjudged) -> Unjudged:
-        if role == "idea":
-            return reason
-        pairing = self._pairings[index]
-        return reason._replace(
-            message=f"In {pairing.baseline.name} on {pairing.track.name}: {reason.message}"
+        if failure.kind != "input":
+            where = f"config {canonical(spec.config)}, seed {spec.seed}"
+            failure = replace(failure, message=f"{failure.message.rstrip('.')} ({where})")
+        log.warning(
+            "A run of %s on %s failed: %s\n%s", job.arm.name, job.track.name, failure.message, failure.detail
         )
+        self._store.add_failure(job.track, job.arm, job.phase, failure, [spec.run_id])
+        self._demand.failed[spec.run_id] = failure
+        for index in self._demand.waiting_for(spec.run_id):
+            self._serve(self._states[index])
+        self._scheduler.requeue_unfinished(job)
+        self._scheduler.cancel_unwanted()
 
-    def _give_up(self, index: int, reason: Unjudged) -> None:
-        if index not in self._unjudged:
-            self._unjudged[index] = reason
-            self._demand.withdraw(index)
-            self._campaign.fail(index)
+    def _give_up(self, state: ComparisonState, reason: Unjudged) -> None:
+        if state.index not in self._unjudged:
+            log.warning("%s will not be judged: %s", state.planned.idea.name, reason.message)
+            self._unjudged[state.index] = reason
+            self._demand.withdraw(state.index)
+            self._campaign.fail(state.index)
             self._begin_replications()
 
     def _withdraw_lanes(self, job: Train, reason: str) -> None:
         """Start the arm's comparisons again on the reference loop, both arms alike."""
         users = self._users[job.track.name, job.arm.name]
-        check_id, check = self._checks[users[0]]
+        check_id, check = users[0][0].checks[users[0][1]]
         checked = self._store.checks[check_id]
         if checked.kernels == (REFERENCE,):
             return
+        log.info("%s leaves lanes for the reference loop: %s", job.arm.name, reason)
         self._store.add_check(check_id, check, replace(checked, kernels=(REFERENCE,), message=reason))
-        again = [index for index, _ in users if index in self._comparisons and index not in self._unjudged]
-        for index in again:
-            self._comparisons[index] = replace(self._comparisons[index], kernel=REFERENCE)
-            self._probed.discard(index)
-        if any(map(self._campaign.has_looked, again)):
+        again = [state for state, _ in users if state.comparison and state.index not in self._unjudged]
+        for state in again:
+            assert state.comparison
+            state.comparison, state.probed = replace(state.comparison, kernel=REFERENCE), False
+        if any(self._campaign.has_looked(state.index) for state in again):
             # Its looks may have swayed a round, so all is decided afresh. The others' runs are in the lake.
             self._campaign = Campaign(self._design, self._size)
             for index in self._unjudged:
                 self._campaign.fail(index)
-            again = [index for index in self._comparisons if index not in self._unjudged]
-        for index in again:
-            self._demand.withdraw(index)
-            self._begin(index)
-        self._scheduler.drop_unwanted()
+            again = self._admitted()
+        for state in again:
+            self._demand.withdraw(state.index)
+            self._begin(state)
+        self._serve_requests()
+        self._scheduler.cancel_unwanted()

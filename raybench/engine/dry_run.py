@@ -1,4 +1,4 @@
-"""What a sweep would train, worked out from the lake alone."""
+"""Works out what a sweep would train from the lake alone."""
 
 import sys
 from collections import Counter, defaultdict
@@ -12,6 +12,7 @@ from raybench.engine.store import Known, Store, scores_of
 from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_about
 from raybench.inputs.options import Options
 from raybench.jobs import Checked
+from raybench.lake import Lake
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.cross_check import most_tunings
@@ -23,7 +24,9 @@ NEVER_RESERVED = 10**6
 """A replication's number that no lake has reached, so that none of its seeds is cached."""
 
 
-def dry_run(planned: Planned, options: Options, store: Store, platform: Platform) -> dict[str, Any]:
+def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) -> dict[str, Any]:
+    """Return the arms, the grids and the least and most runs to train, as `--dry-run --json` prints them."""
+    store = Store(lake, "", planned)
     design = options.design()
     campaign = Campaign(design, len(planned))
     pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
@@ -78,10 +81,8 @@ def dry_run(planned: Planned, options: Options, store: Store, platform: Platform
 def _comparison(
     pairing: PlannedComparison, options: Options, store: Store, platform: Platform
 ) -> Comparison | None:
-    """An idea not checked yet is taken to earn what its baseline has."""
-    baseline, idea = (
-        store.checks.get(check_job(pairing, role, platform, options.engine)[0]) for role in ROLES
-    )
+    """Return the comparison, taking an idea that is not checked yet to qualify as its baseline does."""
+    baseline, idea = (store.checks.get(check_job(pairing, role, platform, options)[0]) for role in ROLES)
     baseline = baseline or Checked("ok")
     idea = idea or baseline
     if baseline.status != "ok" or idea.status != "ok":
@@ -115,7 +116,7 @@ def _walk(campaign: Campaign, comparisons: dict[int, Comparison], store: Store) 
 
 
 def _most_runs(pairing: PlannedComparison, design: Design) -> int:
-    """Of one comparison, besides the baseline's search of its own grid."""
+    """Return the most runs of one comparison, besides the baseline's search of its own grid."""
     plan, seeds = pairing.plan, design.looks[-1][0]
     configs = most_configs(plan.idea, design)
     if not design.rules.cross_checks:

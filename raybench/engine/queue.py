@@ -1,4 +1,4 @@
-"""Work that is waiting for a slot. Runs are cut into packs as late as possible, so that packs are full."""
+"""Holds the work that waits for a slot. Runs are cut into packs as late as possible, to fill them."""
 
 import heapq
 import math
@@ -11,52 +11,66 @@ from raybench.jobs import Job, Measure, RunSpec, Train
 
 
 class PackSize(NamedTuple):
+    """How many runs a pack may hold."""
+
     fewest: int
     """Below this, sharing the runs among idle workers gains nothing."""
     most: int
 
 
 @dataclass
-class _Pile:
+class _Batch:
+    """Runs that may share packs."""
+
     key: Hashable
     job: Train | Measure
-    size: PackSize
+    size: Callable[[], PackSize]
     runs: list[RunSpec] = field(default_factory=list)
 
 
-class Backlog:
-    """The lowest rank goes first. Finishing ideas in order keeps their processes warm."""
+class JobQueue:
+    """Gives out the job with the lowest priority number first. Finishing ideas in order keeps them warm."""
 
     def __init__(self, wanted: Callable[[Train | Measure, RunSpec], bool]) -> None:
         self._wanted = wanted
-        self._queue: list[tuple[int, int, Job | _Pile]] = []
-        self._piles: dict[Hashable, _Pile] = {}
+        self._heap: list[tuple[int, int, Job | _Batch]] = []
+        self._batches: dict[Hashable, _Batch] = {}
         self._order = count()
 
     def __len__(self) -> int:
-        """About how many jobs it holds."""
-        extra = sum(math.ceil(len(pile.runs) / pile.size.most) - 1 for pile in self._piles.values())
-        return len(self._queue) + extra
+        """Return about how many jobs it holds."""
+        extra = sum(math.ceil(len(batch.runs) / batch.size().most) - 1 for batch in self._batches.values())
+        return len(self._heap) + extra
 
-    def add_job(self, rank: int, job: Job | _Pile) -> None:
-        heapq.heappush(self._queue, (rank, next(self._order), job))
+    def add_job(self, priority: int, job: Job | _Batch) -> None:
+        heapq.heappush(self._heap, (priority, next(self._order), job))
 
     def add_runs(
-        self, rank: int, key: Hashable, job: Train | Measure, size: PackSize, runs: Iterable[RunSpec]
+        self,
+        priority: int,
+        key: Hashable,
+        job: Train | Measure,
+        size: Callable[[], PackSize],
+        runs: Iterable[RunSpec],
     ) -> None:
-        """Runs of one `key` may share a pack, which is `job` with its runs filled in."""
-        if key not in self._piles:
-            self._piles[key] = _Pile(key, job, size)
-            self.add_job(rank, self._piles[key])
-        self._piles[key].runs.extend(runs)
+        """Queue runs. Those of one `key` may share a pack, which is `job` with its runs filled in."""
+        if key not in self._batches:
+            self._batches[key] = _Batch(key, job, size)
+            self.add_job(priority, self._batches[key])
+        self._batches[key].runs.extend(runs)
 
     def take(self, slots: int) -> Job | None:
-        while self._queue:
-            rank, _, item = heapq.heappop(self._queue)
-            if isinstance(item, _Pile):
-                del self._piles[item.key]
-                for pack in _cut(item, math.ceil(slots / (len(self._piles) + 1))):
-                    self.add_job(rank, pack)
+        """Return the next job, less any runs that are no longer wanted."""
+        while self._heap:
+            entry = priority, _, item = heapq.heappop(self._heap)
+            if isinstance(item, _Batch) and item.size().most == 1 and len(item.runs) > 1:
+                # The rest stay together, since this run may show that they are quick enough to pack.
+                heapq.heappush(self._heap, entry)
+                item = replace(item.job, runs=(item.runs.pop(0),))
+            if isinstance(item, _Batch):
+                del self._batches[item.key]
+                for pack in _cut(item, math.ceil(slots / (len(self._batches) + 1))):
+                    self.add_job(priority, pack)
             elif not isinstance(item, Train | Measure):
                 return item
             elif runs := tuple(spec for spec in item.runs if self._wanted(item, spec)):
@@ -64,15 +78,15 @@ class Backlog:
         return None
 
 
-def _cut(pile: _Pile, slots: int) -> list[Train | Measure]:
-    """Packs of even size, enough of them to keep `slots` workers equally busy."""
-    runs = sorted(pile.runs, key=_kinship)
-    needed = math.ceil(len(runs) / pile.size.most)
-    packs = max(needed, min(math.ceil(needed / slots) * slots, len(runs) // pile.size.fewest))
+def _cut(batch: _Batch, slots: int) -> list[Train | Measure]:
+    """Return packs of even size, enough of them to keep `slots` workers equally busy."""
+    runs, size = sorted(batch.runs, key=_similarity), batch.size()
+    needed = math.ceil(len(runs) / size.most)
+    packs = max(needed, min(math.ceil(needed / slots) * slots, len(runs) // size.fewest))
     ends = [len(runs) * position // packs for position in range(packs + 1)]
-    return [replace(pile.job, runs=tuple(runs[ends[i] : ends[i + 1]])) for i in range(packs)]
+    return [replace(batch.job, runs=tuple(runs[ends[i] : ends[i + 1]])) for i in range(packs)]
 
 
-def _kinship(spec: RunSpec) -> tuple[str, int]:
+def _similarity(spec: RunSpec) -> tuple[str, int]:
     """Runs that differ only in floats share a recording in lanes, and those of one seed share their data."""
     return repr([item for item in sorted(spec.config.items()) if not isinstance(item[1], float)]), spec.seed

@@ -1,99 +1,120 @@
-"""Handing work to the workers: each run once, in packs of a good size, a few jobs ahead of the slots."""
+"""Hands work to the executor: each run once, in packs of a good size, a few jobs ahead of the slots."""
 
+import logging
+import time
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from raybench.engine.queue import Backlog, PackSize
-from raybench.execution.workers import Finished, Workers
-from raybench.jobs import REFERENCE, Checked, Job, Measure, RunSpec, Train
+from raybench.engine.queue import JobQueue, PackSize
+from raybench.execution.executor import Executor, Update
+from raybench.jobs import REFERENCE, Checked, Failure, Job, Measure, RunResult, RunSpec, Train, job_label
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need
 
+log = logging.getLogger(__name__)
+
 JOBS_AHEAD = 2
-"""For each slot. More would keep no worker busier, and would fix the packs before they are full."""
+"""This many jobs are submitted for each slot. More would fix the packs before they are full."""
 PACK_SECONDS = 2.0
-"""A pack of the reference loop aims at this: long enough to pay for a trial, and little to lose."""
-UNTIMED_SECONDS = 0.5
+"""A pack of the reference loop aims at this time, which pays for a trial and still spreads the load."""
 LARGEST_REFERENCE_PACK = 64
 FEWEST_LANES = 8
 SHARED = -1
-"""The rank of work that every idea waits for."""
+"""The priority of work that every idea waits for."""
+ONE_RUN = PackSize(1, 1)
 
 
 class Scheduler:
-    def __init__(self, workers: Workers, wanted: Callable[[str], bool], *, keep_weights: bool) -> None:
-        self._workers = workers
+    """Packs and submits the runs that are wanted, and queues again what a job leaves unfinished."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        wanted: Callable[[str], bool],
+        *,
+        keep_weights: bool,
+        trial_for_each_run: bool,
+    ) -> None:
+        self._executor = executor
         self._wanted = wanted
         self._keep_weights = keep_weights
-        self._backlog = Backlog(self._still_wanted)
+        self._trial_for_each_run = trial_for_each_run
+        self._began = time.time()
+        self._queue = JobQueue(self._still_wanted)
         self._ordered: set[str] = set()
-        """Runs that are in the backlog or with a worker."""
+        """The runs that are in the queue or with the executor."""
+        self._seconds: dict[tuple[str, str], float] = {}
+        """The longest run so far of each track and arm, in the reference loop."""
         self._outstanding = 0
 
-    def add_job(self, rank: int, job: Job) -> None:
-        self._backlog.add_job(rank, job)
+    def add_job(self, priority: int, job: Job) -> None:
+        self._queue.add_job(priority, job)
 
     def add_runs(
-        self, rank: int, comparison: Comparison, need: Need, specs: Sequence[RunSpec], checked: Checked
+        self, priority: int, comparison: Comparison, need: Need, specs: Sequence[RunSpec], checked: Checked
     ) -> None:
         if not (new := [spec for spec in specs if spec.run_id not in self._ordered]):
             return
         self._ordered.update(spec.run_id for spec in new)
-        track, arm, kernel = comparison.track, comparison.arm(need.role), comparison.kernel
         job = Train(
-            track,
+            comparison.track,
             comparison.platform.device,
-            arm,
-            kernel,
+            comparison.arm(need.role),
+            comparison.kernel,
             need.phase,
             score_test=comparison.split(need.phase) == "test",
             runs=(),
             keep_weights=self._keep_weights and need.phase == "confirm",
+            sweep_began=self._began,
         )
-        lanes = PackSize(min(FEWEST_LANES, checked.lanes), checked.lanes)
-        key = (track.name, arm.name, kernel, need.phase)
-        rank = SHARED if need.role == "baseline" else rank
-        self._backlog.add_runs(
-            rank, key, job, _reference_pack(checked) if kernel == REFERENCE else lanes, new
-        )
+        key = (job.track.name, job.arm.name, job.kernel, job.phase)
+        priority = SHARED if need.role == "baseline" else priority
+        self._queue.add_runs(priority, key, job, partial(self._pack_size, job, checked), new)
 
-    def add_replays(self, rank: int, key: Hashable, job: Measure, checked: Checked) -> None:
-        self._backlog.add_runs(rank, key, job, _reference_pack(checked), job.runs)
-
-    def retry_singly(self, job: Train) -> None:
-        for spec in job.runs:
-            self._ordered.add(spec.run_id)
-            self._backlog.add_runs(SHARED, spec.run_id, job, PackSize(1, 1), [spec])
+    def add_replays(self, priority: int, key: Hashable, job: Measure, checked: Checked) -> None:
+        self._queue.add_runs(priority, key, job, partial(self._pack_size, job, checked), job.runs)
 
     @property
     def busy(self) -> bool:
         return self._outstanding > 0
 
     def submit(self) -> None:
-        if not len(self._backlog):
+        if not len(self._queue):
             return
-        slots = self._workers.slots
-        while self._outstanding < JOBS_AHEAD * slots and (job := self._backlog.take(slots)):
-            self._workers.submit(job)
+        slots = self._executor.slots
+        while self._outstanding < JOBS_AHEAD * slots and (job := self._queue.take(slots)):
+            log.debug("Submitting %s", job_label(job))
+            self._executor.submit(job)
             self._outstanding += 1
-        self._workers.expect(len(self._backlog))
+        self._executor.expect(len(self._queue))
 
-    def wait(self, seconds: float) -> list[Finished]:
-        finished = self._workers.wait(seconds)
-        for done in finished:
-            self._release(done.job)
-        return finished
+    def wait(self, seconds: float) -> list[Update]:
+        updates = self._executor.wait(seconds)
+        self._outstanding -= sum(update.result is not None for update in updates)
+        return updates
 
-    def drop_unwanted(self) -> None:
-        def unwanted(job: Job) -> bool:
-            return isinstance(job, Train) and not any(self._wanted(spec.run_id) for spec in job.runs)
+    def finished(self, job: Train, runs: Sequence[RunResult]) -> None:
+        """Take note of runs that have been stored."""
+        self._ordered.difference_update(run.run_id for run in runs)
+        if job.kernel == REFERENCE:
+            key = job.track.name, job.arm.name
+            self._seconds[key] = max(self._seconds.get(key, 0.0), *(run.seconds for run in runs))
 
-        for job in self._workers.cancel(unwanted):
-            self._release(job)
+    def requeue_unfinished(self, job: Train) -> None:
+        """Queue again the runs that a pack did not finish. Those that are not wanted by then are dropped."""
+        if runs := tuple(spec for spec in job.runs if spec.run_id in self._ordered):
+            self._queue.add_job(SHARED, replace(job, runs=runs))
 
-    def _release(self, job: Job) -> None:
-        self._outstanding -= 1
-        if isinstance(job, Train):
-            self._ordered.difference_update(spec.run_id for spec in job.runs)
+    def retry_alone(self, job: Train, spec: RunSpec, failure: Failure) -> None:
+        """Give the run that failed a second attempt, in a new process, and queue the rest of its pack."""
+        self._queue.add_job(SHARED, replace(job, runs=(spec,), after_failure=failure))
+        self.requeue_unfinished(replace(job, runs=tuple(other for other in job.runs if other != spec)))
+
+    def cancel_unwanted(self) -> None:
+        self._executor.cancel(
+            lambda job: isinstance(job, Train) and not any(self._wanted(spec.run_id) for spec in job.runs)
+        )
 
     def _still_wanted(self, job: Train | Measure, spec: RunSpec) -> bool:
         if isinstance(job, Measure) or self._wanted(spec.run_id):
@@ -101,8 +122,12 @@ class Scheduler:
         self._ordered.discard(spec.run_id)
         return False
 
-
-def _reference_pack(checked: Checked) -> PackSize:
-    runs = PACK_SECONDS / (checked.seconds or UNTIMED_SECONDS)
-    most = min(max(1, round(runs)), LARGEST_REFERENCE_PACK)
-    return PackSize(max(1, most // 8), most)
+    def _pack_size(self, job: Train | Measure, checked: Checked) -> PackSize:
+        if isinstance(job, Train) and job.phase == "tune" and self._trial_for_each_run:
+            return ONE_RUN
+        if isinstance(job, Train) and job.kernel != REFERENCE:
+            return PackSize(min(FEWEST_LANES, checked.lanes), checked.lanes)
+        if not (seconds := self._seconds.get((job.track.name, job.arm.name), checked.seconds)):
+            return ONE_RUN
+        most = min(max(1, round(PACK_SECONDS / seconds)), LARGEST_REFERENCE_PACK)
+        return PackSize(max(1, most // 8), most)

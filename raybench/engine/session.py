@@ -1,102 +1,122 @@
-"""One sweep from its line-up to its verdicts, with its state kept in the lake throughout."""
+"""Runs one sweep from its planned comparisons to its verdicts, with its state kept in the lake throughout."""
 
+import logging
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from raybench.analysis.fields import Json
 from raybench.analysis.verdicts import SweepContext
 from raybench.engine.driver import Driver
+from raybench.engine.log import SweepLog
+from raybench.engine.progress import ProgressTracker
 from raybench.engine.provenance import record_sweep
 from raybench.engine.store import Store
 from raybench.engine.verdicts import write_verdicts
 from raybench.errors import RaybenchError
-from raybench.execution.workers import Workers
-from raybench.inputs.comparisons import Planned, PlannedComparison
+from raybench.execution.executor import Executor
+from raybench.inputs.comparisons import Planned
 from raybench.inputs.options import Options
 from raybench.lake import Lake
 from raybench.report.progress import Status
+
+log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 10.0
 STATUS_SECONDS = 0.25
 
 Watcher = Callable[[Status | str], None]
-"""Told of progress, and of notes for the user."""
+"""A function that is told of progress, and of warnings for the user."""
+
+
+def _new_sweep_id() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
 
 
 @dataclass(frozen=True)
-class Order:
+class SweepRequest:
     """All that a sweep needs, as plain data."""
 
     planned: Planned
     options: Options
     command: str
+    trial_for_each_run: bool = False
+    """Whether each tuning run is a Tune trial of its own, as callbacks need."""
+    sweep_id: str = field(default_factory=_new_sweep_id)
 
 
 @dataclass(frozen=True)
 class Completed:
+    """The verdict documents of a sweep that ran to its end."""
+
     sweep_id: str
     documents: list[Json]
     status: Status
 
 
-def open_store(planned: Planned, lake: Lake) -> Store:
-    sweep_id = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-    return Store(lake, sweep_id, [entry for entry in planned if isinstance(entry, PlannedComparison)])
-
-
-def conduct(order: Order, lake: Lake, workers: Workers, watcher: Watcher) -> Completed:
-    platform, design = workers.platform(), order.options.design()
-    store = open_store(order.planned, lake)
-    record_sweep(store, order.planned, design, order.command, platform.device)
-    driver = Driver(order.planned, order.options, store, workers, platform)
-    pulse = _Pulse(driver, store, watcher)
-    try:
-        decisions = driver.run(pulse.beat)
-        workers.close()
-        context = SweepContext(store.sweep_id, design, order.command, frozenset(order.options.allow))
-        documents = write_verdicts(order.planned, decisions, lake, context, pulse.beat)
-    except BaseException as error:
-        with suppress(RaybenchError, OSError):
-            pulse.record("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
-        raise
-    status = pulse.record("finished")
-    if status.trained:
+def run_sweep(request: SweepRequest, lake: Lake, executor: Executor, watcher: Watcher) -> Completed:
+    """Decide every planned comparison and store its verdict. The executor is closed when training ends."""
+    with SweepLog(lake, request.sweep_id, verbose=request.options.verbose) as sweep_log:
+        log.info("Sweep %s: %s", request.sweep_id, request.command)
+        platform, design = executor.platform(), request.options.design()
+        log.info("Training on %s with torch %s", platform.device, platform.torch_minor)
+        store = Store(lake, request.sweep_id, request.planned)
+        record_sweep(store, request.planned, design, request.command, platform.device)
+        driver = Driver(
+            request.planned, request.options, store, executor, trial_for_each_run=request.trial_for_each_run
+        )
+        heartbeat = _Heartbeat(driver.progress, store, sweep_log, watcher)
         try:
-            lake.compact(store.sweep_id)
-        except (RaybenchError, OSError) as error:
-            watcher(f"The sweep's files were not merged, which loses nothing: {error}")
+            decisions = driver.run(heartbeat.beat)
+            executor.close()
+            context = SweepContext(store.sweep_id, design, request.command, frozenset(request.options.allow))
+            documents = write_verdicts(request.planned, decisions, lake, context, heartbeat.beat)
+        except BaseException as error:
+            with suppress(RaybenchError, OSError):
+                heartbeat.record("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+            raise
+        status = heartbeat.record("finished")
+        if status.trained:
+            try:
+                lake.compact(store.sweep_id)
+            except (RaybenchError, OSError) as error:
+                watcher(f"The sweep's files were not merged, which loses nothing: {error}")
     return Completed(store.sweep_id, documents, status)
 
 
-class _Pulse:
+class _Heartbeat:
     """Keeps the watcher up to date, and the lake too, for `raybench status`."""
 
-    def __init__(self, driver: Driver, store: Store, watcher: Watcher) -> None:
-        self._driver = driver
+    def __init__(
+        self, progress: ProgressTracker, store: Store, sweep_log: SweepLog, watcher: Watcher
+    ) -> None:
+        self._progress = progress
         self._store = store
+        self._log = sweep_log
         self._watcher = watcher
         self._next_status = self._next_record = 0.0
 
     def beat(self) -> None:
         if time.monotonic() >= self._next_record:
             self.record("running")
+            self._log.sync()
         elif time.monotonic() >= self._next_status:
-            self._tell()
+            self._tell(self._progress.status())
 
     def record(self, state: str) -> Status:
-        status = self._tell()
+        status = self._progress.status()
+        # The lake comes first, because after SIGHUP there may be no terminal to write to.
         self._store.append("progress", [{"state": state, **asdict(status)}])
         self._next_record = time.monotonic() + HEARTBEAT_SECONDS
+        if state != "running":
+            log.info("The sweep is %s: %s", state, status)
+        self._tell(status)
         return status
 
-    def _tell(self) -> Status:
-        tally = self._driver.tally
-        while tally.notes:
-            self._watcher(tally.notes.pop(0))
-        status = tally.status(self._driver.is_open)
+    def _tell(self, status: Status) -> None:
+        while self._progress.notes:
+            self._watcher(self._progress.notes.pop(0))
         self._watcher(status)
         self._next_status = time.monotonic() + STATUS_SECONDS
-        return status

@@ -1,4 +1,4 @@
-"""The lake as a sweep's cache and checkpoint: what is known already, and each result as it arrives."""
+"""Uses the lake as a sweep's cache and checkpoint."""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from raybench.execution.workers import Finished
+from raybench.execution.executor import Place
 from raybench.ids import measurement_id
-from raybench.inputs.comparisons import PlannedComparison
+from raybench.inputs.comparisons import Planned, PlannedComparison
 from raybench.jobs import (
     REFERENCE,
     Check,
@@ -19,7 +19,6 @@ from raybench.jobs import (
     Measured,
     RunResult,
     Train,
-    Trained,
     Yardsticks,
     YardstickScores,
 )
@@ -48,7 +47,10 @@ def scores_of(runs: Sequence[Known]) -> Scores:
 
 
 class Store:
-    def __init__(self, lake: Lake, sweep_id: str, pairings: Sequence[PlannedComparison]) -> None:
+    """Reads once what the lake holds of a sweep's tracks and arms, and adds each new result to both."""
+
+    def __init__(self, lake: Lake, sweep_id: str, planned: Planned) -> None:
+        pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
         self.lake = lake
         self.sweep_id = sweep_id
         on_tracks = pl.col("track_id").is_in(list({pairing.track.id for pairing in pairings}))
@@ -73,13 +75,13 @@ class Store:
     def append(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
         self.lake.append(table, rows, self.sweep_id)
 
-    def add_runs(self, job: Train, trained: Trained, where: Finished) -> None:
+    def add_runs(self, job: Train, runs: Sequence[RunResult], where: Place) -> None:
         specs = {spec.run_id: spec for spec in job.runs}
-        for run in trained.runs:
+        for run in runs:
             if run.weights is not None and not self.has_weights(run.run_id):
                 self.lake.put_file(f"{WEIGHTS}/{run.run_id}.pt", run.weights)
         if self._weights is not None and job.keep_weights:
-            self._weights.update(f"{run_id}.pt" for run_id in specs)
+            self._weights.update(f"{run.run_id}.pt" for run in runs)
         shared = {
             **_owners(job.track, job.arm),
             "phase": job.phase,
@@ -91,7 +93,7 @@ class Store:
             "gpus": ",".join(where.gpus),
             "worker": where.worker,
         }
-        new = [run for run in trained.runs if run.run_id not in self.runs]
+        new = [run for run in runs if run.run_id not in self.runs]
         rows: list[dict[str, Any]] = [
             {column: getattr(run, column) for column in _RUN_COLUMNS}
             | shared

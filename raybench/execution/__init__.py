@@ -1,1 +1,1 @@
-"""Where jobs run: Ray start-up, Tune trials, the actor pool and isolated child processes."""
+"""Provides the places in which jobs run: on Ray, or on this machine alone, always in a sandbox."""

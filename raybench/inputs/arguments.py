@@ -13,7 +13,7 @@ from raybench.errors import InputError
 from raybench.inputs.generated import save_generated
 from raybench.lake import Lake
 
-RUNS_USERS_CODE = {"raybench.plugins.loading", "raybench.training.work"}
+RUNS_USERS_CODE = {"raybench.plugins.loading", "raybench.execution.sandbox.work"}
 
 
 def as_words(ideas: Iterable[Any], options: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:

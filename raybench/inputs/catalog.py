@@ -3,17 +3,15 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from raybench import limits
 from raybench.builtin_files import Kind, builtin_files
 from raybench.errors import InputError, RaybenchError, suggest
-from raybench.execution import machine
-from raybench.execution.nursery import Nursery
-from raybench.inputs.descriptions import describe, with_file_hashes
+from raybench.execution.executor import Executor
+from raybench.inputs.descriptions import describe_all, with_file_hashes
 from raybench.inputs.generated import generated_folder
 from raybench.jobs import Describe, Described, Failure
 from raybench.plugins.description import IdeaDescription, Plugin, TrackDescription
@@ -41,9 +39,10 @@ class _Reference(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, nursery: Callable[[], Nursery], timeout: float | None = None) -> None:
-        self._nursery = nursery
-        self._timeout = timeout
+    """Finds the ideas and tracks that the user names, and has each of their files described once."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._described: dict[Path, Described | Failure] = {}
         self._tracks: dict[_Reference, TrackDescription] = {}
 
@@ -103,12 +102,7 @@ class Catalog:
             for reference in references
             if reference.path not in self._described
         }
-        pool = ThreadPoolExecutor(machine.cores())
-        try:
-            results = pool.map(lambda job: describe(job, self._nursery, self._timeout), jobs.values())
-            self._described.update(zip(jobs, results, strict=True))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._described.update(zip(jobs, describe_all(list(jobs.values()), self._executor), strict=True))
 
     def _ideas_in(self, stack: list[_Reference]) -> list[Stack | Unloaded]:
         parts = []

@@ -1,9 +1,9 @@
-"""What a file defines, learnt from a child process and remembered for as long as its source is unchanged."""
+"""Learns what a file defines from a child process, and remembers it while its source is unchanged."""
 
 import ast
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,34 +11,37 @@ from typing import TypeVar
 
 from raybench.cache import recall, remember
 from raybench.errors import InputError
-from raybench.execution.nursery import Nursery
+from raybench.execution.executor import Executor, perform_all
 from raybench.ids import digest
 from raybench.jobs import Describe, Described, Failure
 from raybench.plugins.description import Plugin
 from raybench.plugins.files import file_hash
 from raybench.plugins.source import parse, read_source
 
-IMPORT_SECONDS = 600.0
-"""How long importing one file may take when no --timeout is given."""
-
 P = TypeVar("P", bound=Plugin)
 
 
-def describe(job: Describe, nursery: Callable[[], Nursery], timeout: float | None) -> Described | Failure:
-    """Mistakes in the file are raised. A file whose import fails otherwise gives a Failure."""
-    key = digest("description", job.path, job.cwd, sys.executable, os.environ.get("PYTHONPATH"), _own_code())
-    described = recall(key)
-    if not isinstance(described, Described) or not _current(described):
-        parse(read_source(Path(job.path)))
-        described = nursery().perform(job, timeout or IMPORT_SECONDS)
-        if isinstance(described, Failure):
-            if described.kind == "input":
-                raise InputError(_naming(job.path, described.message), described.detail)
-            return described
-        assert isinstance(described, Described)
-        if not _computes_its_files(described):
-            remember(key, described)
-    return described
+def describe_all(jobs: Sequence[Describe], executor: Executor) -> list[Described | Failure]:
+    """Describe each file. A mistake in one is raised, and an import that fails otherwise gives a Failure."""
+    found: dict[Describe, Described | Failure] = {}
+    for job in jobs:
+        if isinstance(known := recall(_key(job)), Described) and _current(known):
+            found[job] = known
+        else:
+            parse(read_source(Path(job.path)))
+    new = [job for job in jobs if job not in found]
+    for job, result in zip(new, perform_all(executor, new), strict=True):
+        assert isinstance(result, Described | Failure)
+        if isinstance(result, Failure) and result.kind == "input":
+            raise InputError(_naming(job.path, result.message), result.detail)
+        if isinstance(result, Described) and not _computes_its_files(result):
+            remember(_key(job), result)
+        found[job] = result
+    return [found[job] for job in jobs]
+
+
+def _key(job: Describe) -> str:
+    return digest("description", job.path, job.cwd, sys.executable, os.environ.get("PYTHONPATH"), _own_code())
 
 
 def with_file_hashes(plugin: P) -> P:

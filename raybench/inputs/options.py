@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from raybench import limits
 from raybench.analysis.findings import known_codes
 from raybench.errors import InputError, suggest
-from raybench.execution.workers import Settings
+from raybench.execution.ray.executor import Settings
 from raybench.jobs import Engine
 from raybench.plugins.space import Axis, read_space
 from raybench.protocol.design import Design, Margin
@@ -95,6 +95,7 @@ class Options(BaseModel):
     timeout: float | None = None
     dry_run: bool = False
     quiet: bool = False
+    verbose: bool = False
 
     @classmethod
     def read(cls, given: Mapping[str, Any], source: str = "") -> "Options":
@@ -178,7 +179,9 @@ class Options(BaseModel):
     def command(self, ideas: Sequence[str]) -> str:
         """A command line that repeats the sweep."""
         words = ["raybench", "sweep", *ideas]
-        for option, value in self.model_dump(exclude_defaults=True, exclude={"dry_run", "quiet"}).items():
+        for option, value in self.model_dump(
+            exclude_defaults=True, exclude={"dry_run", "quiet", "verbose"}
+        ).items():
             for item in value if isinstance(value, list) else [value]:
                 words += [_flag(option)] if item is True else [_flag(option), str(item)]
         return shlex.join(words)

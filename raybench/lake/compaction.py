@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from raybench.lake import files
 from raybench.lake.reader import TableReader
-from raybench.lake.schemas import Table
+from raybench.lake.schemas import TableSchema
 from raybench.lake.storage import Storage
 
 ROW_GROUP = 65_536
@@ -30,7 +30,7 @@ class Compacted:
     rows: int
 
 
-def compact_table(storage: Storage, table: Table, sweep_id: str | None) -> Compacted:
+def compact_table(storage: Storage, table: TableSchema, sweep_id: str | None) -> Compacted:
     """Merge a table's files into one. With a `sweep_id`, merge only the files of that sweep."""
     start = "" if sweep_id is None else files.prefix(table, sweep_id)
     reader = TableReader(storage, table)
@@ -45,7 +45,7 @@ def compact_table(storage: Storage, table: Table, sweep_id: str | None) -> Compa
     return Compacted(table.name, len(snapshot.entries), min(1, len(snapshot.entries)), rows)
 
 
-def _row_groups(rows: pl.LazyFrame, table: Table) -> Iterator[pa.Table]:
+def _row_groups(rows: pl.LazyFrame, table: TableSchema) -> Iterator[pa.Table]:
     size = ROW_GROUP_OF_TEXTS if {"document", "text"} & table.columns.keys() else ROW_GROUP
     for batch in rows.collect_batches(chunk_size=size):
         yield batch.to_arrow().cast(table.schema)

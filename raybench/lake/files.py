@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raybench.errors import InputError
-from raybench.lake.schemas import FORMAT_KEY, FORMAT_VERSION, Table
+from raybench.lake.schemas import FORMAT_KEY, FORMAT_VERSION, TableSchema
 from raybench.lake.storage import Storage
 
 _CHECKSUM = re.compile(r"\.[0-9a-f]{12}\.([0-9a-f]{8})\.parquet$")
@@ -25,7 +25,7 @@ class UnusableFile(Exception):
     """A file is damaged or foreign, and is left out of its table. The message says why."""
 
 
-def prefix(table: Table, label: str) -> str:
+def prefix(table: TableSchema, label: str) -> str:
     """Return the prefix that the paths of one sweep's files share."""
     return f"{table.name}/{re.sub(r'[^A-Za-z0-9-]', '-', label)[:80] or 'sweep'}."
 
@@ -35,7 +35,7 @@ def is_table_file(path: str) -> bool:
     return path.endswith(".parquet") and not path.rpartition("/")[2].startswith(".")
 
 
-def write(storage: Storage, table: Table, label: str, row_groups: Iterable[pa.Table]) -> str:
+def write(storage: Storage, table: TableSchema, label: str, row_groups: Iterable[pa.Table]) -> str:
     """Write the row groups as one new file, which appears whole or not at all, and return its path."""
     with storage.writing(table.name) as draft:
         with (
@@ -56,7 +56,7 @@ def write(storage: Storage, table: Table, label: str, row_groups: Iterable[pa.Ta
     return path
 
 
-def verify(file: IO[bytes], path: str, table: Table, location: str) -> None:
+def verify(file: IO[bytes], path: str, table: TableSchema, location: str) -> None:
     """Raise `UnusableFile` unless this is a whole file of this table, or `InputError` if it is too new."""
     named = _CHECKSUM.search(path)
     try:
@@ -85,7 +85,7 @@ def verify(file: IO[bytes], path: str, table: Table, location: str) -> None:
             raise UnusableFile("damaged: its rows cannot be read") from error
 
 
-def _fits(schema: pa.Schema, table: Table) -> bool:
+def _fits(schema: pa.Schema, table: TableSchema) -> bool:
     """A file may lack columns, which then read as null, but not its key."""
     return set(table.key) <= set(schema.names) and all(
         field.name in table.columns and field.type == table.columns[field.name][0] for field in schema

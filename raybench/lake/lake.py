@@ -13,10 +13,10 @@ from raybench.errors import InputError, suggest
 from raybench.lake import files
 from raybench.lake.compaction import Compacted, compact_table
 from raybench.lake.knobs import knob_rows, with_knob_columns
+from raybench.lake.location import storage_at
 from raybench.lake.reader import Problem, TableReader
-from raybench.lake.schemas import TABLES, Table
+from raybench.lake.schemas import TABLES, TableSchema
 from raybench.lake.standings import standing_verdicts, with_standing
-from raybench.lake.storage import storage_at
 
 DEFAULT_LOCATION = "raybench-lake"
 
@@ -149,13 +149,13 @@ def compact(lake: Location = None) -> list[Compacted]:
     return lake.compact()
 
 
-def _table(name: str) -> Table:
+def _table(name: str) -> TableSchema:
     if name not in TABLES:
         raise InputError(f"A lake has no table {name!r}.", suggest(name, TABLES))
     return TABLES[name]
 
 
-def _to_arrow(rows: list[dict[str, Any]], table: Table) -> pa.Table:
+def _to_arrow(rows: list[dict[str, Any]], table: TableSchema) -> pa.Table:
     columns = {name: [row.get(name) for row in rows] for name in table.columns}
     try:
         # Through polars, since pyarrow's own conversion imports pandas where it finds it: 0.4 s.

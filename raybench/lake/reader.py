@@ -13,7 +13,7 @@ import polars as pl
 
 from raybench.errors import RaybenchError
 from raybench.lake import files
-from raybench.lake.schemas import Table
+from raybench.lake.schemas import TableSchema
 from raybench.lake.storage import Storage, StoredFile
 
 log = logging.getLogger("raybench.lake")
@@ -45,7 +45,7 @@ class Snapshot:
 class TableReader:
     """A reader of one table, which fetches each file once however often the table is scanned."""
 
-    def __init__(self, storage: Storage, table: Table) -> None:
+    def __init__(self, storage: Storage, table: TableSchema) -> None:
         self._storage, self._table = storage, table
         self._empty = pl.DataFrame(schema=pl.Schema(table.schema))
         self._lock = threading.Lock()

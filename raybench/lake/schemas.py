@@ -13,7 +13,7 @@ TIME = pa.timestamp("us", "UTC")
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSchema:
     name: str
     doc: str
     key: tuple[str, ...]
@@ -43,7 +43,7 @@ _ARM = {
     "arm_id": (TEXT, "A hash of the arm's code and data files: one version of an idea."),
 }
 
-RUNS = Table(
+RUNS = TableSchema(
     "runs",
     "One finished training of an arm with one config on one seed.",
     ("run_id",),
@@ -78,7 +78,7 @@ RUNS = Table(
     },
 )
 
-CURVES = Table(
+CURVES = TableSchema(
     "curves",
     "One series of one run.",
     ("run_id", "name"),
@@ -90,7 +90,7 @@ CURVES = Table(
     },
 )
 
-FAILURES = Table(
+FAILURES = TableSchema(
     "failures",
     "An attempt that gave no result. It is tried again by the next sweep.",
     ("failure_id",),
@@ -106,7 +106,7 @@ FAILURES = Table(
     },
 )
 
-CHECKS = Table(
+CHECKS = TableSchema(
     "checks",
     "What was found before training an arm on a track: its self-check, its fit and its kernels.",
     ("check_id", "revision"),
@@ -125,7 +125,7 @@ CHECKS = Table(
     },
 )
 
-MEASUREMENTS = Table(
+MEASUREMENTS = TableSchema(
     "measurements",
     "One prediction's probe on one run.",
     ("measurement_id",),
@@ -144,7 +144,7 @@ MEASUREMENTS = Table(
     },
 )
 
-YARDSTICKS = Table(
+YARDSTICKS = TableSchema(
     "yardsticks",
     "What trivial models score on one seed's test split.",
     ("track_id", "seed"),
@@ -156,7 +156,7 @@ YARDSTICKS = Table(
     },
 )
 
-VERDICTS = Table(
+VERDICTS = TableSchema(
     "verdicts",
     "One sweep's judgement of one idea on one track.",
     ("sweep_id", "track", "idea"),
@@ -197,7 +197,7 @@ VERDICTS = Table(
     },
 )
 
-SWEEPS = Table(
+SWEEPS = TableSchema(
     "sweeps",
     "One command, and where it ran.",
     ("sweep_id",),
@@ -212,7 +212,7 @@ SWEEPS = Table(
     },
 )
 
-PROGRESS = Table(
+PROGRESS = TableSchema(
     "progress",
     "A sweep's state, written when it changes and every 10 seconds while it trains.",
     ("sweep_id", "written_at"),
@@ -227,7 +227,7 @@ PROGRESS = Table(
     },
 )
 
-SOURCES = Table(
+SOURCES = TableSchema(
     "sources",
     "One source file of one version of a track or an arm.",
     ("owner_id", "part", "module"),
@@ -243,7 +243,7 @@ SOURCES = Table(
     },
 )
 
-REPLICATIONS = Table(
+REPLICATIONS = TableSchema(
     "replications",
     "A reservation of unused seeds, and of a share of the lake's error budget.",
     ("replication_id", "number", "granted"),

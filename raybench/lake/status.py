@@ -11,6 +11,9 @@ from raybench.lake.lake import Lake, Location
 SILENT_SECONDS = 60
 """A sweep writes its progress every 10 seconds. One silent for this long is taken for dead."""
 
+LOGS = "logs"
+"""The folder of a lake that holds each sweep's log."""
+
 _COUNTS = ("trained", "cached", "remaining", "decided", "comparisons", "seconds_left")
 
 
@@ -41,6 +44,8 @@ def status(lake: Location = None, *, sweep: str | None = None, last: int | None 
         .select("sweep_id", "track", "idea", "verdict")
         .sort("track", "idea")
     )
+    logs = set(lake.file_names(LOGS))
+    folder = f"{lake.location.partition('?')[0]}/{LOGS}"
     return {
         "lake": lake.location,
         "runs": lake.scan("runs").select(pl.len()).collect().item(),
@@ -50,6 +55,7 @@ def status(lake: Location = None, *, sweep: str | None = None, last: int | None 
                 **row,
                 "started_at": row["started_at"].isoformat(timespec="seconds"),
                 "updated_at": row["updated_at"].isoformat(timespec="seconds"),
+                "log": f"{folder}/{name}" if (name := f"{row['sweep_id']}.log") in logs else None,
                 "failures": failures.get(row["sweep_id"], []),
                 "verdicts": verdicts.get(row["sweep_id"], []),
             }

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raybench.jobs import RunResult, RunSpec
-from raybench.lanes.dynamo import defer_import
 from raybench.lanes.kernels.library import start_building, wait_for_library
 from raybench.lanes.packs import WIDTH, Pack, best_kernel, stages_of
 from raybench.lanes.parity import check_parity
@@ -42,7 +41,6 @@ class Qualification:
 def warm_up() -> None:
     """Start building the native kernel in the background, so that the first pack waits less for it."""
     start_building()
-    defer_import()
 
 
 def share_programs(folder: Path) -> None:

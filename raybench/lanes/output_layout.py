@@ -12,7 +12,7 @@ from raybench.jobs import RunResult
 from raybench.lanes.ir import Kept, Stage
 from raybench.lanes.run_inputs import RunInputs
 from raybench.training.meter import finite, thinned
-from raybench.training.scoring import Scores, saved_weights, summarise
+from raybench.training.scoring import SplitScores, saved_weights, summarise
 
 
 class Counts(NamedTuple):
@@ -77,7 +77,7 @@ class OutputLayout:
         track, numbers = inputs.seed_data.track, kept.view(np.float64)
         losses, counts, done = numbers[self.losses], self.end, 0
         curves: dict[str, list[tuple[int, Any]]] = {}
-        scores: Scores | None = None
+        scores: SplitScores | None = None
         score_test = Stage.TEST in stages
         for epoch, ended in enumerate(self.epochs):
             if ended.backward_passes > done:
@@ -86,7 +86,7 @@ class OutputLayout:
                 done = ended.backward_passes
                 curves.setdefault("train_loss", []).append((ended.step, mean))
                 if not math.isfinite(mean):
-                    scores, counts = Scores(math.nan), ended
+                    scores, counts = SplitScores(math.nan), ended
                     break
             if Stage.CURVE in stages and epoch in self.curve:
                 point = summarise(track, self.curve[epoch].read(kept), None, False).val

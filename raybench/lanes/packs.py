@@ -154,8 +154,8 @@ class Pack:
         """
         self.tick()
         try:
-            wanted = {"score_test": Stage.TEST in self.stages, "curve": Stage.CURVE in self.stages}
-            result = train_run(self.factory, run.spec, **wanted)
+            score_test, curve = Stage.TEST in self.stages, Stage.CURVE in self.stages
+            result = train_run(self.factory, run.spec, score_test=score_test, curve=curve)
         except Exception:
             raise refusal from None
         if result.status == "ok":

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +46,13 @@ class Knobs:
         return f"Knobs({vars(self)})"
 
 
+class HasFolder(Protocol):
+    """What a run needs of the process that trains it."""
+
+    @property
+    def folder(self) -> Path: ...
+
+
 class Run:
     """One arm trained with one config on one seed. The test split cannot be reached from it."""
 
@@ -54,6 +62,7 @@ class Run:
     batch: Batch
     idea: Intervention
     """This run's instance, for probes that read its state."""
+    _context: HasFolder
 
     def __init__(self, track: Track, config: Mapping[str, Any], seed: int, train: Split, val: Split) -> None:
         self.track = track
@@ -77,6 +86,11 @@ class Run:
         """The validation split. Using it outside a probe is reported, since the baseline does not."""
         self.read_validation = True
         return self._val
+
+    @property
+    def folder(self) -> Path:
+        """An empty folder of this run's own. It is deleted when the run ends."""
+        return self._context.folder
 
     def order(self) -> Tensor:
         """This epoch's order of the training examples, the same on both arms."""

@@ -49,6 +49,8 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "failure", "{arm} on {track} ({kind} at {stage}): {message}".format_map(failure)
     if len(sweep["failures"]) > LISTED:
         yield "", f"and {len(sweep['failures']) - LISTED} more: raybench query failures"
+    if sweep["log"] and sweep["state"] != "finished":
+        yield "log", sweep["log"]
     if sweep["resumed_by"]:
         yield "resumed", f"by {sweep['resumed_by']}"
     elif sweep["command"]:

@@ -1,24 +1,18 @@
-"""What is found out about an arm before it trains: whether it is sound, fits its track, and earns lanes."""
+"""What is found out about an arm before it trains: whether it is sound and fits its track."""
 
-import os
-import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
 import torch
 
-from raybench import lanes
 from raybench.errors import InputError, Unfit
-from raybench.jobs import REFERENCE, Check, Checked
+from raybench.jobs import Check, Checked
 from raybench.plugins.data import Split, tensors_in
-from raybench.plugins.description import Plugin
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
-from raybench.plugins.source import is_local
-from raybench.plugins.space import Config
+from raybench.plugins.space import Config, canonical
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.factory import RunFactory, seed_globals
 from raybench.training.failures import MACHINE_FAULTS, own_traceback
@@ -28,9 +22,10 @@ TRIAL_STEPS = 3
 COMPARED_EXAMPLES = 64
 
 
-def check(
-    job: Check, factory: RunFactory, parts: Sequence[type[Intervention]], tick: Callable[[], None]
-) -> Checked:
+def check_arm(
+    job: Check, factory: RunFactory, parts: Sequence[type[Intervention]], heartbeat: Callable[[], None]
+) -> tuple[Checked, Sequence[Config]]:
+    """Run the self-checks and a few steps. Also return the job's configs, less those seen to raise."""
     for part in parts:
         seed_globals(0, factory.device)
         try:
@@ -38,18 +33,36 @@ def check(
         except MACHINE_FAULTS:
             raise
         except Exception as error:
-            return Checked("self_check_failed", own_traceback(error))
-    tick()
+            return Checked("self_check_failed", own_traceback(error)), ()
+    configs = [*job.configs, *(config for config in job.spare_configs if config not in job.configs)]
     try:
-        seconds = _time_a_run(factory, job.configs[0])
+        position, seconds = _first_that_trains(factory, configs, heartbeat)
     except Unfit as unfit:
-        return Checked("unfit", str(unfit))
+        return Checked("unfit", str(unfit)), ()
     fixed = job.track.sampling == "fixed" or _has_fixed_test_set(factory)
-    if job.engine == "reference":
-        return Checked("ok", seconds=seconds, fixed_test_set=fixed)
-    tick()
-    earned = lanes.qualify(factory, job.configs, tick)
-    return Checked("ok", earned.reason, (*earned.kernels, REFERENCE), earned.lanes, seconds, fixed)
+    return Checked("ok", seconds=seconds, fixed_test_set=fixed), job.configs[position:] or [configs[position]]
+
+
+def _first_that_trains(
+    factory: RunFactory, configs: Sequence[Config], heartbeat: Callable[[], None]
+) -> tuple[int, float]:
+    """Return its position and the time of its run. If every config raises, raise the first one's error."""
+    heartbeat()
+    factory.seed_data(FIRST_TUNING_SEED)
+    errors = []
+    for position, config in enumerate(configs):
+        heartbeat()
+        try:
+            return position, _time_a_run(factory, config)
+        except (InputError, ImportError):
+            raise
+        except Exception as error:
+            # The frames hold the model, whose memory the next config may need.
+            traceback.clear_frames(error.__traceback__)
+            errors.append(error)
+    others = f" The {len(configs) - 1} other configs that were tried failed too." * (len(configs) > 1)
+    errors[0].add_note(f"This was with {canonical(configs[0])} on seed {FIRST_TUNING_SEED}.{others}")
+    raise errors[0]
 
 
 def _time_a_run(factory: RunFactory, config: Config) -> float:
@@ -90,40 +103,3 @@ def _fingerprint(split: Split) -> list[torch.Tensor]:
     examples = split.tensors or split[:COMPARED_EXAMPLES][:2]
     columns = [tensor.double().nan_to_num().sort(0).values for tensor in tensors_in(examples)]
     return [((column - column[0]) / (column[-1] - column[0])).nan_to_num() for column in columns]
-
-
-@contextmanager
-def only_declared_files(plugins: Sequence[Plugin]) -> Iterator[None]:
-    """Refuse a plug-in that reads a file beside it without listing it: editing it would retrain nothing."""
-    opened: set[str] = set()
-    watching = True
-
-    def watch(event: str, arguments: tuple[Any, ...]) -> None:
-        if watching and event == "open":
-            path, _, flags = arguments
-            if isinstance(path, str | os.PathLike) and not flags & os.O_WRONLY:
-                opened.add(os.path.abspath(path))
-
-    sys.addaudithook(watch)
-    # A file written since then is the plug-in's own output. File systems' clocks are coarse.
-    started = time.time() - 0.05
-    try:
-        yield
-    finally:
-        watching = False
-    declared = {Path(p.code.folder, file).resolve() for p in plugins for file in p.code.files}
-    declared |= {Path(s.path) for p in plugins for s in (p.code.main, *p.code.modules.values())}
-    for path in sorted({Path(name).resolve() for name in opened} - declared):
-        for plugin in plugins:
-            if _is_data_beside(path, Path(plugin.code.folder).resolve()) and path.stat().st_mtime < started:
-                name = path.relative_to(Path(plugin.code.folder).resolve()).as_posix()
-                raise InputError(
-                    f"{name} is read but not listed in `files`, so a change to it would go unnoticed.",
-                    f'Add files = ["{name}"], or its folder, to the class that reads it.',
-                )
-
-
-def _is_data_beside(path: Path, folder: Path) -> bool:
-    if not (path.is_relative_to(folder) and path.is_file() and is_local(path)):
-        return False
-    return not any(part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts)

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NoReturn, cast
 
 import numpy as np
@@ -10,14 +9,13 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from raybench.plugins.data import Split
+from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run, stream_seed
 from raybench.plugins.space import Config
 from raybench.plugins.track import Track
-
-CACHED_SEEDS = 4
-"""Tuning trains many configs on each of a few seeds, so their data is kept."""
+from raybench.training.context import RunContext
+from raybench.training.data_cache import DataCache
 
 
 def seed_globals(seed: int, device: torch.device) -> None:
@@ -36,6 +34,12 @@ class SeedData:
     train: Split
     val: Split
     test: Split
+
+    def tensor_bytes(self) -> int:
+        """Return the size of the splits that are held as tensors."""
+        return sum(
+            tensor.nbytes for tensor in tensors_in([s.tensors for s in (self.train, self.val, self.test)])
+        )
 
 
 class Optimizers:
@@ -89,7 +93,8 @@ class RunFactory:
         """Names the code of the track and the arm, so that processes can share what lanes record."""
         self.keep_weights = False
         """Whether results carry their predictor's weights."""
-        self.seed_data = lru_cache(CACHED_SEEDS)(self._draw_data)
+        self.seed_data = DataCache(self._draw_data, SeedData.tensor_bytes)
+        """Returns the data of a seed."""
 
     def _draw_data(self, seed: int) -> SeedData:
         track = self.track()
@@ -108,9 +113,10 @@ class RunFactory:
         self._enter_stream(seed, "init")
         return self._place(track.model())
 
-    def start(self, config: Config, seed: int) -> Run:
+    def start(self, config: Config, seed: int, context: RunContext | None = None) -> Run:
         """A run that is ready for its first step, with the global generators seeded for training."""
         run = self._new_run(self.seed_data(seed), config, seed)
+        run._context = context or RunContext()
         run.model = self.initial_model(seed)
         self._enter_stream(seed, "setup")
         run.idea = self.idea()

@@ -29,7 +29,7 @@ def failure(error: BaseException) -> Failure:
     if isinstance(error, InputError):
         return Failure("input", error.cause, error.fix)
     if isinstance(error, Unfit):
-        return Failure("input", f"It does not fit this track: {error}", "Choose another with --track.")
+        return Failure("unfit", str(error))
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         return Failure(
             "input",

@@ -13,8 +13,9 @@ from raybench.ids import digest
 from raybench.jobs import RunResult
 from raybench.plugins.data import tensors_in
 from raybench.plugins.run import Run
+from raybench.training.context import RunContext
 from raybench.training.factory import SeedData, optimizers_of
-from raybench.training.scoring import Scores, evaluate
+from raybench.training.scoring import SplitScores, evaluate
 
 CURVE_POINTS = 200
 """A longer logged series is thinned to this many points for the lake."""
@@ -39,10 +40,11 @@ def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
 
 
 class Meter:
-    """Watches one run of the reference loop. It reads from the device only at the end of an epoch."""
+    """Watches one run of the reference loop. It reads from the device once an epoch, and for a report."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, context: RunContext | None = None) -> None:
         self.run = run
+        self._context = context
         self.examples = 0
         self.backward_passes = 0
         self.curves: dict[str, list[tuple[int, Any]]] = {}
@@ -79,6 +81,12 @@ class Meter:
         before, self._weights = self._weights, self._flat_weights()
         self._update_norms.append(torch.dist(self._weights, before))
 
+    def report_progress(self) -> None:
+        """Send the step and the latest loss, about once a second."""
+        if self._context and self._context.report_due:
+            metrics = {"train_loss": self._losses[-1].item()} if self._losses else {}
+            self._context.report(self.run.step, self.run.steps, metrics)
+
     def end_epoch(self) -> None:
         if self._losses:
             mean = torch.stack(self._losses).double().mean().item()
@@ -103,7 +111,7 @@ class Meter:
         """Whether any loss so far was not finite."""
         return self._bad_loss or not all(loss.isfinite() for loss in self._losses)
 
-    def result(self, run_id: str, scores: Scores, seconds: float) -> RunResult:
+    def result(self, run_id: str, scores: SplitScores, seconds: float) -> RunResult:
         ok = scores.finite
         if ok:
             self.add_point("val_metric", scores.val)

@@ -13,20 +13,28 @@ from raybench.jobs import RunResult, RunSpec
 from raybench.plugins.data import Batch
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
+from raybench.training.context import RunContext
 from raybench.training.factory import RunFactory, SeedData, returned_module
 from raybench.training.meter import Meter
-from raybench.training.scoring import Scores, evaluate, predicting, saved_weights, validation_epochs
+from raybench.training.scoring import SplitScores, evaluate, predicting, saved_weights, validation_epochs
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
 
 
-def train_run(factory: RunFactory, spec: RunSpec, *, score_test: bool, curve: bool = False) -> RunResult:
+def train_run(
+    factory: RunFactory,
+    spec: RunSpec,
+    *,
+    score_test: bool,
+    curve: bool = False,
+    context: RunContext | None = None,
+) -> RunResult:
     """Train and score one run. `curve` also scores the validation split along the way."""
     seed_data = factory.seed_data(spec.seed)
     started = time.perf_counter()
-    run = factory.start(spec.config, spec.seed)
-    meter = train(run, seed_data, curve=curve)
-    scores = Scores(math.nan) if meter.diverged() else evaluate(run, seed_data, score_test=score_test)
+    run = factory.start(spec.config, spec.seed, context)
+    meter = train(run, seed_data, curve=curve, context=context)
+    scores = SplitScores(math.nan) if meter.diverged() else evaluate(run, seed_data, score_test=score_test)
     result = meter.result(spec.run_id, scores, time.perf_counter() - started)
     if factory.keep_weights and scores.finite:
         with predicting(run) as model:
@@ -35,9 +43,14 @@ def train_run(factory: RunFactory, spec: RunSpec, *, score_test: bool, curve: bo
 
 
 def train(
-    run: Run, seed_data: SeedData, *, curve: bool = False, around_step: AroundStep = lambda _: nullcontext()
+    run: Run,
+    seed_data: SeedData,
+    *,
+    curve: bool = False,
+    around_step: AroundStep = lambda _: nullcontext(),
+    context: RunContext | None = None,
 ) -> Meter:
-    meter = Meter(run)
+    meter = Meter(run, context)
     if overrides(type(run.idea), "fit"):
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter
@@ -78,6 +91,7 @@ def descend(
             with around_step(run), meter.step():
                 idea.step(run, backward)
             run.step += 1
+            meter.report_progress()
             if run.stopped:
                 break
         meter.end_epoch()

@@ -23,7 +23,7 @@ EVALUATION_BATCHES = 16
 """Evaluation keeps no graph, so it takes this many training batches at a time."""
 
 
-class Scores(NamedTuple):
+class SplitScores(NamedTuple):
     val: float
     test: float | None = None
     test_blocks: list[float] | None = None
@@ -95,14 +95,14 @@ def example_scores(
     return torch.cat(scores)
 
 
-def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test: bool) -> Scores:
+def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test: bool) -> SplitScores:
     """A run's scores from those of its examples. NaN marks a run that diverged."""
     if val is None or (score_test and test is None):
-        return Scores(math.nan)
+        return SplitScores(math.nan)
     if test is None:
-        return Scores(float(track.summarise(val)))
+        return SplitScores(float(track.summarise(val)))
     blocks = [float(track.summarise(block)) for block in test.tensor_split(min(TEST_BLOCKS, len(test)))]
-    return Scores(float(track.summarise(val)), float(track.summarise(test)), blocks)
+    return SplitScores(float(track.summarise(val)), float(track.summarise(test)), blocks)
 
 
 def saved_weights(state: dict[str, Any]) -> bytes:
@@ -112,7 +112,7 @@ def saved_weights(state: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def evaluate(run: Run, seed_data: SeedData, *, score_test: bool) -> Scores:
+def evaluate(run: Run, seed_data: SeedData, *, score_test: bool) -> SplitScores:
     with predicting(run) as model:
         val = example_scores(seed_data.track, model, seed_data.val)
         test = example_scores(seed_data.track, model, seed_data.test) if score_test else None

@@ -6,15 +6,13 @@ from contextlib import contextmanager
 
 import torch
 
-from raybench.jobs import RunSpec, SmokeResult, SmokeRun
+from raybench.jobs import SmokeResult, SmokeRun
 from raybench.plugins.data import tensors_in
 from raybench.plugins.run import Run
-from raybench.plugins.trainer import Trainer
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train
 from raybench.training.scoring import predicting
-from raybench.training.trainers import run_trainer
 
 FEWEST_STEPS = 3
 
@@ -44,10 +42,3 @@ def smoke_run(factory: RunFactory, job: SmokeRun, tick: Callable[[], None]) -> S
         finite = not diverged and values[-1].isfinite().all()
         outcomes.append(hashlib.sha256(content).hexdigest() if finite else None)
     return SmokeResult(tuple(outcomes), steps or None)
-
-
-def smoke_run_trainer(trainer: Trainer, job: SmokeRun) -> SmokeResult:
-    """A trainer cannot be stopped early, so it runs once in full."""
-    spec = RunSpec("", job.configs[0], FIRST_TUNING_SEED)
-    score = run_trainer(trainer, job.arm.name, spec, score_test=False).val_metric
-    return SmokeResult((None if score is None else score.hex(),), None)

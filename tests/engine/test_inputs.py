@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from execution.kit import perform
 
 import raybench as rb
-from raybench.execution.nursery import Nursery
+from raybench.execution.local import LocalExecutor
 from raybench.inputs.catalog import Catalog, Unloaded
 from raybench.inputs.comparisons import plan_comparisons, warnings_about
 from raybench.inputs.options import Options
@@ -17,18 +18,23 @@ from raybench.plugins.space import Grid
 
 
 @pytest.fixture(scope="module")
-def nursery():
-    with Nursery() as nursery:
-        yield nursery
+def executor():
+    with LocalExecutor() as executor:
+        yield executor
 
 
 @pytest.fixture
-def planned(nursery, write):
+def server(executor):
+    return executor.fork_server()
+
+
+@pytest.fixture
+def planned(executor, write):
     def planned(*ideas, **given):
         options = Options.read(given)
         options.check()
         options.design()
-        return plan_comparisons(ideas, options, Catalog(lambda: nursery))
+        return plan_comparisons(ideas, options, Catalog(executor))
 
     return planned
 
@@ -217,11 +223,9 @@ def test_every_local_module_and_data_file_is_part_of_the_identity(planned, write
 
 
 def test_an_unchanged_file_is_not_imported_again(planned, write):
-    first = planned(write("mine.py", idea()))
-    assert (
-        plan_comparisons(["mine.py"], Options(), Catalog(lambda: pytest.fail("a process was started")))
-        == first
-    )
+    first, unused = planned(write("mine.py", idea())), LocalExecutor()
+    unused.submit = lambda job: pytest.fail("a process was started")
+    assert plan_comparisons(["mine.py"], Options(), Catalog(unused)) == first
 
 
 def searched(entry):
@@ -279,19 +283,19 @@ def test_a_computed_list_of_files_is_worked_out_each_time(planned, write):
     assert list(planned("mine.py")[0].idea.parts[0].code.files) == ["new.csv"]
 
 
-def test_data_that_changes_during_a_sweep_is_not_trained_on(planned, write, nursery):
+def test_data_that_changes_during_a_sweep_is_not_trained_on(planned, write, server):
     write("data.txt", "1", header="")
     [entry] = planned(write("mine.py", idea("files = ['data.txt']")))
     write("data.txt", "2", header="")
-    failure = nursery.perform(Check(entry.track, "cpu", entry.idea, ({"lr": 0.01},), "reference"))
+    failure = perform(server, Check(entry.track, "cpu", entry.idea, ({"lr": 0.01},), "reference"))
     assert "data.txt is not as it was" in failure.message
 
 
-def test_a_probe_that_lacks_a_package_leaves_no_measurement_to_cache(planned, write, nursery):
+def test_a_probe_that_lacks_a_package_leaves_no_measurement_to_cache(planned, write, server):
     probe = "predictions = [rb.Bound('b', lambda run: __import__('not_a_package'), at_most=1)]"
     [entry] = planned(write("mine.py", idea(probe)))
     runs = (RunSpec("id", {"lr": 0.01, "epochs": 1}, 0),)
-    failure = nursery.perform(Measure(entry.track, "cpu", entry.idea, entry.idea, {}, runs))
+    failure = perform(server, Measure(entry.track, "cpu", entry.idea, entry.idea, {}, runs))
     assert "pip install not_a_package" in failure.detail
 
 

@@ -1,15 +1,15 @@
 import pytest
 from execution.kit import Kit
 
-from raybench.execution.nursery import Nursery
+from raybench.execution.sandbox.fork_server import ForkServer
 
 
 @pytest.fixture(scope="module")
-def nursery():
-    with Nursery() as nursery:
-        yield nursery
+def server():
+    with ForkServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
-def kit(nursery):
-    return Kit(nursery)
+def kit(server):
+    return Kit(server)

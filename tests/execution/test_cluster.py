@@ -65,7 +65,7 @@ def test_bad_ideas_are_named_and_the_rest_get_the_numbers_of_one_machine(bed, al
     assert not any(bed.token.encode() in path.read_bytes() for path in sweep.lake.rglob("*.parquet"))
     for worker in bed.workers:
         wait_until(lambda worker=worker: not list(worker.path("/tmp").glob("rb-*")), 20)
-        wait_until(lambda worker=worker: "forkserver" not in str(worker.processes()), 20)
+        wait_until(lambda worker=worker: "sandbox.server" not in str(worker.processes()), 20)
 
 
 def test_a_machine_outside_submits_through_the_jobs_api(bed, laptop, alone):

@@ -67,7 +67,7 @@ def test_killed_processes_a_lost_node_and_one_that_joins(bed, recovers):
     sweep = Sweep(bed.head, *STUDY, lake="blows").until_held(*bed.workers)
     lost, other = bed.workers
     wait_until(lambda: "pending placement groups" in bed.head.run("ray", "status", check=False).stdout, 60)
-    kill(other, "ray::PackTrial")
+    kill(other, "ray::TuningTrial")
     started = take_started([lost])
     bed.remove_worker(lost)
     joined = bed.add_worker(prepare=f"touch /tmp/hold-{IN_TUNING}")
@@ -81,29 +81,29 @@ def test_killed_processes_a_lost_node_and_one_that_joins(bed, recovers):
 
 
 @pytest.mark.slow
-def test_a_killed_nursery_and_its_keeper(bed, recovers):
+def test_a_killed_server_and_its_node_agent(bed, recovers):
     hold(bed.workers, IN_TUNING)
-    sweep = Sweep(bed.head, *STUDY, lake="nursery").until_held(*bed.workers)
-    kill(bed.workers[0], "ray::Keeper")
-    kill(bed.workers[1], "execution.forkserver")
+    sweep = Sweep(bed.head, *STUDY, lake="server").until_held(*bed.workers)
+    kill(bed.workers[0], "ray::NodeAgent")
+    kill(bed.workers[1], "execution.sandbox.server")
     hold(bed.workers, None)
     recovers(sweep, packs=2)
 
 
 @pytest.mark.slow
-def test_a_keeper_that_always_dies_ends_the_sweep(bed, recovers):
+def test_a_node_agent_that_always_dies_ends_the_sweep(bed, recovers):
     hold(bed.workers, IN_TUNING)
-    sweep = Sweep(bed.head, *STUDY, lake="keepers").until_held(*bed.workers)
+    sweep = Sweep(bed.head, *STUDY, lake="node_agents").until_held(*bed.workers)
 
     def has_given_up():
         with suppress(AssertionError):
-            kill(bed.workers[0], "ray::Keeper")
+            kill(bed.workers[0], "ray::NodeAgent")
         return sweep.process.poll() is not None
 
     wait_until(has_given_up)
     assert "keeps dying" in sweep.ends(1).stderr
     hold(bed.workers, None)
-    recovers(Sweep(bed.head, *STUDY, lake="keepers"))
+    recovers(Sweep(bed.head, *STUDY, lake="node_agents"))
 
 
 @pytest.mark.slow

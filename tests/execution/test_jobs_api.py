@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from raybench.errors import RaybenchError
-from raybench.execution.remote import run_on_head
+from raybench.execution.ray.jobs_api import run_on_head
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import pytest
+from execution.kit import perform
 
 from raybench.jobs import Check, Describe
 from raybench.plugins.description import Arm
@@ -31,7 +32,7 @@ class Idea(rb.Intervention):
         ("torch.set_float32_matmul_precision('high')", "pass", ("torch's precision of matrix products",)),
     ],
 )
-def test_a_check_names_what_an_idea_patched(nursery, kit, tmp_path, at_import, in_a_step, patched):
+def test_a_check_names_what_an_idea_patched(server, kit, tmp_path, at_import, in_a_step, patched):
     (tmp_path / "idea.py").write_text(IDEA.format(at_import=at_import, in_a_step=in_a_step))
-    arm = Arm("idea", nursery.perform(Describe(str(tmp_path / "idea.py"))).ideas)
-    assert nursery.perform(Check(kit.track, "cpu", arm, ({"lr": 0.1},), "auto")).patched == patched
+    arm = Arm("idea", perform(server, Describe(str(tmp_path / "idea.py"))).ideas)
+    assert perform(server, Check(kit.track, "cpu", arm, ({"lr": 0.1},), "auto")).patched == patched

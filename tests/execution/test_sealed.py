@@ -15,7 +15,8 @@ STUDY = ("ideas", "--track", "speck.py", "--seeds", "8")
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("stock", ["0", "1"])
+def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_path, stock):
     with Machine("alone", write_study(tmp_path, 1)) as machine:
         # As a user's machine is: nothing but raybench keeps Ray quiet.
         machine.run("rm", "/tmp/home/ray_bootstrap_config.yaml")
@@ -23,7 +24,7 @@ def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_p
         before = set(machine.path("/tmp").iterdir())
         calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
         trace = ("strace", "--seccomp-bpf", "-f", "-qq", "-s", "0", "-e", calls, "-o", "calls")
-        machine.run(*trace, "raybench", "sweep", *STUDY)
+        machine.run(*trace, "raybench", "sweep", *STUDY, env={"RAYBENCH_STOCK_RAY": stock})
         assert machine.processes() == []
         left = {path.name for path in set(machine.path("/tmp").iterdir()) - before}
         assert {name for name in left if not name.startswith("torchinductor")} == set()

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 import torch
+from execution import kit
 from science.support import IDEAS, TRACKS, idea, middle_config
 
 from raybench.builtin_files import builtin_files
-from raybench.execution.nursery import Nursery
+from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.jobs import REFERENCE, Check, Describe, Failure, Measure, RunSpec, Train, Yardsticks
 from raybench.plugins.description import BASELINE, Arm
 
@@ -17,10 +18,10 @@ DEVICE = "cuda"
 
 @pytest.fixture(scope="module")
 def perform():
-    with Nursery() as nursery:
+    with ForkServer() as server:
 
         def perform(job):
-            result = nursery.perform(job)
+            result = kit.perform(server, job)
             assert not isinstance(result, Failure), f"{result.message}\n{result.detail}"
             return result
 

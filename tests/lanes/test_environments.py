@@ -98,13 +98,14 @@ assert "torch._dynamo.eval_frame" in sys.modules and lanes.qualify(RunFactory(Ml
 def test_a_fork_server_never_asks_about_gpus_and_a_gpus_child_imports_no_compiler():
     script = """
 import sys, torch
-from raybench.training import work
+from raybench.execution.sandbox import work
+from raybench.training import loop
 asked = []
 torch.cuda.is_available = torch.cuda.device_count = lambda: asked.append("cuda")
 torch.accelerator.current_accelerator = lambda **_: asked.append("accelerator")
 work.warm_up()
 assert asked == [], asked
-work.make_cuda_repeatable()
+loop.make_cuda_repeatable()
 assert torch.are_deterministic_algorithms_enabled() and "sympy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

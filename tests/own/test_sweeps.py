@@ -1,4 +1,4 @@
-"""Users' own work, judged on a real Ray. The tests share a folder, so that Ray and the nursery stay warm."""
+"""Users' own work, judged on a real Ray. The tests share a folder, so that Ray and the server stay warm."""
 
 import json
 import os
@@ -17,8 +17,8 @@ from sklearn.datasets import load_diabetes
 import raybench as rb
 from raybench.authoring.replaying import stored_codes
 from raybench.cli.main import main
-from raybench.plugins.loading import loading_apart
-from raybench.training.work import load_arm
+from raybench.plugins.snapshot import loading_apart
+from raybench.training.loop import load_arm
 
 QUICK = {"seeds": 6, "tune_seeds": 1, "quiet": True, "engine": "reference"}
 TRACK = """
@@ -90,7 +90,7 @@ def project(tmp_path_factory):
 
 
 def steady(function, *ideas, **flags):
-    """pytest names each test in the environment, and a changed environment gets a new nursery."""
+    """pytest names each test in the environment, and a changed environment gets a new server."""
     os.environ.pop("PYTEST_CURRENT_TEST", None)
     try:
         return function(*ideas, **flags)

@@ -10,7 +10,7 @@ import raybench as rb
 from raybench.jobs import RunSpec
 from raybench.plugins.description import Source
 from raybench.plugins.identity import Identity
-from raybench.training.trainers import check_trainer, run_trainer
+from raybench.training.function import run_trainer
 
 FILE = """
 import raybench as rb
@@ -84,13 +84,6 @@ def test_a_fixed_test_set_needs_a_score_for_each_example():
     with pytest.raises(rb.InputError, match="each test example"):
         result_of((1, 2), score_test=False, sampling="fixed")
     assert result_of((1, np.arange(40)), sampling="fixed").test_blocks == list(np.arange(0.5, 40, 2))
-
-
-def test_a_trainer_that_ignores_its_seed_is_refused():
-    with pytest.raises(rb.InputError, match=r"0\.3 on every seed"):
-        check_trainer(declared(lambda config, seed: (0.3, 0.4)), "t", {}, lambda: None)
-    lucky = declared(lambda config, seed: (0.3 + (seed % 10 == 3), 0.4))
-    assert check_trainer(lucky, "t", {}, lambda: None).status == "ok"
 
 
 def test_the_direction_must_be_declared():

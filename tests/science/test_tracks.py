@@ -10,10 +10,10 @@ import torch
 from science.support import OPTIONAL, SEED, TRACKS, names_in, track
 
 from raybench.builtin_files import builtin_files
+from raybench.execution.sandbox.work import perform
 from raybench.jobs import Describe, RunSpec
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
-from raybench.training.work import perform
 from raybench.training.yardsticks import yardstick_scores
 
 BEST = {
@@ -58,14 +58,14 @@ def test_the_best_point_of_the_default_grid_is_inside_it(name):
 
 @pytest.mark.parametrize(("name", "package"), [("vision", "scikit-learn"), ("sequence", "statsmodels")])
 def test_a_missing_package_is_named_with_its_install_command(name, package, monkeypatch, tmp_path):
-    class LoadFailure:
+    class Absent:
         def find_spec(self, module, path=None, target=None):
             if module == OPTIONAL[name]:
                 raise ModuleNotFoundError(name=module)
 
     for module in [module for module in sys.modules if module.partition(".")[0] == OPTIONAL[name]]:
         monkeypatch.delitem(sys.modules, module)
-    monkeypatch.setattr(sys, "meta_path", [LoadFailure(), *sys.meta_path])
+    monkeypatch.setattr(sys, "meta_path", [Absent(), *sys.meta_path])
     copy = tmp_path / "copy.py"
     copy.write_bytes(builtin_files("tracks")[name].read_bytes())
     failure = perform(Describe(str(copy)))

@@ -8,6 +8,7 @@ import copy
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -175,6 +176,10 @@ class _TracedRun(Run):
     @seed.setter
     def seed(self, _: int) -> None:
         pass
+
+    @property
+    def folder(self) -> Path:
+        self.recorder.refuse("uses run.folder, and lanes would not repeat what it reads or writes there")
 
     def order(self) -> Tensor:
         return self.recorder.input(("order", self.epoch))

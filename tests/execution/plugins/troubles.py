@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -23,6 +24,7 @@ class Witness(rb.Intervention):
         run.log("pid", os.getpid())
         run.log("threads", torch.get_num_threads())
         run.log("has_ray", "ray" in sys.modules)
+        run.log("has_lanes", "raybench.lanes" in sys.modules)
         run.log("began", time.time() % 1e6)
         self.linger(run)
         run.log("ended", time.time() % 1e6)
@@ -36,6 +38,7 @@ class Meets(Witness):
     """Signs in to the folder `room`, and stays until it holds `party` files."""
 
     def linger(self, run):
+        super().linger(run)
         room = Path(run.hp.room)
         (room / str(run.seed)).touch()
         while len(list(room.iterdir())) < run.hp.party:
@@ -99,4 +102,39 @@ class Hungry(rb.Intervention):
         Hungry.trained += 1
         if Hungry.trained > run.hp.fits:
             torch.empty(1 << 60, dtype=torch.uint8)
+        return model
+
+
+class Resumes(rb.Intervention):
+    """Is killed at its first attempt, and logs how many attempts its folder has seen."""
+
+    def model(self, run, model):
+        attempts = len(list(run.folder.iterdir())) + 1
+        (run.folder / str(attempts)).touch()
+        if attempts == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        run.log("attempts", attempts)
+        return model
+
+
+class Spawns(rb.Intervention):
+    """Starts a child, one in a session of its own, and a daemon. Each signs in to the folder `room`."""
+
+    def model(self, run, model):
+        sign_in = ["sh", "-c", 'touch "$0/$$"; exec sleep 600', run.hp.room]
+        subprocess.Popen(sign_in)
+        subprocess.Popen(sign_in, start_new_session=True)
+        subprocess.run(["sh", "-c", '"$@" &', "sh", *sign_in], start_new_session=True)
+        while not os.path.exists(run.hp.go):
+            time.sleep(0.01)
+        if run.hp.then == "crash":
+            os._exit(7)
+        if run.hp.then != "return":
+            time.sleep(3600)
+        return model
+
+
+class Hoards(rb.Intervention):
+    def model(self, run, model):
+        Hoards.kept = torch.ones(150 << 20, dtype=torch.uint8)
         return model

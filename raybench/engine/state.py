@@ -1,0 +1,67 @@
+"""What the driver knows of one comparison while its sweep runs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from raybench.engine.verdicts import Unjudged
+from raybench.inputs.comparisons import PlannedComparison
+from raybench.jobs import Check, Failure
+from raybench.protocol.comparison import Comparison
+from raybench.protocol.needs import Need, Scores
+from raybench.protocol.outcome import Role
+from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
+
+
+@dataclass
+class ComparisonState:
+    """One comparison on its way from its checks, through the protocol's requests, to its outcome."""
+
+    index: int
+    planned: PlannedComparison
+    checks: dict[Role, tuple[str, Check]]
+    """The id and the job of each arm's check."""
+    comparison: Comparison | None = None
+    """This is set once both checks have passed, which settles the kernel."""
+    replication: int | None = None
+    needs: list[Need] = field(default_factory=list)
+    """The protocol's open request."""
+    probed: bool = False
+    """Whether the measurements for its signature have been ordered."""
+    _trains: set[Role] = field(default_factory=set)
+    _seed_matters: set[Role] = field(default_factory=set)
+    _repeats: Counter[Role] = field(default_factory=Counter)
+
+    def blame(self, role: Role, stage: str, kind: str, message: str, detail: str) -> Unjudged:
+        """Return a reason to give up, which names the baseline if the fault is there."""
+        where = "" if role == "idea" else f"In {self.planned.baseline.name} on {self.planned.track.name}: "
+        return Unjudged(stage, kind, where + message, detail)
+
+    def fatal_failure(self, failures: Sequence[Failure | None]) -> Unjudged | None:
+        """Return a reason to give up, given the failure, if any, of each need of the open request.
+
+        A config that fails only loses the tuning, unless its arm has no other that trains.
+        """
+        pairs = list(zip(self.needs, failures, strict=True))
+        hopeful = self._trains | {need.role for need, failure in pairs if not failure}
+        for need, failure in pairs:
+            if failure and (need.phase == "confirm" or failure.kind == "input" or need.role not in hopeful):
+                return self.blame(need.role, need.phase, failure.kind, failure.message, failure.detail)
+        return None
+
+    def review(self, answers: Sequence[Scores]) -> Unjudged | None:
+        """Take note of the answers to the open request, and refuse a trainer that ignores its seed."""
+        answered = [
+            (need.role, s.metrics) for need, s in zip(self.needs, answers, strict=True) if not s.error
+        ]
+        self._trains.update(role for role, _ in answered)
+        if not self.planned.idea.trainer or self.planned.track.sampling == "fixed":
+            return None
+        self._seed_matters.update(role for role, scores in answered if len(set(scores) - {None}) > 1)
+        for role, scores in answered:
+            if role not in self._seed_matters and repeats_one_score(scores):
+                self._repeats[role] += len(scores) - 1
+                if self._repeats[role] >= SEEDS_TO_DIFFER - 1:
+                    error = seed_has_no_effect(getattr(self.planned, role).name, scores[0])
+                    return self.blame(role, "check", "input", error.cause, error.fix)
+        return None

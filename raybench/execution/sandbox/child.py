@@ -1,0 +1,57 @@
+"""The life of a fork server's child, which performs the jobs of one arm."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from raybench.execution import processes
+from raybench.execution.sandbox import wire, work
+from raybench.jobs import Failure, LanesRefused, plugins_of
+from raybench.plugins.snapshot import importable_in_pools
+from raybench.training.context import JobContext
+
+
+def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Path) -> None:
+    """Perform jobs until one fails or leaves processes behind. A crash writes its stack to `stack`."""
+    if gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    processes.adopt_orphans()
+    faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
+    streams, lock = (sys.stdout, sys.stderr), threading.Lock()
+
+    def send(kind: bytes, value: object = None) -> None:
+        with lock:
+            pipe.send_bytes(kind if value is None else kind + pickle.dumps(value))
+
+    context = JobContext(partial(send, wire.HEARTBEAT), partial(send, wire.EVENT), folder / "runs")
+    while True:
+        job = pipe.recv()
+        with importable_in_pools([plugin.code for plugin in plugins_of(job)], folder / "modules"):
+            result = work.perform(job, context)
+        for stream in streams:
+            with suppress(OSError, ValueError):
+                stream.flush()
+        if _has_children():
+            send(wire.LAST_RESULT, result)
+            # Python's own shutdown lets pools remove their semaphores and shared memory.
+            return
+        if isinstance(result, Failure | LanesRefused):
+            send(wire.LAST_RESULT, result)
+            os._exit(0)
+        send(wire.RESULT, result)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True

@@ -1,0 +1,324 @@
+"""The fork server's process. It imports torch once, and then forks a child for each arm.
+
+It has one thread, so forking is safe. Jobs and results pass through it as bytes, so no child inherits
+anything of another idea.
+"""
+
+import gc
+import os
+import selectors
+import signal
+import socket
+import sys
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import psutil
+
+from raybench.execution import processes
+from raybench.execution.clock import TICK_SECONDS, AwakeClock
+from raybench.execution.sandbox import wire
+from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
+from raybench.jobs import Cancelled
+
+SECONDS_TO_DUMP_STACK = 1.0
+SECONDS_TO_EXIT = 5.0
+IDLE_BYTES = 256 << 20
+"""The memory that idle children may hold, for each job that has run at the same time."""
+IDLE_ON_A_GPU = 2
+"""Each idle child keeps a CUDA context, which costs hundreds of megabytes of the GPU's memory."""
+
+
+@dataclass(eq=False)
+class Child:
+    """The server's record of one child process."""
+
+    pid: int
+    pipe: Connection
+    stack: int
+    """The pipe into which it writes its Python stack when it crashes or is timed out."""
+    request: JobRequest
+    client: Connection | None = None
+    deadline: float | None = None
+    timed_out: bool = False
+    last_answer: bytes | Cancelled | None = None
+    """What its client is told once it has ended, along with all that it started."""
+    idle_bytes: int = 0
+
+
+class Waiting(NamedTuple):
+    client: Connection
+    request: JobRequest
+    job: bytes
+
+
+class _Forked(BaseException):
+    """Carries a new child out of the server's loop."""
+
+
+class Server:
+    """Gives each job a child, passes its messages on, enforces its time-out and ends what it started."""
+
+    def __init__(self, listener: socket.socket, broken: str | None) -> None:
+        self.listener = listener
+        self.folder = Path(listener.getsockname()).parent
+        self.broken = broken
+        self.clock = AwakeClock()
+        self.children: dict[int, Child] = {}
+        self.idle: list[Child] = []
+        """The least recently used comes first."""
+        self.waiting: list[Waiting] = []
+        self.cancelled: deque[int] = deque(maxlen=10_000)
+        self.helpers: set[int] = set()
+        """The processes that the server started for itself, such as the build of the native kernel."""
+        self.most_at_once = 1
+        self.selector = selectors.PollSelector()
+        self.selector.register(listener, selectors.EVENT_READ, self.accept)
+        self.alarm, self.alarm_bell = socket.socketpair()
+        self.alarm_bell.setblocking(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self.alarm_bell.fileno(), warn_on_full_buffer=False)
+        self.selector.register(self.alarm, selectors.EVENT_READ, self.reap)
+
+    @property
+    def busy(self) -> list[Child]:
+        return [child for child in self.children.values() if child.client]
+
+    def serve(self) -> NoReturn:
+        while True:
+            timed = any(child.deadline for child in self.children.values())
+            for key, _ in self.selector.select(TICK_SECONDS if timed else None):
+                # An earlier event of this round may have closed it.
+                if self.selector.get_map().get(key.fd) is key:
+                    key.data()
+            self.stop_overdue()
+            self.start_waiting()
+
+    def watch(self, connection: Connection, handler: Callable[[], None]) -> None:
+        self.selector.register(connection, selectors.EVENT_READ, handler)
+
+    def drop(self, connection: Connection) -> None:
+        if not connection.closed:
+            self.selector.unregister(connection)
+            connection.close()
+
+    def answer(self, client: Connection, answer: bytes | Died | Broken | Cancelled) -> None:
+        with suppress(OSError):
+            client.send(answer)
+        self.drop(client)
+
+    def accept(self) -> None:
+        client = Connection(self.listener.accept()[0].detach())
+        self.watch(client, partial(self.hear_client, client))
+
+    def hear_client(self, client: Connection) -> None:
+        try:
+            request = client.recv()
+            if isinstance(request, JobRequest):
+                self.waiting.append(Waiting(client, request, client.recv_bytes()))
+            else:
+                self.cancel(request)
+        except (EOFError, OSError):
+            self.drop(client)
+            for abandoned in (child for child in self.busy if child.client is client):
+                abandoned.client = None
+                self.end(abandoned)
+
+    def cancel(self, request: CancelRequest) -> None:
+        self.cancelled.append(request.ticket)
+        for child in self.busy:
+            if child.request.ticket == request.ticket and not child.last_answer:
+                child.last_answer = Cancelled()
+                self.end(child)
+
+    def start_waiting(self) -> None:
+        """Start each waiting job, unless it shares a device with an exclusive one that came before it."""
+        queue, self.waiting = self.waiting, []
+        for entry in queue:
+            client, request, _ = entry
+            if client.closed:
+                continue
+            earlier = [child.request for child in self.busy] + [other.request for other in self.waiting]
+            if self.broken:
+                self.answer(client, Broken(self.broken))
+            elif request.ticket in self.cancelled:
+                self.answer(client, Cancelled())
+            elif any(
+                other.gpus == request.gpus and (other.exclusive or request.exclusive) for other in earlier
+            ):
+                self.waiting.append(entry)
+            else:
+                self.start(*entry)
+
+    def start(self, client: Connection, request: JobRequest, job: bytes) -> None:
+        self.most_at_once = max(self.most_at_once, len(self.busy) + 1)
+        reused = None if request.fresh or request.free_memory else self.take_idle(request)
+        self.limit_idle_memory(request.free_memory)
+        child = reused or self.fork(request)
+        child.request, child.client = request, client
+        self.restart_clock(child)
+        with suppress(OSError):
+            child.pipe.send_bytes(job)
+
+    def take_idle(self, request: JobRequest) -> Child | None:
+        for child in reversed(self.idle):
+            if (child.request.reuse_key, child.request.gpus) == (request.reuse_key, request.gpus):
+                self.idle.remove(child)
+                return child
+        return None
+
+    def limit_idle_memory(self, free_all: bool) -> None:
+        """End the oldest idle children. One is spared for each other slot that is between two jobs."""
+        spared = 0 if free_all else self.most_at_once - len(self.busy) - 1
+        candidates = self.idle[: max(0, len(self.idle) - spared)]
+        most = -1 if free_all else IDLE_BYTES * self.most_at_once
+        while candidates and sum(child.idle_bytes for child in candidates) > most:
+            self.end(candidates.pop(0))
+
+    def fork(self, request: JobRequest) -> Child:
+        from raybench.execution.sandbox import work
+
+        if request.lanes and not work.warm_up_lanes.cache_info().currsize:
+            work.warm_up_lanes(self.folder / "programs")
+            self.helpers = {child.pid for child in psutil.Process().children()} - self.children.keys()
+            gc.freeze()
+        ours, theirs = Pipe()
+        stack, stack_end = os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for key in self.selector.get_map().values():
+                key.fileobj.close()  # type: ignore[union-attr]
+            for sibling in self.children.values():
+                os.close(sibling.stack)
+            ours.close()
+            raise _Forked(theirs, stack_end, request.gpus, self.folder)
+        theirs.close()
+        os.close(stack_end)
+        os.set_blocking(stack, False)
+        child = self.children[pid] = Child(pid, ours, stack, request)
+        self.watch(ours, partial(self.hear_child, child))
+        return child
+
+    def restart_clock(self, child: Child) -> None:
+        if child.request.timeout and not (child.timed_out or child.last_answer):
+            child.deadline = self.clock() + child.request.timeout
+
+    def hear_child(self, child: Child) -> None:
+        try:
+            message = child.pipe.recv_bytes()
+        except (EOFError, OSError):
+            self.drop(child.pipe)
+            return
+        if message == wire.HEARTBEAT:
+            self.restart_clock(child)
+        elif not child.client or child.last_answer:
+            return
+        elif message.startswith(wire.EVENT):
+            with suppress(OSError):
+                child.client.send(message[1:])
+        elif message.startswith(wire.LAST_RESULT):
+            child.last_answer, child.deadline = message[1:], self.clock() + SECONDS_TO_EXIT
+        else:
+            self.answer(child.client, message[1:])
+            child.client = child.deadline = None
+            if child.request.reuse_key and not child.timed_out:
+                self.keep_idle(child)
+            else:
+                self.end(child)
+
+    def keep_idle(self, child: Child) -> None:
+        child.idle_bytes = processes.private_bytes(child.pid)
+        self.idle.append(child)
+        neighbours = [other for other in self.idle if other.request.gpus == child.request.gpus]
+        if len(neighbours) > (IDLE_ON_A_GPU if child.request.gpus else 6 + 2 * self.most_at_once):
+            self.end(neighbours[0])
+
+    def end(self, child: Child) -> None:
+        if child in self.idle:
+            self.idle.remove(child)
+        child.deadline = None
+        if child.pid in self.children:
+            processes.kill_tree(child.pid)
+
+    def stop_overdue(self) -> None:
+        now = self.clock()
+        for child in self.children.values():
+            if child.deadline and child.deadline <= now:
+                if child.timed_out or child.last_answer:
+                    self.end(child)
+                else:
+                    os.kill(child.pid, signal.SIGUSR1)
+                    child.timed_out, child.deadline = True, now + SECONDS_TO_DUMP_STACK
+
+    def reap(self) -> None:
+        self.alarm.recv(4096)
+        ended: list[tuple[Child, int]] = []
+        with suppress(ChildProcessError):
+            while (status := os.waitpid(-1, os.WNOHANG))[0]:
+                self.helpers.discard(status[0])
+                if child := self.children.pop(status[0], None):
+                    ended.append((child, os.waitstatus_to_exitcode(status[1])))
+        # What a child left running has been adopted by the server.
+        for orphan in psutil.Process().children():
+            if orphan.pid not in self.children and orphan.pid not in self.helpers:
+                processes.kill_tree(orphan.pid)
+        for child, exit_code in ended:
+            self.clean_up_after(child, exit_code)
+
+    def clean_up_after(self, child: Child, exit_code: int) -> None:
+        while not child.pipe.closed and child.pipe.poll():
+            self.hear_child(child)
+        self.end(child)
+        if child.client:
+            stack = b""
+            with suppress(BlockingIOError):
+                stack = os.read(child.stack, 1 << 16)
+            died = Died(exit_code, child.timed_out, stack.decode(errors="replace"))
+            self.answer(child.client, child.last_answer or died)
+        self.drop(child.pipe)
+        os.close(child.stack)
+
+
+def _end_everything(*_: object) -> NoReturn:
+    processes.kill(processes.descendants(os.getpid()))
+    os._exit(1)
+
+
+def main() -> None:
+    # Imports make no garbage worth finding, and a child copies each page that a collection touches.
+    gc.disable()
+    processes.adopt_orphans()
+    signal.signal(signal.SIGTERM, _end_everything)
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    broken = None
+    try:
+        from raybench.execution.sandbox import child, work
+
+        work.warm_up()
+    except Exception as error:
+        broken = f"{type(error).__name__}: {error}"
+    gc.freeze()
+    gc.enable()
+    try:
+        Server(listener, broken).serve()
+    except _Forked as forked:
+        pipe, stack, gpus, folder = forked.args
+    try:
+        child.serve(pipe, stack, gpus, folder)
+    except BaseException:
+        os.write(stack, traceback.format_exc()[-8000:].encode(errors="replace"))
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

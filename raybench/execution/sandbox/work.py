@@ -1,0 +1,129 @@
+"""Performs one job, in a child process that serves a single track and arm."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from raybench.jobs import (
+    Check,
+    Describe,
+    Described,
+    Job,
+    LanesRefused,
+    Measure,
+    Measured,
+    Result,
+    SmokeRun,
+    Train,
+    Trained,
+    Yardsticks,
+    YardstickScores,
+    uses_lanes,
+)
+from raybench.plugins.describe import describe_file
+from raybench.plugins.description import BASELINE, Arm
+from raybench.training import torch_compat
+from raybench.training.context import JobContext
+from raybench.training.factory import seed_globals
+from raybench.training.failures import failure, summary
+from raybench.training.function import FunctionRunner
+from raybench.training.loop import LoopRunner, loaded_arm
+from raybench.training.probing import measure
+from raybench.training.runner import Runner
+from raybench.training.yardsticks import yardstick_scores
+
+
+def warm_up() -> None:
+    """Pay once, before forking, for what torch imports on first use. This starts no thread and no CUDA."""
+    torch.set_num_threads(1)
+    torch_compat.defer_dynamo_import()
+    # A step would ask whether CUDA is capturing, after which no forked child could use a GPU.
+    torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))]).zero_grad()
+
+
+@cache
+def warm_up_lanes(programs_folder: Path) -> None:
+    """Import lanes before forking a child that needs them. If they cannot be imported, the child says why."""
+    with suppress(Exception):
+        lanes = import_module("raybench.lanes")
+        lanes.warm_up()
+        lanes.share_programs(programs_folder)
+
+
+def perform(job: Job, context: JobContext | None = None) -> Result:
+    """Perform a job and return its result. Each finished run is sent to `context` on the way."""
+    try:
+        return _perform(job, context or JobContext())
+    except (Exception, SystemExit) as error:
+        return failure(error)
+
+
+def _perform(job: Job, context: JobContext) -> Result:
+    match job:
+        case Describe():
+            seed_globals(0, torch.device("cpu"))
+            ideas, tracks = describe_file(job.path, job.cwd)
+            return Described(tuple(ideas), tuple(tracks))
+        case Check() | Train() if uses_lanes(job):
+            return _with_lanes(job, context)
+        case Check():
+            return _runner(job.arm).check(job, context)
+        case SmokeRun():
+            return _runner(job.arm).smoke_run(job, context)
+        case Train():
+            return _train(_runner(job.arm), job, context)
+        case Measure():
+            return _measure(job, context)
+        case Yardsticks():
+            return _yardsticks(job, context)
+
+
+def _runner(arm: Arm) -> Runner:
+    return FunctionRunner() if arm.trainer else LoopRunner()
+
+
+def _train(runner: Runner, job: Train, context: JobContext) -> Trained:
+    for result in runner.train(job, context):
+        context.send(result)
+    return Trained()
+
+
+def _with_lanes(job: Check | Train, context: JobContext) -> Result:
+    """Use lanes, or fall back to the reference loop on a version of torch whose private names differ."""
+    try:
+        lanes: ModuleType = import_module("raybench.lanes")
+        runner: Runner = import_module("raybench.lanes.runner").LanesRunner()
+    except Exception as error:
+        reason = f"lanes do not work with torch {torch.__version__} ({summary(error)})"
+        if isinstance(job, Train):
+            return LanesRefused(reason)
+        checked = LoopRunner().check(job, context)
+        return replace(checked, message=checked.message or reason)
+    try:
+        return runner.check(job, context) if isinstance(job, Check) else _train(runner, job, context)
+    except lanes.Refused as refusal:
+        return LanesRefused(str(refusal))
+
+
+def _measure(job: Measure, context: JobContext) -> Measured:
+    predictions = [p for part in loaded_arm(job, job.probes_of).parts for p in part.predictions]
+    factory = loaded_arm(job, job.arm).factory
+    measurements = []
+    for spec in job.runs:
+        context.heartbeat()
+        measurements += measure(factory, spec, predictions, job.probe_config)
+    return Measured(tuple(measurements))
+
+
+def _yardsticks(job: Yardsticks, context: JobContext) -> YardstickScores:
+    factory = loaded_arm(job, Arm(BASELINE)).factory
+    scores = []
+    for seed in job.seeds:
+        context.heartbeat()
+        scores.append(yardstick_scores(factory, seed))
+    return YardstickScores(*zip(*scores, strict=True))

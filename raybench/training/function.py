@@ -1,0 +1,129 @@
+"""The runner for a user's trainer, which takes the place of a track and of the reference loop."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from raybench.errors import InputError
+from raybench.jobs import TEST_BLOCKS, Check, Checked, RunResult, RunSpec, SmokeResult, SmokeRun, Train
+from raybench.plugins.description import Code
+from raybench.plugins.loading import load_class
+from raybench.plugins.run import stream_seed
+from raybench.plugins.trainer import Trainer
+from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
+from raybench.training.context import JobContext
+from raybench.training.declared_files import only_declared_files
+from raybench.training.factory import seed_globals
+
+CPU = torch.device("cpu")
+
+
+def load_trainer(code: Code) -> Trainer:
+    seed_globals(0, CPU)
+    return load_class(code)
+
+
+class FunctionRunner:
+    """Trains by calling a function that was declared with `rb.trainer`."""
+
+    def check(self, job: Check, context: JobContext) -> Checked:
+        """Only import the function. It cannot be tried in part, so its first real run is its check."""
+        with only_declared_files(job.arm.parts):
+            load_trainer(job.arm.parts[0].code)
+        return Checked("ok")
+
+    def smoke_run(self, job: SmokeRun, context: JobContext) -> SmokeResult:
+        """Make whole runs on new seeds until their scores show that the seed matters."""
+        results: list[RunResult] = []
+        with only_declared_files(job.arm.parts):
+            trainer = load_trainer(job.arm.parts[0].code)
+            for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + job.most_seeds):
+                context.heartbeat()
+                spec = RunSpec("", job.configs[0], seed)
+                results.append(run_trainer(trainer, job.arm.name, spec, score_test=False))
+                if trainer.sampling == "fixed" or not repeats_one_score([run.val_metric for run in results]):
+                    break
+                if len(results) == SEEDS_TO_DIFFER:
+                    raise seed_has_no_effect(job.arm.name, results[0].val_metric)
+        score = results[0].val_metric
+        return SmokeResult((None if score is None else score.hex(),), None, results[-1].seconds)
+
+    def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
+        for spec in job.runs:
+            with context.run(spec.run_id):
+                with only_declared_files(job.arm.parts, job.sweep_began):
+                    trainer = load_trainer(job.arm.parts[0].code)
+                    result = run_trainer(trainer, job.arm.name, spec, score_test=job.score_test)
+                yield result
+
+
+def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool) -> RunResult:
+    seed_globals(
+        stream_seed(spec.seed, "training"), torch.device("cuda" if torch.cuda.is_available() else CPU)
+    )
+    started = time.perf_counter()
+    val, test = _two_scores(trainer(dict(spec.config), spec.seed), name)
+    val_metric = float(_values(val, name, "validation").mean())
+    test_metric, blocks = None, None
+    if score_test or not callable(test):
+        # While tuning only its form is looked at, so that a mistake shows before tuning is paid for.
+        values = _values(test, name, "test")
+        if trainer.sampling == "fixed" and len(values) < 2 and np.isfinite(values).all():
+            raise InputError(
+                f"{name} has a fixed test set but gives one test score, so its luck cannot be measured.",
+                "Return an array with a score for each test example, or for each of about 20 blocks of them.",
+            )
+        if score_test:
+            test_metric = float(values.mean())
+            blocks = [float(block.mean()) for block in np.array_split(values, min(TEST_BLOCKS, len(values)))]
+    ok = math.isfinite(val_metric) and math.isfinite(test_metric or 0.0)
+    return RunResult(
+        run_id=spec.run_id,
+        status="ok" if ok else "diverged",
+        val_metric=val_metric if ok else None,
+        test_metric=test_metric if ok else None,
+        test_blocks=blocks if ok else None,
+        steps=None,
+        examples=None,
+        backward_passes=None,
+        parameters=None,
+        model=name,
+        model_shape="",
+        update_norm=None,
+        weight_norm=None,
+        read_validation=None,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _two_scores(returned: Any, name: str) -> tuple[Any, Any]:
+    if isinstance(returned, Mapping) and "test" in returned:
+        for key in ("val", "validation"):
+            if key in returned:
+                return returned[key], returned["test"]
+    if isinstance(returned, tuple | list) and len(returned) == 2:
+        return returned[0], returned[1]
+    raise InputError(
+        f"{name} returned {repr(returned)[:80]}, not a validation score and a test score.",
+        'End it with `return val_score, test_score`, or return {"val": ..., "test": ...}.',
+    )
+
+
+def _values(score: Any, name: str, split: str) -> np.ndarray:
+    score = score() if callable(score) else score
+    try:
+        values = np.atleast_1d(score.detach().cpu().double() if isinstance(score, torch.Tensor) else score)
+        usable = values.dtype.kind in "fiub" and values.size > 0 and values.size == len(values)
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        raise InputError(
+            f"The {split} score of {name} is {repr(score)[:80]}.",
+            "Give a number, or an array with one for each example. NaN marks a run that diverged.",
+        )
+    return values.astype(float).ravel()

@@ -1,0 +1,104 @@
+"""The runner for an idea on a track, in the reference loop or with the idea's own `fit`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from raybench.ids import digest
+from raybench.jobs import Check, Checked, RunResult, SmokeResult, SmokeRun, TrackJob, Train
+from raybench.plugins.description import Arm, Code
+from raybench.plugins.files import check_unchanged
+from raybench.plugins.intervention import Intervention
+from raybench.plugins.loading import load_class, stack
+from raybench.plugins.space import Config
+from raybench.training import torch_compat
+from raybench.training.checking import check_arm
+from raybench.training.context import JobContext
+from raybench.training.declared_files import only_declared_files
+from raybench.training.factory import RunFactory, seed_globals
+from raybench.training.patching import Patches
+from raybench.training.reference import train_run
+from raybench.training.smoke_run import smoke_run
+
+
+class LoadedArm(NamedTuple):
+    """The imported classes of an arm, and the factory that starts its runs."""
+
+    factory: RunFactory
+    parts: list[type[Intervention]]
+
+
+class LoopRunner:
+    """Trains runs one after another in plain PyTorch. This defines what a run means."""
+
+    def check(self, job: Check, context: JobContext) -> Checked:
+        patches = Patches()
+        with only_declared_files([job.track, *job.arm.parts]):
+            factory, parts = loaded_arm(job, job.arm)
+            checked, configs = check_arm(job, factory, parts, context.heartbeat)
+            if checked.status == "ok":
+                checked = self.with_kernels(checked, factory, configs, context)
+        return replace(checked, patched=patches.found())
+
+    def with_kernels(
+        self, checked: Checked, factory: RunFactory, configs: Sequence[Config], context: JobContext
+    ) -> Checked:
+        """Add the faster kernels for which the arm qualifies. The reference loop has none to offer."""
+        return checked
+
+    def smoke_run(self, job: SmokeRun, context: JobContext) -> SmokeResult:
+        return smoke_run(loaded_arm(job, job.arm).factory, job, context.heartbeat)
+
+    def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
+        factory = loaded_arm(job, job.arm).factory
+        factory.keep_weights = job.keep_weights
+        for spec in job.runs:
+            with context.run(spec.run_id) as run_context:
+                yield train_run(
+                    factory,
+                    spec,
+                    score_test=job.score_test,
+                    curve=job.phase == "confirm",
+                    context=run_context,
+                )
+
+
+_LOADED: dict[str, LoadedArm] = {}
+
+
+def loaded_arm(job: TrackJob, arm: Arm) -> LoadedArm:
+    """Load an arm once for each process, so that later jobs find its data drawn and its kernels traced."""
+    key = digest(job.track.id, arm.checks_id, job.device)
+    if key not in _LOADED:
+        codes = [plugin.code for plugin in (job.track, *arm.parts)]
+        for code in codes:
+            check_unchanged(code)
+        _LOADED[key] = load_arm(codes, job.device)
+        _LOADED[key].factory.identity = key
+    return _LOADED[key]
+
+
+def load_arm(codes: Sequence[Code], device: str) -> LoadedArm:
+    """Import the code of a track, and then that of each idea in the stack."""
+    if device == "cuda":
+        make_cuda_repeatable()
+    classes = []
+    for code in codes:
+        # A random tensor made at import must be the same one in every process.
+        seed_globals(0, torch.device("cpu"))
+        classes.append(load_class(code))
+    for code in codes:
+        if code.files:
+            os.chdir(code.folder)
+    return LoadedArm(RunFactory(classes[0], stack(classes[1:]), device), classes[1:])
+
+
+def make_cuda_repeatable() -> None:
+    """Ask torch for the same numbers from the same run on a GPU."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = False
+    os.environ.setdefault("TORCHINDUCTOR_DETERMINISTIC", "1")
+    torch_compat.use_deterministic_algorithms(True, warn_only=True)
