@@ -63,7 +63,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str, str]]:
         cause = "Look for the clock, or a generator with no seed"
         yield "deterministic", f"no: the same seed gave two results. {cause}.", "yellow"
     if report["active"]:
-        yield "active", "yes: it predicts otherwise than the baseline", ""
+        yield "active", "yes: its predictions differ from the baseline's", ""
     elif report["active"] is not None:
         yield "active", f"no: after {steps} it predicts exactly as the baseline does", "yellow"
     if report["diverged"]:

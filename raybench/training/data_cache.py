@@ -1,5 +1,6 @@
 """Keeps the data of recent seeds, because tuning trains many configs on each of a few seeds."""
 
+import gc
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -25,8 +26,11 @@ class DataCache(Generic[Data]):
             self._kept[seed] = self._kept.pop(seed)
             return self._kept[seed]
         # Room is made first, so that the old data and the new are never in memory together.
-        while self._kept and len(self._kept) >= min(MOST_SEEDS, MOST_BYTES // max(1, self._largest)):
+        fitting = min(MOST_SEEDS, MOST_BYTES // max(1, self._largest))
+        while self._kept and len(self._kept) >= fitting:
             del self._kept[next(iter(self._kept))]
+        if fitting < MOST_SEEDS:
+            gc.collect()  # Finished runs refer to their data from within reference cycles.
         before = psutil.Process().memory_info().rss
         data = self._kept[seed] = self._draw(seed)
         # A Dataset's size shows only in the process's growth, and that of tensors on a GPU does not.

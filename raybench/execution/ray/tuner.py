@@ -144,7 +144,9 @@ def _tuner(source: TrialSource, bundle: dict[str, float], folder: Path) -> tune.
     searcher, scheduler, observer = _Searcher(), _Scheduler(), _Observer()
     searcher.source = scheduler.source = observer.source = source
     trainable = tune.with_resources(TuningTrial, tune.PlacementGroupFactory([bundle]))
-    trainable.__name__ = TuningTrial.__name__  # Ray's dashboard shows the actors under this name.
+    trainable.__qualname__ = trainable.__name__ = (
+        "TuningTrial"  # Ray's dashboard shows the actors under this name.
+    )
     return tune.Tuner(
         trainable,
         tune_config=tune.TuneConfig(
