@@ -2,11 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from raybench.engine.store import Store, scores_of
 from raybench.jobs import Failure, RunSpec
+from raybench.plugins.space import canonical
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
+
+
+class FailedRun(NamedTuple):
+    """A run that a sweep has given up on."""
+
+    spec: RunSpec
+    failure: Failure
+
+    @property
+    def message(self) -> str:
+        """The failure's message with the run's config and seed, unless the mistake is in the input."""
+        where = f"config {canonical(self.spec.config)}, seed {self.spec.seed}"
+        message = self.failure.message
+        return message if self.failure.kind == "input" else f"{message.rstrip('.')} ({where})"
 
 
 def specs_of(comparison: Comparison, need: Need) -> list[RunSpec]:
@@ -20,8 +36,7 @@ class Demand:
     def __init__(self, store: Store, *, keep_weights: bool) -> None:
         self.cached: set[str] = set()
         """The runs that were asked for and found in the lake, which includes those trained since."""
-        self.failed: dict[str, Failure] = {}
-        """The runs that this sweep has given up on."""
+        self.failed: dict[str, FailedRun] = {}
         self._store = store
         self._keep_weights = keep_weights
         self._asked: dict[int, list[list[str]]] = {}
@@ -46,7 +61,7 @@ class Demand:
             self._waiters[run_id].add(index)
         return lacking
 
-    def failures(self, index: int) -> list[Failure | None]:
+    def failures(self, index: int) -> list[FailedRun | None]:
         """Return the first failure among the runs of each need of a request."""
         return [next(filter(None, map(self.failed.get, ids)), None) for ids in self._asked[index]]
 
@@ -70,7 +85,7 @@ class Demand:
     def scores(self, index: int) -> list[Scores]:
         """Return the answer to a complete request."""
         return [
-            Scores([None] * len(ids), error=failure.message)
+            Scores([None] * len(ids), error=failure.failure.message)
             if failure
             else scores_of([self._store.runs[run_id] for run_id in ids])
             for ids, failure in zip(self._asked[index], self.failures(index), strict=True)

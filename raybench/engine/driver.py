@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from raybench import jobs
 from raybench.engine.checks import check_job, comparison_of, refusal
-from raybench.engine.demand import Demand, specs_of
+from raybench.engine.demand import Demand, FailedRun, specs_of
 from raybench.engine.progress import ProgressTracker
 from raybench.engine.replication import reserve
 from raybench.engine.scheduler import SHARED, Scheduler
@@ -18,7 +18,6 @@ from raybench.execution.executor import Executor, Update
 from raybench.inputs.comparisons import LoadFailure, Planned
 from raybench.inputs.options import Options
 from raybench.jobs import REFERENCE, Check, Checked, Failure, Measure, RunResult, Train, Yardsticks, job_label
-from raybench.plugins.space import canonical
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.design import SIGNATURE_SEEDS
 from raybench.protocol.outcome import ROLES, Role
@@ -249,14 +248,11 @@ class Driver:
         if not (certain or job.after_failure):
             self._scheduler.retry_alone(job, spec, failure)
             return
-        if failure.kind != "input":
-            where = f"config {canonical(spec.config)}, seed {spec.seed}"
-            failure = replace(failure, message=f"{failure.message.rstrip('.')} ({where})")
-        log.warning(
-            "A run of %s on %s failed: %s\n%s", job.arm.name, job.track.name, failure.message, failure.detail
+        failed = self._demand.failed[spec.run_id] = FailedRun(spec, failure)
+        log.warning("%s failed on %s: %s\n%s", job.arm.name, job.track.name, failed.message, failure.detail)
+        self._store.add_failure(
+            job.track, job.arm, job.phase, replace(failure, message=failed.message), [spec.run_id]
         )
-        self._store.add_failure(job.track, job.arm, job.phase, failure, [spec.run_id])
-        self._demand.failed[spec.run_id] = failure
         for index in self._demand.waiting_for(spec.run_id):
             self._serve(self._states[index])
         self._scheduler.requeue_unfinished(job)

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from raybench.engine.demand import FailedRun
 from raybench.engine.verdicts import Unjudged
 from raybench.inputs.comparisons import PlannedComparison
-from raybench.jobs import Check, Failure
+from raybench.jobs import Check
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
 from raybench.protocol.outcome import Role
@@ -37,16 +38,20 @@ class ComparisonState:
         where = "" if role == "idea" else f"In {self.planned.baseline.name} on {self.planned.track.name}: "
         return Unjudged(stage, kind, where + message, detail)
 
-    def fatal_failure(self, failures: Sequence[Failure | None]) -> Unjudged | None:
+    def fatal_failure(self, failures: Sequence[FailedRun | None]) -> Unjudged | None:
         """Return a reason to give up, given the failure, if any, of each need of the open request.
 
         A config that fails only loses the tuning, unless its arm has no other that trains.
         """
         pairs = list(zip(self.needs, failures, strict=True))
         hopeful = self._trains | {need.role for need, failure in pairs if not failure}
-        for need, failure in pairs:
-            if failure and (need.phase == "confirm" or failure.kind == "input" or need.role not in hopeful):
-                return self.blame(need.role, need.phase, failure.kind, failure.message, failure.detail)
+        for need, failed in pairs:
+            if failed and (
+                need.phase == "confirm" or failed.failure.kind == "input" or need.role not in hopeful
+            ):
+                return self.blame(
+                    need.role, need.phase, failed.failure.kind, failed.message, failed.failure.detail
+                )
         return None
 
     def review(self, answers: Sequence[Scores]) -> Unjudged | None:
