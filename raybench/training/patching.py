@@ -25,10 +25,16 @@ MODULES = (
     "raybench.training.scoring",
 )
 
+
+def _matmul_precision() -> str:
+    # Torch 2.8 has only the older function, and later versions raise from it once the newer setting is used.
+    return getattr(torch.backends.cuda.matmul, "fp32_precision", None) or torch.get_float32_matmul_precision()
+
+
 SETTINGS: dict[str, Callable[[], Any]] = {
     "torch's default dtype": torch.get_default_dtype,
     "torch's number of threads": torch.get_num_threads,
-    "torch's precision of matrix products": lambda: torch.backends.cuda.matmul.fp32_precision,
+    "torch's precision of matrix products": _matmul_precision,
     "the hooks of all modules": lambda: [
         len(hooks) for name, hooks in vars(torch.nn.modules.module).items() if _is_hooks(name, hooks)
     ],
