@@ -30,7 +30,14 @@ lint: $(INSTALLED)
 ENVS ?= build/versions
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.13
-VERSION_TESTS ?= tests/golden tests/test_versions.py tests/lanes tests/execution --ignore-glob '*/test_cluster*'
+RAY_TESTS := \
+	test_tuning_runs_as_trials_and_the_rest_on_the_pool_with_the_same_numbers \
+	test_a_crash_is_a_failure_and_the_slot_goes_on \
+	test_cancel_stops_queued_and_running_jobs_and_no_others \
+	test_ray_listens_on_loopback_alone
+VERSION_TESTS ?= tests/golden tests/test_versions.py tests/lanes tests/execution/test_patching.py \
+	$(RAY_TESTS:%=tests/execution/test_ray_executor.py::%) \
+	'tests/execution/test_sealed.py::test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing[1]'
 # A command to run the tests under, such as `nice`.
 TEST_WRAPPER ?=
 UV := $(ENVS)/uv/bin/uv
@@ -39,7 +46,7 @@ UV := $(ENVS)/uv/bin/uv
 test-versions: test-oldest test-newest
 
 test-oldest test-newest: test-%: env-%
-	$(TEST_WRAPPER) $(ENVS)/$*/bin/python -m pytest -m 'not slow' -rs $(VERSION_TESTS)
+	$(TEST_WRAPPER) $(ENVS)/$*/bin/python -m pytest -rfs $(VERSION_TESTS)
 
 env-oldest: WITH_PYTHON = $(OLDEST_PYTHON)
 env-oldest: RESOLUTION = lowest-direct

@@ -154,7 +154,9 @@ def test_ray_listens_on_loopback_alone(executor, kit):
     addresses = set()
     for process in (ray_driver_of(executor), *ray_driver_of(executor).children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            addresses |= {line.laddr.ip for line in process.net_connections()}
+            # Ray 2.52 puts its own, older psutil first on the path.
+            connections = getattr(process, "net_connections", None) or process.connections
+            addresses |= {line.laddr.ip for line in connections()}
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
