@@ -154,7 +154,7 @@ def test_ray_listens_on_loopback_alone(executor, kit):
     addresses = set()
     for process in (ray_driver_of(executor), *ray_driver_of(executor).children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
-            # Ray 2.52 puts its own, older psutil first on the path.
+            # psutil before 6.0 has only the older name.
             connections = getattr(process, "net_connections", None) or process.connections
             addresses |= {line.laddr.ip for line in connections()}
     assert addresses

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import re
 import shutil
+from importlib.metadata import version
 
 import pytest
 from execution.study import Sweep, stored, values, write_study
@@ -14,6 +15,21 @@ pytestmark = needs_namespaces
 STUDY = ("ideas", "--track", "speck.py", "--seeds", "8")
 
 
+def without_port_probes(traced):
+    """Ray 2.52 finds a free port by binding to 0.0.0.0. Drop such a bind unless its socket then listens."""
+    kept, pending = [], {}
+    for line in traced.splitlines():
+        call = re.match(r"(\d+) +(bind|listen)\((\d+),", line)
+        bound = pending.pop((call[1], call[3]), "") if call else ""
+        if call and call[2] == "listen":
+            kept.append(bound)
+        elif call and '"0.0.0.0"' in line:
+            pending[call[1], call[3]] = line
+        else:
+            kept.append(line)
+    return "\n".join(kept)
+
+
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 @pytest.mark.parametrize("stock", ["0", "1"])
 def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_path, stock):
@@ -22,14 +38,17 @@ def test_a_sweep_attempts_no_connection_beyond_loopback_and_leaves_nothing(tmp_p
         machine.run("rm", "/tmp/home/ray_bootstrap_config.yaml")
         machine.environment = {name: machine.environment[name] for name in ("PATH", "HOME", "LANG")}
         before = set(machine.path("/tmp").iterdir())
-        calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+        calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
         trace = ("strace", "--seccomp-bpf", "-f", "-qq", "-s", "0", "-e", calls, "-o", "calls")
         machine.run(*trace, "raybench", "sweep", *STUDY, env={"RAYBENCH_STOCK_RAY": stock})
         assert machine.processes() == []
         left = {path.name for path in set(machine.path("/tmp").iterdir()) - before}
         assert {name for name in left if not name.startswith("torchinductor")} == set()
         assert not machine.path("/tmp/home/.ray").exists()
-    named = re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', (tmp_path / "calls").read_text())
+    traced = (tmp_path / "calls").read_text()
+    if not version("ray").startswith("2.61."):
+        traced = without_port_probes(traced)
+    named = re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', traced)
     addresses = {ipaddress.ip_address(name.removeprefix("::ffff:")) for name in named}
     assert len(stored(tmp_path / "raybench-lake")) > 0
     assert addresses
