@@ -9,6 +9,7 @@ from raybench.builtin_files import builtin_files
 from raybench.plugins.loading import load_file
 from raybench.plugins.space import read_space
 from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.protocol.grids import first_configs
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train
 
@@ -35,11 +36,15 @@ def names_in(plugin):
     return __import__(plugin.__module__)
 
 
+def _middle(axis):
+    return axis.values[len(axis.values) // 2] if axis.values else first_configs({"knob": axis}, 1)[0]["knob"]
+
+
 def middle_config(plugin, **changes):
     space = read_space(plugin.space, plugin.name)
     return {
         "lr": 0.01,
-        **{knob: axis.values[len(axis.values) // 2] for knob, axis in space.items()},
+        **{knob: _middle(axis) for knob, axis in space.items()},
         **changes,
     }
 

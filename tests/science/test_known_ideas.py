@@ -47,6 +47,20 @@ def test_clip():
     assert_reaches("clip", {"clip": 0.5}, model)
 
 
+def test_tuned_adam():
+    model, batches = plain()
+    first = second = 0
+    for t, batch in enumerate(batches, start=1):
+        g, rate = backward(model, batch), LR * min(1, t / (0.4 * len(batches)))
+        shrunk = flat(model) * (1 - rate * 0.3)
+        g = g * min(1, 0.5 / (g.norm() + 1e-6)) + 0.01 * shrunk
+        first, second = 0.8 * first + 0.2 * g, 0.95 * second + 0.05 * g**2
+        update = first / (1 - 0.8**t) / ((second / (1 - 0.95**t)).sqrt() + 1e-3)
+        vector_to_parameters(shrunk - rate * update, model.parameters())
+    config = {"one_minus_beta1": 0.2, "one_minus_beta2": 0.05, "epsilon": 1e-3, "warmup": 0.4, "clip": 0.5}
+    assert_reaches("tuned_adam", {**config, "decoupled_decay": 0.3, "weight_decay": 0.01}, model)
+
+
 def test_weight_ema():
     model, batches = plain()
     adam = optim.Adam(model.parameters(), LR)
