@@ -8,6 +8,9 @@ CONTEST = ("track", "idea", "baseline", "protocol", "imported")
 """Verdicts that agree on these answer one question, perhaps about different versions of the idea."""
 VERDICTS = (*WINS, "inconclusive", "no effect", "harms", "not judged")
 
+_FIXED = pl.col("sampling").eq_missing("fixed")
+REPLICATED = pl.col("replicated") & ~_FIXED
+"""Version 0.1.0 stored `replicated` on fixed test sets too, where the lake's budget does not cover it."""
 _TEST = ("comparison_id", *CONTEST, "baseline_config", "idea_config", "n_seeds", "replication")
 
 
@@ -26,12 +29,11 @@ def with_standing(verdicts: pl.LazyFrame) -> pl.LazyFrame:
         | pl.col("imported").fill_null(False)
     )
     return verdicts.with_columns(
+        replicated=REPLICATED,
         gain_pct=(pl.col("delta_mean") * scale).replace(-0.0, 0.0),
         gain_low_pct=pl.when("lower_is_better").then(ends["ci_high"]).otherwise(ends["ci_low"]),
         gain_high_pct=pl.when("lower_is_better").then(ends["ci_low"]).otherwise(ends["ci_high"]),
-        needs_replicate=pl.col("verdict").is_in(WINS)
-        & ~pl.col("replicated").fill_null(False)
-        & beyond_its_budget,
+        needs_replicate=pl.col("verdict").is_in(WINS) & ~REPLICATED.fill_null(False) & beyond_its_budget,
         comparisons_covered=pl.lit(covered, pl.Int64),
     )
 
@@ -64,19 +66,32 @@ def standing_verdicts(verdicts: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def best_first(standings: pl.LazyFrame) -> pl.LazyFrame:
+    """Sort by verdict, and then by the lower end of the gain's interval.
+
+    A comparison stops when its gain looks large, so the gains of noisy winners are inflated and would rank
+    them too high. The lower end is not inflated.
+    """
     rank = pl.col("verdict").replace_strict(VERDICTS, range(len(VERDICTS)), default=len(VERDICTS))
-    return standings.sort(rank, "blocked", -pl.col("gain_pct"), *CONTEST, nulls_last=True)
+    gains = -pl.col("gain_low_pct"), -pl.col("gain_pct")
+    return standings.sort(rank, "blocked", *gains, *CONTEST, nulls_last=True)
 
 
 def coverage_note(standings: pl.DataFrame) -> str:
     """What a reader must know before believing the top of a leaderboard."""
     if standings.is_empty():
         return "There are no verdicts yet."
-    covered, open_wins = standings["comparisons_covered"][0], standings["needs_replicate"].sum()
+    covered, unproven = standings["comparisons_covered"][0], standings.filter("needs_replicate")
+    fixed = unproven.filter(_FIXED).height if "sampling" in unproven.columns else 0
+    open_wins = unproven.height - fixed
     note = f"The leaderboard covers {covered:,} comparison{'' if covered == 1 else 's'} in all."
     if open_wins:
         note += (
             " The 5% error budget holds within one sweep, not across them, so "
             f"{open_wins:,} {'win needs' if open_wins == 1 else 'wins need'} `raybench sweep --replicate`."
+        )
+    if fixed:
+        note += (
+            f" {fixed:,} {'win is' if fixed == 1 else 'wins are'} on a fixed test set, whose luck every "
+            "comparison shares, so only new test data can show more."
         )
     return note

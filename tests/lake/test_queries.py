@@ -9,6 +9,7 @@ import pytest
 import raybench as rb
 from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
+from raybench.lake.standings import best_first
 
 
 def documents(lake):
@@ -87,6 +88,23 @@ def test_no_report_depends_on_the_order_of_the_rows(swept, shuffled, tmp_path):
 def test_no_gain_has_no_sign(lake):
     add_verdict(lake, "s1", "a", "no effect", delta_mean=0.0)
     assert str(board(lake, "gain_pct")) == "[(0.0,)]"
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_noisy_gain_that_barely_stopped_ranks_below_a_smaller_sure_one(lake, sign):
+    for idea, gain, reach in (("noisy", 0.5, 0.45), ("sure", 0.2, 0.02), ("large", 0.9, 0.3)):
+        change = {"delta_mean": sign * gain, "ci_low": sign * gain - reach, "ci_high": sign * gain + reach}
+        add_verdict(lake, "s1", idea, lower_is_better=sign < 0, **change)
+    assert board(lake, "idea") == [("large",), ("sure",), ("noisy",)]
+    assert best_first(lake.standings).collect()["idea"].to_list() == ["large", "sure", "noisy"]
+
+
+def test_a_stored_replication_on_a_fixed_test_set_does_not_count(lake, cli):
+    add_verdict(lake, "s1", "a", sampling="fixed", replication=1, replicated=True)
+    add_verdict(lake, "s2", "b", sampling="fresh", replication=2, replicated=True)
+    assert board(lake, "replicated", "needs_replicate") == [(False, True), (True, False)]
+    text = " ".join(cli("query", "leaderboard", lake=lake).stdout.split())
+    assert "1 win is on a fixed test set" in text and "--replicate" not in text
 
 
 def test_a_win_needs_replication_once_the_lake_holds_more_than_its_sweep(lake, cli):
