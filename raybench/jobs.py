@@ -9,7 +9,6 @@ from raybench.plugins.space import Config
 REFERENCE = "reference"
 """The kernel name of the reference loop. Every other kernel is a form of lanes."""
 
-TEST_BLOCKS = 20
 
 Engine = Literal["auto", "reference"]
 
@@ -116,7 +115,7 @@ class RunResult:
     val_metric: float | None
     test_metric: float | None
     test_blocks: list[float] | None
-    """The test metric in each of `TEST_BLOCKS` contiguous blocks."""
+    """The test metric in each of the blocks that `stats.blocks` cuts."""
     steps: int | None
     """None for a trainer, as is all else that only raybench's own loop can count."""
     examples: int | None

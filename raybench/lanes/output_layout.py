@@ -93,7 +93,8 @@ class OutputLayout:
                 curves.setdefault("val_metric", []).append((ended.step, point))
         if scores is None:
             test = self.test.read(kept) if score_test and self.test else None
-            scores = summarise(track, self.val.read(kept), test, score_test)
+            targets = (inputs.seed_data.test.tensors or ())[1:]
+            scores = summarise(track, self.val.read(kept), test, score_test, targets)
         ok = scores.finite
         if ok:
             curves.setdefault("val_metric", []).append((counts.step, scores.val))

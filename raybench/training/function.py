@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from raybench.errors import InputError
-from raybench.jobs import TEST_BLOCKS, Check, Checked, RunResult, RunSpec, SmokeResult, SmokeRun, Train
+from raybench.jobs import Check, Checked, RunResult, RunSpec, SmokeResult, SmokeRun, Train
 from raybench.plugins.description import Code
 from raybench.plugins.loading import load_class
 from raybench.plugins.run import stream_seed
 from raybench.plugins.trainer import Trainer
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
+from raybench.stats.blocks import block_positions
 from raybench.training.context import JobContext
 from raybench.training.declared_files import only_declared_files
 from raybench.training.factory import seed_globals
@@ -80,7 +81,7 @@ def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool)
             )
         if score_test:
             test_metric = float(values.mean())
-            blocks = [float(block.mean()) for block in np.array_split(values, min(TEST_BLOCKS, len(values)))]
+            blocks = [float(values[block].mean()) for block in block_positions(len(values))]
     ok = math.isfinite(val_metric) and math.isfinite(test_metric or 0.0)
     return RunResult(
         run_id=spec.run_id,

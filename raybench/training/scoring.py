@@ -4,7 +4,7 @@ import inspect
 import io
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from raybench.jobs import TEST_BLOCKS
 from raybench.plugins.data import Split, map_tensors, tensors_in
 from raybench.plugins.run import Run
 from raybench.plugins.track import Track
+from raybench.stats.blocks import block_positions
 from raybench.training.factory import SeedData, returned_module
 
 VALIDATION_POINTS = 5
@@ -75,9 +75,16 @@ def any_nan(output: Any) -> bool:
 
 @torch.no_grad()
 def example_scores(
-    track: Track, model: nn.Module, split: Split, is_lost: Callable[[Any], bool] = any_nan
+    track: Track,
+    model: nn.Module,
+    split: Split,
+    is_lost: Callable[[Any], bool] = any_nan,
+    targets: list[Tensor] | None = None,
 ) -> Tensor | None:
-    """The metric of each example, or None if an output is NaN, which an error rate would hide."""
+    """The metric of each example, or None if an output is NaN, which an error rate would hide.
+
+    Each batch's targets are added to `targets`, if they could be classes.
+    """
     size = track.batch_size * EVALUATION_BATCHES
     scores = []
     for start in range(0, len(split), size):
@@ -92,16 +99,35 @@ def example_scores(
                 f"but its shape is {tuple(score.shape)}: pass reduction='none'"
             )
         scores.append(score)
+        if targets is not None and _may_be_classes(batch.y):
+            targets.append(batch.y)
     return torch.cat(scores)
 
 
-def summarise(track: Track, val: Tensor | None, test: Tensor | None, score_test: bool) -> SplitScores:
-    """A run's scores from those of its examples. NaN marks a run that diverged."""
+def _may_be_classes(y: Any) -> bool:
+    return isinstance(y, Tensor) and y.dim() <= 2
+
+
+def _block_scores(track: Track, test: Tensor, targets: Sequence[Any]) -> list[float]:
+    labels = None
+    if all(map(_may_be_classes, targets)) and len({y.shape[1:] for y in targets}) == 1:
+        labels = torch.cat(list(targets)).detach().cpu().float().numpy()
+    blocks = block_positions(len(test), labels, classes=track.task == "classification")
+    return [float(track.summarise(test[torch.from_numpy(block)])) for block in blocks]
+
+
+def summarise(
+    track: Track, val: Tensor | None, test: Tensor | None, score_test: bool, targets: Sequence[Any] = ()
+) -> SplitScores:
+    """A run's scores from those of its examples. NaN marks a run that diverged.
+
+    `targets` are those of the test split, in batches. They decide how it is cut into blocks.
+    """
     if val is None or (score_test and test is None):
         return SplitScores(math.nan)
     if test is None:
         return SplitScores(float(track.summarise(val)))
-    blocks = [float(track.summarise(block)) for block in test.tensor_split(min(TEST_BLOCKS, len(test)))]
+    blocks = _block_scores(track, test, targets)
     return SplitScores(float(track.summarise(val)), float(track.summarise(test)), blocks)
 
 
@@ -113,7 +139,8 @@ def saved_weights(state: dict[str, Any]) -> bytes:
 
 
 def evaluate(run: Run, seed_data: SeedData, *, score_test: bool) -> SplitScores:
+    targets: list[Tensor] = []
     with predicting(run) as model:
         val = example_scores(seed_data.track, model, seed_data.val)
-        test = example_scores(seed_data.track, model, seed_data.test) if score_test else None
-    return summarise(seed_data.track, val, test, score_test)
+        test = example_scores(seed_data.track, model, seed_data.test, targets=targets) if score_test else None
+    return summarise(seed_data.track, val, test, score_test, targets)
