@@ -20,19 +20,22 @@ from raybench.inputs.comparisons import PlannedComparison
 from raybench.inputs.options import Options
 from raybench.lake import Lake
 from raybench.plugins.description import BASELINE, Arm, Code, IdeaDescription, Source, TrackDescription
-from raybench.plugins.space import Config, Grid
+from raybench.plugins.space import Config, Grid, canonical
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Platform
 from raybench.protocol.design import Design
-from raybench.protocol.needs import Scores
+from raybench.protocol.needs import Need, Scores
 from raybench.protocol.outcome import Outcome
 from raybench.protocol.plan import Plan
+from raybench.protocol.rules import RULES
 
 BEST_RATE = 0.01
 RATES = Grid([0.001, BEST_RATE, 0.1])
 PLAN = Plan(baseline={"lr": RATES}, idea={"lr": RATES, "knob": Grid(["a", "b", "c"])})
 """The idea has three times the baseline's configs, and its knob does nothing."""
 BLOCKS = 20
+MOST_SEEDS = 320
+"""A late replication looks at more seeds than any other comparison."""
 
 Noise = Callable[[np.random.Generator, int], np.ndarray]
 
@@ -72,8 +75,23 @@ class World:
     noise_by_config: bool = False
     """Otherwise an arm's test noise is the same at every config, and a cross-check is no second hurdle."""
     likeness: float = 0.9
+    costs: tuple[float, ...] = ()
+    """If given, both arms have a knob, and these are what its values add to the score."""
+    trainers: bool = False
+    """Whether the arms train by themselves, so that they have no rate and no step size to match."""
+    asked: dict[tuple[Any, ...], set[int]] = field(default_factory=dict, repr=False)
+    """The seeds that `decide` has asked for, by arm, phase and config."""
     _drawn: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict, repr=False)
     _baseline: dict[tuple[Any, ...], Scores] = field(default_factory=dict, repr=False)
+
+    @property
+    def plan(self) -> Plan:
+        plan = replace(PLAN, fixed_test_set=bool(self.test_set_luck), descends=not self.trainers)
+        if not self.costs:
+            return plan
+        space = {} if self.trainers else {"lr": RATES}
+        space["choice"] = Grid(f"v{n}" for n in range(len(self.costs)))
+        return replace(plan, baseline=space, idea=space)
 
     def scores(self, idea: Idea | None, split: str, config: Config, seeds: range) -> Scores:
         """`idea` is None for the baseline, whose scores every comparison asks for."""
@@ -87,9 +105,11 @@ class World:
     def _scores(self, idea: Idea | None, split: str, config: Config, seeds: range) -> Scores:
         name, cell = idea.name if idea else BASELINE, tuple(sorted(config.items()))
         stream = (split, cell if self.noise_by_config or split == "val" else (), seeds.start)
-        rate = config["lr"] * (idea.rate_factor if idea else 1.0)
+        rate = config.get("lr", BEST_RATE) * (idea.rate_factor if idea else 1.0)
         miss = abs(math.log(rate / BEST_RATE))
         penalty = self.curvature * miss**2 if self.curvature else 20.0 * (miss > math.log(5))
+        if self.costs:
+            penalty += self.costs[int(config["choice"].removeprefix("v"))]
         size = len(seeds)
         values = 10 + 3 * self._draw(gaussian, "seed", split, seeds.start)[:size] + penalty
         values = values + self._noise(idea, stream)[:size] * math.sqrt(0.5) - (idea.gain if idea else 0.0)
@@ -121,7 +141,7 @@ class World:
     def _draw(self, noise: Noise, *key: Any) -> np.ndarray:
         if key not in self._drawn:
             seed = int.from_bytes(blake2b(repr((self.number, key)).encode(), digest_size=8).digest())
-            self._drawn[key] = noise(np.random.default_rng(seed), 64)
+            self._drawn[key] = noise(np.random.default_rng(seed), MOST_SEEDS)
         return self._drawn[key]
 
 
@@ -129,17 +149,38 @@ def decide(
     world: World, ideas: Sequence[Idea], design: Design, replication: int | None = None
 ) -> list[Outcome]:
     """One sweep through the protocol alone."""
-    campaign = Campaign(design, len(ideas))
-    plan = replace(PLAN, fixed_test_set=bool(world.test_set_luck))
-    for index in range(len(ideas)):
+
+    def scores(index: int, need: Need) -> Scores:
+        split = "test" if need.phase == "confirm" or design.rules.tunes_on_test else "val"
+        idea = ideas[index] if need.role == "idea" else None
+        world.asked.setdefault((idea and idea.name, need.phase, canonical(need.config)), set()).update(
+            need.seeds
+        )
+        return world.scores(idea, split, need.config, need.seeds)
+
+    return run_campaign(world.plan, design, scores, len(ideas), replication)
+
+
+def run_campaign(
+    plan: Plan,
+    design: Design,
+    scores: Callable[[int, Need], Scores],
+    comparisons: int = 1,
+    replication: int | None = None,
+) -> list[Outcome]:
+    """Answer every need of a campaign with `scores`, a function of the comparison's position and the need."""
+    campaign = Campaign(design, comparisons)
+    for index in range(comparisons):
         campaign.begin(index, plan, replication)
     for index, needs in campaign.requests():
-        answers = []
-        for role, phase, config, seeds in needs:
-            split = "test" if phase == "confirm" or design.protocol == "v1" else "val"
-            answers.append(world.scores(ideas[index] if role == "idea" else None, split, config, seeds))
-        campaign.answer(index, answers)
+        campaign.answer(index, [scores(index, need) for need in needs])
     return [outcome for outcome in campaign.outcomes() if outcome]
+
+
+class Unchecked(Design):
+    """The default protocol without its cross-checks, to show what they prevent and what they cost."""
+
+    rules = replace(RULES["default"], cross_checks=False)
 
 
 class SimulatedExecutor:
@@ -219,5 +260,5 @@ def sweep(executor: SimulatedExecutor, lake: Lake, plan: Plan = PLAN, **options:
 
 def reported_verdicts(world: World, ideas: Sequence[Idea], **options: Any) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
-        completed = sweep(SimulatedExecutor(world, ideas), Lake(folder), **options)
+        completed = sweep(SimulatedExecutor(world, ideas), Lake(folder), world.plan, **options)
     return [document["practical_verdict"] for document in completed.documents]

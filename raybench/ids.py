@@ -19,6 +19,9 @@ SEMANTICS_VERSION = 2
 """This is part of every run's id. Raise it when a change makes the same run give another result."""
 CHECKS_VERSION = "0.1.0"
 """This is part of every check's id. Change it when a stored check could no longer be trusted."""
+REPLICATION_VERSION = 2
+"""This is part of every replication's id. Raise it when a replication is tuned or tested in another way, so
+that the new test takes new seeds and a new share of the budget instead of a second try at the old ones."""
 
 
 def digest(*parts: Any) -> str:
@@ -114,6 +117,7 @@ def replication_id(track: str, baseline: str, idea: str, plan: "Plan", design: "
         "margin": design.margin and {"size": design.margin.size, "relative": design.margin.relative},
         "claim": design.claim,
         "replicate": design.replicate,
+        "procedure": REPLICATION_VERSION,
     }
     return digest(track, baseline, idea, searched, tested)
 

@@ -11,7 +11,7 @@ from typing import Any
 from raybench.analysis import coincidences
 from raybench.analysis.document import ArmReport, BaselineReport, Document, Finding, IdeaReport
 from raybench.analysis.findings import finding
-from raybench.analysis.sentences import config_text, counted, listing, number, some
+from raybench.analysis.sentences import config_text, counted, lacks_blocks, listing, number, some
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import ROLES, WINS, Role
 
@@ -86,6 +86,19 @@ def step_size_only(document: Document) -> str | None:
     return (
         "The gap did not hold once the losing arm ran at the winner's step size and weight decay. "
         "Treat it as a matter of tuning, not of the idea."
+    )
+
+
+@_detector
+def tuning_luck(document: Document) -> str | None:
+    comparison = document.bench_report.comparison
+    races = [look.cross_check for look in comparison.looks if look.cross_check]
+    races = [check for check in races if check.kind == "best shot"]
+    if not (comparison.tuning_luck and races):
+        return None
+    return (
+        f"The gap did not hold once the {races[-1].loser} ran at {config_text(races[-1].cfg)}, which did "
+        "about as well in tuning as its first choice. Tune with a finer --grid or more --tune-seeds."
     )
 
 
@@ -278,9 +291,25 @@ def retested(document: Document) -> str | None:
     comparison = document.bench_report.comparison
     if document.practical_verdict not in WINS or comparison.replicated or not comparison.earlier_tests:
         return None
+    fresh = "new test data" if document.bench_report.sampling == "fixed" else "unused seeds with --replicate"
     return (
         f"These seeds were already used for {counted(comparison.earlier_tests, 'earlier comparison')}, "
-        "so this win may be the lucky one. Confirm it on unused seeds with --replicate."
+        f"so this win may be the lucky one. Confirm it on {fresh}."
+    )
+
+
+@_detector
+def same_test_set(document: Document) -> str | None:
+    report = document.bench_report
+    if (
+        document.practical_verdict not in WINS
+        or not report.comparison.replication
+        or report.sampling != "fixed"
+    ):
+        return None
+    return (
+        "The win holds on new seeds, but they meet the same test examples, whose luck may have made it. "
+        "So it is not replicated. Confirm it on new test data, or split the data anew for each seed."
     )
 
 
@@ -310,6 +339,8 @@ def underpowered(document: Document) -> str | None:
     comparison = document.bench_report.comparison
     delta, mde80, n = comparison.delta_mean, comparison.mde80, comparison.n_pairs or 0
     if delta is None or document.practical_verdict in ("no effect", "no worse"):
+        return None
+    if lacks_blocks(comparison):
         return None
     if mde80 is None:
         return f"No result on {counted(n, 'seed')} can reach p = 0.05. Use at least 6."

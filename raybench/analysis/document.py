@@ -159,11 +159,12 @@ class AdjustedStatistics(JsonModel):
 
 
 class CrossCheckReport(JsonModel):
-    """The losing arm's second test, at the winner's step size and weight decay."""
+    """The losing arm's second test, at another config. `kind` says how that config was chosen."""
 
     loser: Str = ""
     cfg: KnobValues = {}
     p_value: Float = 1.0
+    kind: Str | None = None
 
 
 class LookReport(JsonModel):
@@ -182,6 +183,7 @@ class ComparisonReport(AdjustedStatistics, PlainStatistics):
     looks: list[LookReport] = []
     stop: Str | None = None
     step_size_only: Bool = False
+    tuning_luck: Bool = False
     replication: Int | None = None
     replicated: Bool = False
     earlier_tests: Int = 0

@@ -12,6 +12,7 @@ from raybench.analysis.document import NOT_JUDGED, YardstickReport
 from raybench.analysis.signature import Reading
 from raybench.errors import RaybenchError
 from raybench.lake import Lake
+from raybench.lake.standings import REPLICATED
 from raybench.plugins.space import Config, canonical
 from raybench.protocol.comparison import Comparison, Phase
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
@@ -124,7 +125,7 @@ class Evidence:
         return RunIds(
             tuning={
                 role: [
-                    [] if position in tuning.errors else ids(role, "tune", config, design.tuning_seeds)
+                    [] if position in tuning.errors else ids(role, "tune", config, outcome.tuning_seeds)
                     for position, config in enumerate(tuning.configs)
                 ]
                 for role, tuning in tunings.items()
@@ -159,7 +160,7 @@ class _History:
             lake.scan("verdicts")
             .filter(pl.col("track").is_in(list(tracks)), ~pl.col("imported"), pl.col("verdict") != NOT_JUDGED)
             .group_by("track", *test)
-            .agg(pl.col("written_at", "sweep_id").sort_by("written_at").first(), pl.col("replicated").any())
+            .agg(pl.col("written_at", "sweep_id").sort_by("written_at").first(), REPLICATED.any())
             .collect()
         )
         self._first: dict[tuple[Any, ...], str] = {}

@@ -13,6 +13,7 @@ CODES = {
     "reads_validation": "blocking",
     "unequal_budget": "blocking",
     "step_size_only": "warning",
+    "tuning_luck": "warning",
     "diverged": "warning",
     "configs_lost": "warning",
     "idea_inactive": "warning",
@@ -26,6 +27,7 @@ CODES = {
     "idea_at_grid_edge": "warning",
     "tuned_on_final_seeds": "warning",
     "retested": "warning",
+    "same_test_set": "warning",
     "verdict_mismatch": "warning",
     "signature_repeats_metric": "warning",
     "not_specific": "warning",
@@ -75,8 +77,10 @@ def unchecked(document: Document) -> list[UncheckedFinding]:
     if report.yardsticks.constant is None:
         gaps["weak_baseline"] = "no trivial model was scored"
     claimed = document.practical_verdict in ("helps", "harms")
-    if claimed and not any(look.cross_check for look in report.comparison.looks):
+    kinds = {look.cross_check.kind for look in report.comparison.looks if look.cross_check}
+    measured = None not in (report.baseline.update_norm, report.idea.update_norm)
+    if claimed and (not kinds or (kinds == {"best shot"} and not measured)):
         gaps["step_size_only"] = "the arms were not run at one step size"
-    elif claimed and None in (report.baseline.update_norm, report.idea.update_norm):
+    elif claimed and not measured:
         gaps["step_size_only"] = "step sizes were not measured, so only learning rates were matched"
     return [UncheckedFinding(code=code, reason=reason) for code, reason in gaps.items()]

@@ -108,10 +108,17 @@ def _failures(comparison: ComparisonReport) -> str:
     return f"on {failures.idea} of {comparison.n_pairs} seeds against {failures.baseline}"
 
 
+def lacks_blocks(comparison: PlainStatistics) -> bool:
+    """Return whether an interval is unbounded despite enough seeds, as when a test set's luck is unknown."""
+    return comparison.ci95[0] is None and (comparison.n_pairs or 0) >= fewest_seeds(ALPHA)
+
+
 def _why_inconclusive(comparison: ComparisonReport) -> str:
     n = comparison.n_pairs or 0
     if comparison.step_size_only:
         return "The difference does not survive giving both arms the same step size and weight decay"
+    if comparison.tuning_luck:
+        return "The difference does not survive tuning the losing arm further"
     if comparison.failures.idea_has_more:
         return f"No win is possible, as the idea diverged {_failures(comparison)}"
     if comparison.stop == "rejected":
@@ -125,6 +132,8 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
         opening = f"Not shown to be within the margin of {number(comparison.margin, digits=3)}"
     else:
         opening = "No difference was shown"
+    if lacks_blocks(comparison):
+        return f"{opening}, since the metric exists on too few blocks of the test set. Shuffle or enlarge it"
     if seen is None:
         fewest = fewest_seeds(comparison.alpha_adjusted or ALPHA)
         return f"{opening}; no result on {counted(n, 'seed')} could have, since that takes {fewest}"
@@ -133,7 +142,7 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
 
 def _next_step(comparison: ComparisonReport, rerun: str) -> str:
     needed = comparison.seeds_needed
-    if needed is None:
+    if needed is None or lacks_blocks(comparison):
         return ""
     effect = number(needed.effect, digits=2)
     if needed.seeds is not None and needed.effect == comparison.margin and comparison.claim != "better":
@@ -248,6 +257,10 @@ def _limitations(document: Document) -> list[str]:
     if report.rules.tunes_on_test:
         lines.append(
             "Protocol v1 chooses configs on the test split and corrects for nothing, which flatters ideas."
+        )
+    elif report.sampling == "fixed":
+        lines.append(
+            "The 5% error rate covers this sweep alone, and no replication on this test set covers more."
         )
     elif comparison.replication and report.sampling != "fresh":
         lines.append("A replication here has new seeds, but no new data.")

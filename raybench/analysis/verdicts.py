@@ -131,7 +131,7 @@ def _document(
     document.practical_verdict = outcome.verdict
     report, seeds, design = document.bench_report, outcome.shown.seeds, context.design
     report.comparison_id, report.seeds, report.n_seeds = comparison.id, list(seeds), len(seeds)
-    report.tuning_seeds, report.tuned_on = list(design.tuning_seeds), comparison.split("tune")
+    report.tuning_seeds, report.tuned_on = list(outcome.tuning_seeds), comparison.split("tune")
     report.yardsticks = evidence.yardsticks(comparison.track.id)
 
     runs = {role: evidence.runs(ids.final[role]) for role in ROLES}
@@ -258,6 +258,7 @@ def _add_statistics(
     report.update(plain_statistics(pairs, outcome.shown.seeds, design.rules), adjusted)
     report.looks = [_look(look) for look in outcome.looks]
     report.stop, report.step_size_only = outcome.stop, bool(outcome.step_size_only)
+    report.tuning_luck = outcome.tuning_luck
     report.replication, report.replicated = outcome.replication, outcome.replicated
 
 
@@ -265,5 +266,7 @@ def _look(look: Look) -> LookReport:
     report = LookReport(n_seeds=len(look.seeds), weight=look.weight, p_direct=look.p_direct, p=look.p)
     if crossed := look.cross_check:
         config = dict(crossed.config)
-        report.cross_check = CrossCheckReport(loser=crossed.loser, cfg=config, p_value=crossed.p_value)
+        report.cross_check = CrossCheckReport(
+            loser=crossed.loser, cfg=config, p_value=crossed.p_value, kind=crossed.kind
+        )
     return report

@@ -41,7 +41,9 @@ from raybench.cli.options import (
 @click.option(
     "--claim", type=click.Choice(["better", "no-worse"]), help="no-worse: within --margin, or better."
 )
-@click.option("--replicate", is_flag=True, help="Confirm on seeds that nothing in this lake has used.")
+@click.option(
+    "--replicate", is_flag=True, help="Tune and confirm on seeds that nothing in this lake has used."
+)
 @click.option(
     "--protocol", type=click.Choice(["default", "v1"]), help="v1 tunes on the test seeds, and flatters ideas."
 )

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter, defaultdict
 from dataclasses import asdict, replace
+from itertools import count
 from typing import Any
 
 from raybench.engine.checks import check_job, comparison_of
@@ -13,15 +14,12 @@ from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_abo
 from raybench.inputs.options import Options
 from raybench.jobs import Checked
 from raybench.lake import Lake
+from raybench.protocol.bounds import most_runs
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
-from raybench.protocol.cross_check import most_tunings
 from raybench.protocol.design import Design
 from raybench.protocol.outcome import ROLES, Role
-from raybench.protocol.tuning import most_configs, opening_configs, rates_in
-
-NEVER_RESERVED = 10**6
-"""A replication's number that no lake has reached, so that none of its seeds is cached."""
+from raybench.protocol.tuning import most_configs, opening_configs
 
 
 def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) -> dict[str, Any]:
@@ -31,7 +29,9 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     campaign = Campaign(design, len(planned))
     pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
     numbers = reserved(store.lake)
-    comparisons = {}
+    unused = count(max(numbers.values(), default=0) + 1)
+    comparisons, plans = {}, {index: pairing.plan for index, pairing in pairings.items()}
+    replications: dict[int, int] = {}
     for index in range(len(planned)):
         if index not in pairings or not (
             comparison := _comparison(pairings[index], options, store, platform)
@@ -39,29 +39,36 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
             campaign.fail(index)
             continue
         comparisons[index], pairing = comparison, pairings[index]
-        number = (
-            numbers.get(replication_id(pairing, design), NEVER_RESERVED + index) if design.replicate else None
-        )
-        campaign.begin(
-            index, replace(pairing.plan, fixed_test_set=comparison.track.sampling == "fixed"), number
-        )
+        if design.replicate:
+            replications[index] = numbers.get(replication_id(pairing, design)) or next(unused)
+        plans[index] = replace(pairing.plan, fixed_test_set=comparison.track.sampling == "fixed")
+        campaign.begin(index, plans[index], replications.get(index))
 
+    looks = {
+        index: [look.seeds for look in design.looks(plan.fixed_test_set, replications.get(index))]
+        for index, plan in plans.items()
+    }
     cached, missing = _walk(campaign, comparisons, store)
     unfinished = {index for index, _ in missing}
     own_cached = Counter(index for (index, role), ids in cached.items() if role == "idea" for _ in ids)
     least = len(set().union(*missing.values()))
-    most = sum(max(0, _most_runs(pairings[index], design) - own_cached[index]) for index in unfinished)
-    shared = {pairings[index].track.name: pairings[index].plan.baseline for index in unfinished}
+    most = sum(
+        max(0, most_runs(plans[index], design, replications.get(index)) - own_cached[index])
+        for index in unfinished
+    )
+    # A replication tunes on seeds of its own, so it shares no run of the baseline.
+    shared = {(pairings[i].track.name, replications.get(i)): plans[i].baseline for i in unfinished}
     most += sum(most_configs(space, design) * design.tune_seeds for space in shared.values())
     return {
         "lake": store.lake.location,
-        "looks": [size for size, _ in design.looks],
+        "looks": next(iter(looks.values()), [look.seeds for look in design.looks()]),
         "tuning_seeds": design.tune_seeds,
         "comparisons": [
             {
                 "track": pairing.track.name,
                 **{role: _arm(pairing, role, design) for role in ROLES},
                 "inherited": list(pairing.plan.inherited),
+                "looks": looks[index],
                 "decided": index in comparisons and index not in unfinished,
             }
             for index, pairing in pairings.items()
@@ -113,26 +120,6 @@ def _walk(campaign: Campaign, comparisons: dict[int, Comparison], store: Store) 
         else:
             campaign.fail(index)
     return cached, missing
-
-
-def _most_runs(pairing: PlannedComparison, design: Design) -> int:
-    """Return the most runs of one comparison, besides the baseline's search of its own grid."""
-    plan, seeds = pairing.plan, design.looks[-1][0]
-    configs = most_configs(plan.idea, design)
-    if not design.rules.cross_checks:
-        return configs * design.tune_seeds + 2 * seeds
-    idea_rates, own_rates = (
-        rates_in(opening_configs(s, design, design.budget)) for s in (plan.idea, plan.baseline)
-    )
-    catching_up = max(
-        configs - len(opening_configs(plan.baseline, design, design.budget)),
-        len(idea_rates - own_rates) + design.rules.extensions * (1 + len(plan.baseline)),
-    )
-    reruns = 2 if plan.may_decay else 1
-    cross_checks = (
-        len(ROLES) * (most_tunings(plan) * design.tune_seeds + reruns * seeds) if plan.descends else 0
-    )
-    return (configs + catching_up) * design.tune_seeds + 2 * seeds + cross_checks
 
 
 def _arm(pairing: PlannedComparison, role: Role, design: Design) -> dict[str, Any]:

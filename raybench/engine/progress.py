@@ -37,7 +37,7 @@ class ProgressTracker:
         self._size = size
         self._is_open = is_open
         self._tune_seeds = design.tune_seeds
-        self._seeds = min(design.looks[-1][0], design.seeds or TYPICAL_SEEDS)
+        self._seeds = min(design.looks()[-1].seeds, design.seeds or TYPICAL_SEEDS)
         self._tuning_left = {
             index: design.tune_seeds * len(opening_configs(plan.idea, design, design.budget))
             for index, plan in plans.items()

@@ -24,7 +24,7 @@ from raybench.external.mismatches import Mismatch, differences, in_copies, in_pr
 from raybench.external.reports import Report, edges_of, read_reports, stated_document
 from raybench.plugins.description import PredictionDescription, PredictionKind
 from raybench.protocol.design import ALPHA
-from raybench.protocol.outcome import ROLES, WINS, Verdict
+from raybench.protocol.outcome import ROLES, WINS, Verdict, is_replicated
 from raybench.stats.pairs import Pairs
 from raybench.stats.signflip import EXACT_UP_TO
 
@@ -203,7 +203,9 @@ def _recompute(document: Document, stated: Json) -> Iterator[Mismatch]:
         del statistics["ci_adjusted"]
 
     comparison.update(plain, adjusted)
-    comparison.replicated = bool(comparison.replication) and document.practical_verdict in WINS
+    comparison.replicated = is_replicated(
+        document.practical_verdict, comparison.replication, bench.sampling == "fixed"
+    )
     bench.n_seeds, bench.seeds = pairs.n, bench.seeds or list(range(pairs.n))
     bench.cost_ratio = cost_ratio(bench)
     recomputed = {

@@ -91,12 +91,18 @@ def warnings_about(planned: Planned, design: Design, replication: int = 1) -> li
         if isinstance(entry, PlannedComparison)
         for warning in entry.track.warnings
     )
-    return [*dict.fromkeys(doubts), *_design_warnings(design, len(planned), replication)]
+    fixed = (
+        f"{entry.track.name} has a fixed test set, which new seeds do not renew, so no win there counts as "
+        "replicated. Split its data anew for each seed, or confirm a win on new test data."
+        for entry in planned
+        if design.replicate and isinstance(entry, PlannedComparison) and entry.plan.fixed_test_set
+    )
+    return [*dict.fromkeys([*doubts, *fixed]), *_design_warnings(design, len(planned), replication)]
 
 
 def _design_warnings(design: Design, comparisons: int, j: int) -> Iterator[str]:
     """Says so if not even a clean sweep of the seeds could reach significance."""
-    size, weight = design.looks[-1]
+    size, weight, _ = design.looks(replication=j if design.replicate else None)[-1]
     shared = design.rules.alpha_shares(comparisons, j if design.replicate else None)
     level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
     if smallest_p(size) > level:

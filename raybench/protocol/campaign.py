@@ -32,6 +32,7 @@ class _Entry:
 
     steps: Asking[None] | None = None
     replication: int | None = None
+    fixed_test_set: bool = False
     tuned: tuple[Tuning, Tuning] | None = None
     looks: list[Looked] = field(default_factory=list)
     waiting: bool = False
@@ -57,12 +58,13 @@ class Campaign:
         self._entries = [_Entry() for _ in range(comparisons)]
         self._requests: dict[int, list[Need]] = {}
         self._rounds = 0
+        self._last_round = max(len(design.looks(fixed_test_set)) for fixed_test_set in (False, True))
         self._late = set(range(comparisons))
         """The comparisons whose look for the present round has not been made yet."""
 
     @property
     def finished(self) -> bool:
-        return self._rounds == len(self.design.looks)
+        return self._rounds == self._last_round
 
     def is_open(self, comparison: int) -> bool:
         """Return whether the comparison may still ask for runs."""
@@ -75,7 +77,7 @@ class Campaign:
     def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
         """Start tuning a comparison. `replication` is its number j in the lake, if it is a replication."""
         entry = self._entries[comparison]
-        entry.replication = replication
+        entry.replication, entry.fixed_test_set = replication, plan.fixed_test_set
         entry.steps = self._steps(entry, plan)
         self._resume(comparison, None)
 
@@ -109,12 +111,12 @@ class Campaign:
         ]
 
     def _steps(self, entry: _Entry, plan: Plan) -> Asking[None]:
-        baseline, idea = yield from tune(plan, self.design)
+        baseline, idea = yield from tune(plan, self.design, entry.replication)
         entry.tuned = baseline.result(), idea.result()
         level = ALPHA / self._multiplicity(entry, 0)
         confirmation = Confirmation(plan, self.design, baseline, idea, level, entry.replication)
-        for size, weight in self.design.looks:
-            entry.looks.append((yield from confirmation.look(size, weight)))
+        for stage in confirmation.stages:
+            entry.looks.append((yield from confirmation.look(stage)))
             if entry.looks[-1].stop:
                 return
             # Above 0.05 no round can reject it, so its next look may train while others catch up.
@@ -175,10 +177,17 @@ class Campaign:
                 shown, verdict = last, "inconclusive"
         multiplicity = self._multiplicity(entry, rejections)
         looks = tuple(looked.look for looked in entry.looks)
-        overturned = any(look.p_direct / look.weight <= ALPHA / multiplicity for look in looks)
+        overturned_by = {
+            look.cross_check.kind
+            for look in looks
+            if look.cross_check
+            and not rejected
+            and look.p_direct <= look.weight * ALPHA / multiplicity < look.p
+        }
         sides = 2 if self.design.claim == "no-worse" else 1
         return Outcome(
             *entry.tuned,
+            tuning_seeds=self.design.tuning_seeds(entry.replication),
             looks=looks,
             shown=shown.look,
             p_sequential=entry.p_sequential(),
@@ -186,7 +195,9 @@ class Campaign:
             alpha_adjusted=sides * shown.look.weight * ALPHA / multiplicity,
             verdict=verdict,
             stop=stop,
-            step_size_only=overturned and not rejected and any(look.p > look.p_direct for look in looks),
+            step_size_only=bool(overturned_by - {"best shot"}),
+            tuning_luck="best shot" in overturned_by,
             comparisons=len(self._entries),
             replication=entry.replication,
+            fixed_test_set=entry.fixed_test_set,
         )

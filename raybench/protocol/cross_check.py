@@ -1,4 +1,4 @@
-"""The configs for a cross-check: the losing arm at the winner's step size and weight decay."""
+"""The matched configs of a cross-check: the losing arm at the winner's step size and weight decay."""
 
 import math
 from collections.abc import Callable
@@ -42,7 +42,7 @@ DECAY = SecantSearch("weight_decay", attrgetter("weight_norm"), 1e-4, -0.3, (-1.
 
 def most_tunings(plan: Plan) -> int:
     """Return the largest number of configs that matching one loser can score."""
-    return ATTEMPTS + plan.may_decay * (1 + ROUNDS * (2 * ATTEMPTS + 1))
+    return 1 + ATTEMPTS + plan.may_decay * (1 + ROUNDS * (2 * ATTEMPTS + 1))
 
 
 def at_winners_step(loser: Search, winner: Search, plan: Plan) -> Asking[Config]:

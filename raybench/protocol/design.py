@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raybench.errors import InputError
-from raybench.protocol.rules import RULES, ProtocolName, Rules
+from raybench.protocol.rules import RULES, ProtocolName, Rules, Stage
+from raybench.stats.power import seeds_ratio
 
 ALPHA = 0.05
 """The error budget: the largest chance of a false claim that a sweep, or a lake's replications, may have."""
 SIGNATURE_SEEDS = 8
 
-# Confirmation seeds count up from 0. These starts keep the three kinds of seed apart.
+# Confirmation seeds count up from 0. These starts keep the four kinds of seed apart.
 FIRST_TUNING_SEED = 1_000_000
 FIRST_REPLICATION_SEED = 2_000_000
+FIRST_REPLICATION_TUNING_SEED = 1_000_000_000
 REPLICATION_STRIDE = 10_000
 
 
@@ -65,14 +67,25 @@ class Design:
     def rules(self) -> Rules:
         return RULES[self.protocol]
 
-    @property
-    def looks(self) -> tuple[tuple[int, float], ...]:
-        """The number of seeds at each look, and that look's share of the error budget."""
-        return ((self.seeds, 1.0),) if self.seeds else self.rules.looks
+    def looks(self, fixed_test_set: bool = False, replication: int | None = None) -> tuple[Stage, ...]:
+        """Return the planned looks of a comparison. A replication's are larger, since its level is lower.
 
-    @property
-    def tuning_seeds(self) -> range:
+        >>> [look.seeds for look in Design().looks(replication=10)]
+        [17, 34, 68, 136]
+        """
+        if self.seeds:
+            return (Stage(self.seeds, 1.0),)
+        looks = self.rules.fixed_set_looks if fixed_test_set else self.rules.looks
+        level = looks[-1].weight * ALPHA
+        growth = seeds_ratio(level / self.rules.alpha_shares(1, replication), level)
+        first = math.ceil(looks[0].seeds * growth)
+        return tuple(look._replace(seeds=look.seeds * first // looks[0].seeds) for look in looks)
+
+    def tuning_seeds(self, replication: int | None = None) -> range:
+        """Return the seeds on which every config is scored: the shared ones, or the j-th replication's."""
         first = 0 if self.rules.tunes_on_test else FIRST_TUNING_SEED
+        if replication is not None:
+            first = FIRST_REPLICATION_TUNING_SEED + (replication - 1) * REPLICATION_STRIDE
         return range(first, first + self.tune_seeds)
 
 

@@ -1,22 +1,28 @@
 """One comparison's confirmation: its looks at the test split, and what each one alone says."""
 
+import math
 from dataclasses import dataclass, replace
 
+from raybench import limits
 from raybench.plugins.space import Config
 from raybench.protocol.cross_check import at_winners_step, at_winners_weights
 from raybench.protocol.design import ALPHA, Design, confirmation_seeds
 from raybench.protocol.needs import Asking, Need, Scores
-from raybench.protocol.outcome import CrossCheck, Look, Role, Stop, Verdict
+from raybench.protocol.outcome import CrossCheck, CrossCheckKind, Look, Role, Stop, Verdict
 from raybench.protocol.plan import Plan
+from raybench.protocol.race import Race
+from raybench.protocol.rules import Stage
 from raybench.protocol.tuning import Search
 from raybench.stats.pairs import Pairs
+from raybench.stats.power import smallest_p
 
-FUTILE_ABOVE = {16: 0.5, 32: 0.1}
-"""After this many seeds, a p-value above this ends the comparison."""
 EQUIVALENCE_ALPHA = 0.10
 SURVIVING_SHARE = 0.25
 """The share of a difference that must be left in the cross-check. The p-value ignores effect size, so a tiny
 leftover from an imperfect match can be significant."""
+SEEDS_SHARE_OF_ERROR = 1 / 3
+"""On a fixed test set, seeds suffice once their standard error is this share of the set's own. Any number of
+further seeds would then narrow the interval by about 5%."""
 
 
 @dataclass(frozen=True)
@@ -48,43 +54,74 @@ class Confirmation:
         self.searches: dict[Role, Search] = {"baseline": baseline, "idea": idea}
         self._level = level
         self._replication = replication
+        self.stages = design.looks(plan.fixed_test_set, replication)
         self._at_step: dict[Role, Config] = {}
         self._at_weights: dict[Role, Config] = {}
+        self._races = {role: Race(search, plan) for role, search in self.searches.items()}
 
-    def look(self, size: int, weight: float) -> Asking[Looked]:
-        """Make the look at the first `size` seeds, and cross-check it if it is significant."""
-        seeds = confirmation_seeds(size, self._replication)
+    def look(self, stage: Stage) -> Asking[Looked]:
+        """Make one of the planned looks, and cross-check it if it is significant."""
+        seeds = confirmation_seeds(stage.seeds, self._replication)
         needs = [Need(role, "confirm", search.best.config, seeds) for role, search in self.searches.items()]
         scores = dict(zip(self.searches, (yield needs), strict=True))
         pairs = self._pairs(scores)
         margin = self.design.margin.absolute(pairs.baseline_mean) if self.design.margin else 0.0
+        last = stage == self.stages[-1] or _seeds_suffice(pairs)
+        # The last look takes the weight of those that will not be made.
+        weight = math.fsum(later.weight for later in self.stages if later >= stage) if last else stage.weight
         look = Look(seeds, weight, self._p_value(pairs, margin, weight))
-        if look.p_direct / weight <= ALPHA and self.plan.descends and self.design.rules.cross_checks:
+        if look.p_direct / weight <= ALPHA and self.design.rules.cross_checks:
             look = yield from self._cross_checked(look, scores, margin)
-        return Looked(look, self._claim(pairs), self._stop(look, pairs, margin))
+        return Looked(look, self._claim(pairs), self._stop(look, pairs, margin, stage, last))
 
     def _cross_checked(self, look: Look, scores: dict[Role, Scores], margin: float) -> Asking[Look]:
-        """Return the look with the harsher cross-check. The second is made only if the first is passed."""
+        """Return the look with its harshest cross-check. Each is made only if the claim survived the last."""
         gain, no_worse = self._pairs(scores).gain, self.design.claim == "no-worse"
         role: Role = "baseline" if gain > 0 or no_worse else "idea"
+        slack = self._slack(self._pairs(scores), look.weight, margin)
+        for kind in cross_checks_of(self.plan):
+            configs = yield from self._other_configs(kind, role, len(look.seeds), slack)
+            needs = [Need(role, "confirm", config, look.seeds) for config in configs]
+            for config, rerun in zip(configs, (yield needs) if needs else [], strict=True):
+                again = self._pairs({**scores, role: rerun})
+                agrees = no_worse or again.gain / gain > SURVIVING_SHARE
+                p_value = self._p_value(again, margin, look.weight) if agrees else 1.0
+                if look.cross_check is None or p_value > look.cross_check.p_value:
+                    look = replace(look, cross_check=CrossCheck(role, config, p_value, kind))
+            if look.p / look.weight > ALPHA:
+                break
+        return look
+
+    def _slack(self, pairs: Pairs, weight: float, margin: float) -> float:
+        """Return how much of the winner's lead could go, and leave the look significant at any level.
+
+        The level is the strictest that any sweep could ask for, so that other ideas have no say in it.
+        """
+        if not pairs.in_units:
+            return 0.0
+        level = max(smallest_p(pairs.n), weight * min(self._level, ALPHA / limits.COMPARISONS.most))
+        if self.design.claim == "no-worse":
+            return pairs.gain + margin - pairs.t_reach(level)
+        return min(abs(pairs.gain) - pairs.t_reach(level), (1 - SURVIVING_SHARE) * abs(pairs.gain))
+
+    def _other_configs(
+        self, kind: CrossCheckKind, role: Role, seeds: int, slack: float
+    ) -> Asking[list[Config]]:
+        """Return the losing arm's configs for one kind of cross-check, leaving out any that failed."""
+        if kind == "best shot":
+            return (yield from self._races[role].finalists(seeds, slack))
         loser, winner = self.searches[role], self.searches["idea" if role == "baseline" else "baseline"]
-
-        def checked(config: Config) -> Asking[CrossCheck]:
-            [rerun] = yield [Need(role, "confirm", config, look.seeds)]
-            again = self._pairs({**scores, role: rerun})
-            agrees = no_worse or again.gain / gain > SURVIVING_SHARE
-            return CrossCheck(role, config, self._p_value(again, margin, look.weight) if agrees else 1.0)
-
         if role not in self._at_step:
             self._at_step[role] = yield from at_winners_step(loser, winner, self.plan)
-        check = yield from checked(self._at_step[role])
-        if self.plan.may_decay and "weight_decay" in check.config and check.p_value / look.weight <= ALPHA:
+        config = self._at_step[role]
+        if kind == "weights":
+            if "weight_decay" not in config:
+                return []
             if role not in self._at_weights:
-                self._at_weights[role] = yield from at_winners_weights(loser, winner, check.config)
-            if self._at_weights[role] != check.config:
-                second = yield from checked(self._at_weights[role])
-                check = second if second.p_value > check.p_value else check
-        return replace(look, cross_check=check)
+                self._at_weights[role] = yield from at_winners_weights(loser, winner, config)
+            config = self._at_weights[role]
+        [tried] = yield from loser.score([config])
+        return [] if tried.error else [config]
 
     def _pairs(self, scores: dict[Role, Scores]) -> Pairs:
         baseline, idea = scores["baseline"], scores["idea"]
@@ -105,17 +142,36 @@ class Confirmation:
             return "inconclusive"
         return "helps" if self.design.claim == "better" else "no worse"
 
-    def _stop(self, look: Look, pairs: Pairs, margin: float) -> Stop | None:
-        design, size = self.design, len(look.seeds)
+    def _stop(self, look: Look, pairs: Pairs, margin: float, stage: Stage, last: bool) -> Stop | None:
+        design = self.design
         equivalence = design.claim == "better" and design.rules.finds_no_effect
         if equivalence and (
             pairs.all_zero or (margin > 0 and pairs.within(margin, EQUIVALENCE_ALPHA * look.weight))
         ):
             return "no effect"
-        if size == design.looks[-1][0]:
+        if last:
             return "last look"
         if design.wins_only and pairs.gain < (-margin if design.claim == "no-worse" else 0):
             return "unfavourable"
         # A large p-value is just what more seeds may turn into "no effect".
         may_be_equivalent = equivalence and abs(pairs.mean) < margin and not pairs.signs_only
-        return "futile" if look.p > FUTILE_ABOVE.get(size, 1.0) and not may_be_equivalent else None
+        return "futile" if look.p > stage.futile_above and not may_be_equivalent else None
+
+
+def cross_checks_of(plan: Plan) -> list[CrossCheckKind]:
+    """Return the cross-checks that a claim must survive, in the order in which they are made."""
+    applies: dict[CrossCheckKind, bool] = {
+        "step size": plan.descends,
+        "weights": plan.descends and plan.may_decay,
+        "best shot": True,
+    }
+    return [kind for kind in applies if applies[kind]]
+
+
+def _seeds_suffice(pairs: Pairs) -> bool:
+    """Return whether a fixed test set's luck dwarfs that of the seeds.
+
+    This reads spreads and never the mean, so it sizes the one test without peeking at its result.
+    """
+    error = pairs.test_set_error
+    return error is not None and pairs.sd / math.sqrt(pairs.n) <= SEEDS_SHARE_OF_ERROR * error

@@ -11,6 +11,7 @@ ROLES: tuple[Role, Role] = ("baseline", "idea")
 Verdict = Literal["helps", "harms", "no effect", "no worse", "inconclusive"]
 WINS = ("helps", "no worse")
 Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look"]
+CrossCheckKind = Literal["step size", "weights", "best shot"]
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,14 @@ class Tuning:
 
 @dataclass(frozen=True)
 class CrossCheck:
-    """A second test of a look, with the losing arm at the winner's weight decay and step size."""
+    """A second test of a look, with the losing arm at another config."""
 
     loser: Role
     config: Config
     p_value: float
     """The p-value of that pairing alone, or 1 if its sign differs or most of the difference is gone."""
+    kind: CrossCheckKind
+    """Whether the config matches the winner's step size or weights, or comes from the loser's race."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Outcome:
 
     baseline: Tuning
     idea: Tuning
+    tuning_seeds: range
     looks: tuple[Look, ...]
     shown: Look
     """The look that gave `p_sequential` if the comparison was rejected, and otherwise the last."""
@@ -69,12 +73,24 @@ class Outcome:
     verdict: Verdict
     stop: Stop
     step_size_only: bool
-    """Whether the cross-check overturned what would have been a claim."""
+    """Whether matching the winner's step size or weights overturned what would have been a claim."""
+    tuning_luck: bool
+    """Whether the losing arm's best shot overturned what would have been a claim."""
     comparisons: int
     """The number of comparisons that share the sweep's error budget."""
     replication: int | None = None
     """The number j, if this is the lake's j-th replication."""
+    fixed_test_set: bool = False
 
     @property
     def replicated(self) -> bool:
-        return self.replication is not None and self.verdict in WINS
+        return is_replicated(self.verdict, self.replication, self.fixed_test_set)
+
+
+def is_replicated(verdict: str, replication: int | None, fixed_test_set: bool) -> bool:
+    """Return whether a verdict is a win that the lake's error budget covers.
+
+    No win on a fixed test set is. New seeds would meet the same test examples, whose luck is what made the
+    idea a winner in the first place.
+    """
+    return bool(replication) and verdict in WINS and not fixed_test_set

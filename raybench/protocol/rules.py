@@ -1,17 +1,28 @@
 """The rules of each protocol as data, and the way that a protocol divides its error budget."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 ProtocolName = Literal["default", "v1"]
+
+
+class Stage(NamedTuple):
+    """One planned look at the confirmation seeds."""
+
+    seeds: int
+    weight: float
+    """The look's share of the error budget."""
+    futile_above: float = 1.0
+    """A p-value above this ends the comparison."""
 
 
 @dataclass(frozen=True)
 class Rules:
     """Everything in which one protocol differs from another. Code reads these fields, and never a name."""
 
-    looks: tuple[tuple[int, float], ...]
-    """The number of seeds at each look, and that look's share of the error budget."""
+    looks: tuple[Stage, ...]
+    fixed_set_looks: tuple[Stage, ...]
+    """The looks on a fixed test set. They all share its luck, so the last has nearly all the weight."""
     tunes_on_test: bool
     """Whether configs are chosen on the test split of the first confirmation seeds."""
     extensions: int
@@ -43,7 +54,8 @@ class Rules:
 
 RULES: dict[ProtocolName, Rules] = {
     "default": Rules(
-        looks=((8, 0.2), (16, 0.2), (32, 0.3), (64, 0.3)),
+        looks=(Stage(8, 0.2), Stage(16, 0.2, 0.5), Stage(32, 0.3, 0.1), Stage(64, 0.3)),
+        fixed_set_looks=(Stage(16, 0.02, 0.5), Stage(32, 0.02, 0.2), Stage(64, 0.96)),
         tunes_on_test=False,
         extensions=3,
         evens_tuning=True,
@@ -53,7 +65,8 @@ RULES: dict[ProtocolName, Rules] = {
         finds_no_effect=True,
     ),
     "v1": Rules(
-        looks=((8, 1.0),),
+        looks=(Stage(8, 1.0),),
+        fixed_set_looks=(Stage(8, 1.0),),
         tunes_on_test=True,
         extensions=0,
         evens_tuning=False,

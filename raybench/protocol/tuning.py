@@ -24,15 +24,18 @@ class Tried(NamedTuple):
     update_norm: float | None
     weight_norm: float | None
     error: str | None = None
+    metrics: tuple[float | None, ...] = ()
+    """The score on each seed."""
 
 
 class Search:
     """The configs that one arm has tried so far, and the grid from which they came."""
 
-    def __init__(self, role: Role, space: Space, plan: Plan, design: Design) -> None:
+    def __init__(self, role: Role, space: Space, plan: Plan, design: Design, seeds: range) -> None:
         self.role = role
         self.space = dict(space)
         self.design = design
+        self.seeds = seeds
         self.tried: dict[frozenset[Any], Tried] = {}
         self.fixed: Config = {}
         """The knobs that have the same value in every config."""
@@ -52,9 +55,10 @@ class Search:
         """Return how many more configs the budget allows."""
         return math.inf if budget is None else budget - len(self.tried)
 
-    def score(self, configs: Iterable[Config]) -> Asking[list[Tried]]:
-        """Score configs without entering them in the search."""
-        needs = [Need(self.role, "tune", config, self.design.tuning_seeds) for config in configs]
+    def score(self, configs: Iterable[Config], seeds: int | None = None) -> Asking[list[Tried]]:
+        """Score configs without entering them in the search. `seeds` asks for more than the usual number."""
+        on = range(self.seeds.start, self.seeds.start + (seeds or len(self.seeds)))
+        needs = [Need(self.role, "tune", config, on) for config in configs]
         answers = (yield needs) if needs else []
         return [self._tried(need.config, scores) for need, scores in zip(needs, answers, strict=True)]
 
@@ -67,7 +71,7 @@ class Search:
     def edges(self) -> dict[str, Any]:
         """Return the next value of each knob whose best is at an edge, and beats its other values."""
         best = self.best
-        if best.rank[0] == len(self.design.tuning_seeds) and "lr" in self.space:
+        if best.rank[0] == len(self.seeds) and "lr" in self.space:
             # Everything diverged, which says only that the rates are too large.
             lower = beyond("lr", self.space["lr"], min(self.rates))
             return {} if lower is None else {"lr": lower}
@@ -115,7 +119,8 @@ class Search:
         finite = [metric for metric in scores.metrics if metric is not None and math.isfinite(metric)]
         mean = self._sign * sum(finite) / len(finite) if finite else math.inf
         failed = len(scores.metrics) - len(finite)
-        return Tried(config, (failed, mean), _mean_norm(scores.update_norms), _mean_norm(scores.weight_norms))
+        norms = _mean_norm(scores.update_norms), _mean_norm(scores.weight_norms)
+        return Tried(config, (failed, mean), *norms, metrics=tuple(scores.metrics))
 
 
 def _mean_norm(norms: Iterable[float | None]) -> float | None:
@@ -124,12 +129,14 @@ def _mean_norm(norms: Iterable[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def tune(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:
+def tune(plan: Plan, design: Design, replication: int | None = None) -> Asking[tuple[Search, Search]]:
     """Tune the baseline and then the idea, and return both searches.
 
     The baseline then tries the idea's rates, and more configs near its best until it has tried as many.
     """
-    baseline, idea = Search("baseline", plan.baseline, plan, design), Search("idea", plan.idea, plan, design)
+    seeds = design.tuning_seeds(replication)
+    baseline = Search("baseline", plan.baseline, plan, design, seeds)
+    idea = Search("idea", plan.idea, plan, design, seeds)
     idea_configs = opening_configs(plan.idea, design, design.budget)
     budget = _baseline_budget(plan, design, rates_in(idea_configs))
     yield from _open(baseline, opening_configs(plan.baseline, design, budget), budget)

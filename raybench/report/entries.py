@@ -12,7 +12,7 @@ from raybench.errors import InputError, suggest
 from raybench.lake import Lake
 from raybench.lake.standings import best_first, coverage_note
 from raybench.lake.status import find_sweep
-from raybench.protocol.outcome import ROLES, Role
+from raybench.protocol.outcome import ROLES, WINS, Role
 
 CURVE_SEEDS = 16
 
@@ -72,9 +72,11 @@ class Entry:
         row = self.row
         codes = self.document.blocking
         flags = {
-            "needs --replicate": row["needs_replicate"],
+            "needs new test data" if row["sampling"] == "fixed" else "needs --replicate": row[
+                "needs_replicate"
+            ],
             "replicated": row["replicated"],
-            "failed to replicate": row["replication"] and not row["replicated"],
+            "failed to replicate": row["replication"] and row["verdict"] not in WINS,
             "imported": row["imported"],
             "protocol v1": row["protocol"] == "v1" and not row["imported"],
         }

@@ -101,6 +101,8 @@ def dry_run(plan: Json) -> Lines:
             if role == "idea" and comparison["inherited"]:
                 grid += f"; the baseline's best {listing(comparison['inherited'])}"
             yield from _labelled(role, f"{counted(arm['configs'], 'config')}: {grid}")
+        if comparison["looks"] != plan["looks"]:
+            yield from _labelled("looks", f"at {listing(list(map(str, comparison['looks'])))} seeds")
     runs = plan["runs"]
     yield Text()
     yield Text(

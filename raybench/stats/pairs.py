@@ -127,10 +127,7 @@ class Pairs:
         """Return the mean differences that the test at `alpha` does not reject. An end may be infinite."""
         low, high = signflip.interval(self.d, alpha)
         if self.test_set_error is not None and self.n > 1:
-            from scipy.special import stdtrit
-
-            error, freedom = self._t_error()
-            reach = -float(stdtrit(freedom, alpha / 2)) * error
+            reach = self.t_reach(alpha)
             low, high = min(low, self.mean - reach), max(high, self.mean + reach)
         # An end that misses zero only by rounding is a tie, as the test counts it.
         slack = float(self._slack.max())
@@ -139,6 +136,13 @@ class Pairs:
         if 0 < -high <= slack and 2 * self._tail(-self.d, alpha) > alpha:
             high = 0.0
         return low, high
+
+    def t_reach(self, alpha: float) -> float:
+        """Return half the width of Student's interval at `alpha`, allowing for a fixed test set."""
+        from scipy.special import stdtrit
+
+        error, freedom = self._t_error()
+        return -float(stdtrit(freedom, alpha / 2)) * error
 
     def within(self, margin: float, alpha: float) -> bool:
         """Return whether `interval(alpha)` lies inside ±`margin`, and both arms diverged equally often."""
@@ -176,7 +180,8 @@ class Pairs:
         return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else math.inf
 
     def _t_error(self) -> tuple[float, int]:
-        assert self._block_differences is not None and self.test_set_error is not None
+        if self._block_differences is None or self.test_set_error is None:
+            return self.sd / math.sqrt(self.n), self.n - 1
         freedom = max(1, min(self.n, self._block_differences.size) - 1)
         return math.hypot(self.sd / math.sqrt(self.n), self.test_set_error), freedom
 

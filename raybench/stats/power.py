@@ -3,9 +3,11 @@
 import math
 from bisect import bisect_left
 from functools import cache
+from statistics import NormalDist
 
 from raybench import limits
 from raybench.stats import signflip
+from raybench.stats.blocks import TEST_BLOCKS
 
 POWER = 0.8
 MOST_SEEDS = limits.SEEDS.most
@@ -21,6 +23,12 @@ def smallest_p(n: int) -> float:
 def fewest_seeds(alpha: float) -> int:
     """Return how many pairs it takes for any result at all to reach `alpha`."""
     return max(1, math.ceil(1 - math.log2(alpha)))
+
+
+def seeds_ratio(alpha: float, usual: float) -> float:
+    """Return how many times as many seeds a test at `alpha` needs, to have the power of one at `usual`."""
+    quantile = NormalDist().inv_cdf
+    return ((quantile(POWER) - quantile(alpha / 2)) / (quantile(POWER) - quantile(usual / 2))) ** 2
 
 
 def mde(sd: float, n: int) -> float:
@@ -56,7 +64,9 @@ def detectable(sd: float, n: int, alpha: float = 0.05, test_set_error: float = 0
     plain = mde80(sd, n, alpha)
     if not test_set_error or n < 2:
         return plain
-    return max(plain, _noncentrality(min(n - 1, 19), alpha) * math.hypot(sd / math.sqrt(n), test_set_error))
+    return max(
+        plain, _noncentrality(min(n, TEST_BLOCKS) - 1, alpha) * math.hypot(sd / math.sqrt(n), test_set_error)
+    )
 
 
 def failure_rate_bound(failures: int, n: int) -> float:

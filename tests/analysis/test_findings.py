@@ -1,8 +1,12 @@
 """Each finding of a sweep, beside the nearest case that must not raise it. test_audit.py has the others."""
 
+import json
+import math
+
 import pytest
 from analysis.simulated import Idea, plain_baseline, severities, sweep
 
+import raybench as rb
 from raybench import InputError
 from raybench.analysis.findings import CODES, known_codes
 from raybench.analysis.verdicts import SweepContext, not_judged
@@ -13,6 +17,7 @@ SMALL = PredictionDescription("is small", "bound", high=100.0)
 STRENGTH = {"strength": [1, 2]}
 FILES = {"teacher.pt": "0a"}
 V1 = Design(protocol="v1")
+REPLICATE = Design(replicate=True)
 
 
 def case(idea=None, **options):
@@ -21,6 +26,11 @@ def case(idea=None, **options):
 
 def falling(config):
     return 1 / config["strength"]
+
+
+def rescaled(config):
+    """Makes a rate act as 0.6 of itself, which the size of the steps does not show."""
+    return math.log(0.6 * config["lr"] / 0.01) ** 2 - math.log(config["lr"] / 0.01) ** 2
 
 
 def too_fast(config):
@@ -64,6 +74,14 @@ CASES = {
     "step_size_only": (
         case(Idea(gain=0, scatter=0.01, step_scale=0.6), rates=(0.002, 0.016, 0.13)),
         case(Idea(gain=1, scatter=0.01, step_scale=0.6), rates=(0.002, 0.016, 0.13)),
+    ),
+    "tuning_luck": (
+        case(Idea(gain=0, scatter=0.01, penalty=rescaled), rates=(0.002, 0.016, 0.13)),
+        case(Idea(gain=1, scatter=0.01, penalty=rescaled), rates=(0.002, 0.016, 0.13)),
+    ),
+    "same_test_set": (
+        case(Idea(gain=5), sampling="fixed", design=REPLICATE, replication=1),
+        case(Idea(gain=5), sampling="resplit", design=REPLICATE, replication=1),
     ),
     "outside_data": (case(Idea(files=FILES), sampling="resplit"), case(Idea(files=FILES))),
     "not_specific": (
@@ -159,6 +177,24 @@ def test_retested_marks_a_win_on_used_seeds_until_it_is_replicated(lake):
     assert retested(first, design=Design(seeds=12)) == [True]
     assert retested(edited, design=Design(replicate=True), replication=1) == [False]
     assert retested(edited) == [False]
+
+
+def test_a_replication_on_a_fixed_test_set_does_not_count_in_a_sweep_or_an_audit(lake, tmp_path):
+    [document] = sweep(lake, Idea(gain=5), sampling="fixed", design=REPLICATE, replication=1)
+    comparison = document["bench_report"]["comparison"]
+    assert (document["practical_verdict"], comparison["replicated"]) == ("helps", False)
+    for stated in (False, True):
+        comparison["replicated"] = stated
+        (tmp_path / "report.json").write_text(json.dumps(document))
+        [audited] = rb.audit(tmp_path / "report.json")
+        assert ("figure_mismatch" in severities(audited)) == stated
+
+
+def test_a_test_set_whose_blocks_have_no_score_is_named_as_the_reason(lake):
+    [document] = sweep(lake, Idea(facts={"test_blocks": [None] * 20}), sampling="fixed")
+    assert document["practical_verdict"] == "inconclusive"
+    assert "too few blocks of the test set" in document["summary"]
+    assert "underpowered" not in severities(document)
 
 
 def test_dodging_the_correction_by_running_alone_is_retested(lake):

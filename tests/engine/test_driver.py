@@ -272,6 +272,13 @@ def test_replications_take_unused_seeds_and_resume_on_them(lake):
     assert seeds(IDEAS[2:3], replicate=True, seeds=20)[0] == [(4, 2_030_000)]
 
 
+def test_a_replication_tunes_on_seeds_of_its_own(lake):
+    [document] = sweep(SimulatedExecutor(World(0), IDEAS[2:3]), lake, replicate=True).documents
+    tuned_on = lake.runs.filter(phase="tune").collect()["seed"]
+    assert document["bench_report"]["tuning_seeds"] == sorted(set(tuned_on))[:4]
+    assert tuned_on.min() == 1_000_000_000
+
+
 def test_a_broken_idea_spends_none_of_the_lakes_budget(lake):
     def trouble(job):
         return BOOM if isinstance(job, jobs.Check) and job.arm.name == "null" else None

@@ -248,7 +248,8 @@ def test_edits_retrain_what_they_touch_and_nothing_else(folder, result, write):
     runs, document = trained_by(body.replace("at_most=12)]", "at_most=11)]  # words"), "SIZE = 2  # two")
     assert (runs.height, document["bench_report"]["mechanism_signature"]["status"]) == (0, "refuted")
     runs, _ = trained_by(body.replace("[0.0, 0.5]", "[0.0, 0.5, 0.25]"), "SIZE = 2")
-    assert set(runs.filter(arm="mine")["hp_shift"]) == {0.25}
+    # The losing idea's best shot also tries values between those of its grid.
+    assert set(runs.filter(arm="mine")["hp_shift"]) & {0.0, 0.5, 0.25} == {0.25}
     assert "draws" not in runs["arm"]
 
 

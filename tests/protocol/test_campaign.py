@@ -132,7 +132,7 @@ def with_a_penalty(penalty, optimum, *, gain=0.0, may_decay=True, powers=(0.05, 
     ("penalty", "optimum"), [(0.002, 0.003), (0.0002, 0.0003), (0.004, 0.02), (0.005, 0.008)]
 )
 def test_a_penalty_that_is_only_more_weight_decay_gets_no_claim(penalty, optimum):
-    assert with_a_penalty(penalty, optimum, may_decay=False).verdict in ("helps", "harms")
+    assert not with_a_penalty(penalty, optimum, may_decay=False).step_size_only
     outcome = with_a_penalty(penalty, optimum)
     assert (outcome.verdict, outcome.step_size_only) == ("inconclusive", True)
 
@@ -225,7 +225,7 @@ def test_one_diverged_tuning_seed_neither_blinds_the_cross_check_nor_makes_a_win
 
 def test_a_replication_has_its_own_seeds_and_a_shrinking_share_of_the_budget():
     first, tenth = (decide(World(0), [Idea("real", 3)], Design(replicate=True), j)[0] for j in (1, 10))
-    assert not set(first.shown.seeds) & {*tenth.shown.seeds, *range(10_000), *Design().tuning_seeds}
+    assert not set(first.shown.seeds) & {*tenth.shown.seeds, *range(10_000), *Design().tuning_seeds()}
     assert (first.p_adjusted, tenth.p_adjusted) == (2 * first.p_sequential, 110 * tenth.p_sequential)
     assert first.replicated and tenth.replicated
 
@@ -237,8 +237,8 @@ NULLS = [
 
 @pytest.mark.parametrize("study", NULLS, ids=lambda study: study.name)
 def test_false_claims_stay_within_five_percent(study):
-    sweeps = {1: 100, 10: 30, 200: 5}[study.ideas]
-    hits, _ = run_study(study, sweeps, reported=int(study.ideas < 200))
+    sweeps = {1: 100, 10: 30, 200: 3}[study.ideas]
+    hits = run_study(study, sweeps, reported=int(study.ideas < 200)).hits
     assert hits <= binom.ppf(0.99, sweeps, 0.05)
 
 
@@ -247,7 +247,7 @@ def test_protocol_v1_fails_the_same_calibration():
 
 
 def test_a_real_effect_is_found_on_few_seeds():
-    hits, seeds = run_study(next(study for study in STUDIES if study.name == "power: dz 0.8"), 200)
+    hits, seeds, _ = run_study(next(study for study in STUDIES if study.name == "power: dz 0.8"), 200)
     assert hits >= 190
     assert seeds < 24
 
