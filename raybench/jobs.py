@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from raybench.plugins.description import Arm, IdeaDescription, Plugin, TrackDescription
+from raybench.plugins.description import Arm, Footprint, IdeaDescription, Plugin, TrackDescription
 from raybench.plugins.space import Config
 
 REFERENCE = "reference"
@@ -33,6 +33,7 @@ class Describe:
 class Described:
     ideas: tuple[IdeaDescription, ...]
     tracks: tuple[TrackDescription, ...]
+    footprint: Footprint = field(default_factory=Footprint)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class TrackJob:
     track: TrackDescription
     device: str
     """"cpu" or "cuda": the process sees only the GPU that it may use."""
+    sweep_began: float | None = field(default=None, kw_only=True)
+    """A file written after this time is the output of a run, and not data that it had to declare."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +105,6 @@ class Train(TrackJob):
     score_test: bool
     runs: tuple[RunSpec, ...]
     keep_weights: bool = False
-    sweep_began: float | None = None
-    """A file written after this time is the output of a run, and not data that it had to declare."""
     after_failure: "Failure | None" = None
     """If this is the second attempt at a single run, the failure of the first."""
 

@@ -13,6 +13,7 @@ def own_environment(tmp_path_factory):
     """Tests see no cache, lake or cluster of whoever runs them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in ("RAYBENCH_LAKE", "RAY_ADDRESS"):
             if name in os.environ:
                 patch.delenv(name)

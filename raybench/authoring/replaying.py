@@ -60,7 +60,8 @@ def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: boo
         notes.append("It was trained on a GPU, and replayed on a CPU.")
     if stored != replayed and not notes:
         notes.append(
-            "Either it is not deterministic (see `raybench check`), or the machine or a package differs."
+            "Either it is not deterministic (see `raybench check`), or the machine or a package differs, "
+            "or an environment variable that it reads."
         )
     tolerance = 0.0 if (run["engine"], run["device"]) == (REFERENCE, device) else ROUNDING
     return {

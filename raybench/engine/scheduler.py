@@ -8,7 +8,18 @@ from functools import partial
 
 from raybench.engine.queue import JobQueue, PackSize
 from raybench.execution.executor import Executor, Update
-from raybench.jobs import REFERENCE, Checked, Failure, Job, Measure, RunResult, RunSpec, Train, job_label
+from raybench.jobs import (
+    REFERENCE,
+    Checked,
+    Failure,
+    Job,
+    Measure,
+    RunResult,
+    RunSpec,
+    TrackJob,
+    Train,
+    job_label,
+)
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need
 
@@ -66,7 +77,6 @@ class Scheduler:
             score_test=comparison.split(need.phase) == "test",
             runs=(),
             keep_weights=self._keep_weights and need.phase == "confirm",
-            sweep_began=self._began,
         )
         key = (job.track.name, job.arm.name, job.kernel, job.phase)
         priority = SHARED if need.role == "baseline" else priority
@@ -85,7 +95,7 @@ class Scheduler:
         slots = self._executor.slots
         while self._outstanding < JOBS_AHEAD * slots and (job := self._queue.take(slots)):
             log.debug("Submitting %s", job_label(job))
-            self._executor.submit(job)
+            self._executor.submit(replace(job, sweep_began=self._began) if isinstance(job, TrackJob) else job)
             self._outstanding += 1
         self._executor.expect(len(self._queue))
 

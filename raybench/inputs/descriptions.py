@@ -1,9 +1,9 @@
-"""Learns what a file defines from a child process, and remembers it while its source is unchanged."""
+"""Learns what a file defines from a child process, and remembers it while all that it read is unchanged."""
 
 import ast
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,8 +14,9 @@ from raybench.errors import InputError
 from raybench.execution.executor import Executor, perform_all
 from raybench.ids import digest
 from raybench.jobs import Describe, Described, Failure
-from raybench.plugins.description import Plugin
-from raybench.plugins.files import file_hash
+from raybench.plugins import environment
+from raybench.plugins.description import Footprint, Plugin
+from raybench.plugins.files import file_hash, files_under, stamp
 from raybench.plugins.source import parse, read_source
 
 P = TypeVar("P", bound=Plugin)
@@ -37,11 +38,27 @@ def describe_all(jobs: Sequence[Describe], executor: Executor) -> list[Described
         if isinstance(result, Described) and not _computes_its_files(result):
             remember(_key(job), result)
         found[job] = result
-    return [found[job] for job in jobs]
+    return [_with_values(found[job]) for job in jobs]
 
 
 def _key(job: Describe) -> str:
-    return digest("description", job.path, job.cwd, sys.executable, os.environ.get("PYTHONPATH"), _own_code())
+    interpreter = sys.executable, os.environ.get("PYTHONPATH")
+    return digest("description", job.path, job.cwd, interpreter, environment.ignored_names(), _own_code())
+
+
+def _with_values(described: Described | Failure) -> Described | Failure:
+    """Add the values that the workers need of each plug-in's variables. The cache never holds them."""
+
+    def completed(plugin: P) -> P:
+        if not (known := plugin.code.dependencies):
+            return plugin
+        settings = environment.settings(known.variables, os.environ, known.ignored)
+        values = {name: value for name, value in settings.items() if not environment.has_password(value)}
+        return replace(plugin, code=replace(plugin.code, dependencies=replace(known, values=values)))
+
+    if isinstance(described, Failure):
+        return described
+    return Described(tuple(map(completed, described.ideas)), tuple(map(completed, described.tracks)))
 
 
 def with_file_hashes(plugin: P) -> P:
@@ -54,7 +71,7 @@ def with_file_hashes(plugin: P) -> P:
                 f"{plugin.name} lists {declared} in `files`, but there is no {folder / declared}.",
                 "Give the path relative to the file that defines the class.",
             )
-        for path in _files_under(folder / declared):
+        for path in files_under(folder / declared):
             hashes[(Path(declared) / path.relative_to(folder / declared)).as_posix()] = file_hash(path)
     return replace(plugin, code=replace(plugin.code, files=dict(sorted(hashes.items()))))
 
@@ -80,7 +97,7 @@ def _naming(path: str, message: str) -> str:
 
 def _current(described: Described) -> bool:
     plugins = [*described.ideas, *described.tracks]
-    if not plugins:
+    if not plugins or not _unchanged(described.footprint):
         return False
     code = plugins[0].code
     try:
@@ -93,12 +110,11 @@ def _current(described: Described) -> bool:
         return False
 
 
-def _files_under(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    for folder, subfolders, names in os.walk(path, followlinks=True):
-        subfolders[:] = [name for name in subfolders if name not in ("__pycache__", ".git")]
-        yield from (Path(folder, name) for name in names if name != ".DS_Store")
+def _unchanged(footprint: Footprint) -> bool:
+    settings = environment.settings(footprint.variables, os.environ, environment.ignored_names())
+    return environment.fingerprints(settings) == footprint.fingerprints and all(
+        stamp(path) == known for path, known in footprint.stamps.items()
+    )
 
 
 @cache

@@ -4,13 +4,21 @@ import dis
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from raybench.errors import InputError
-from raybench.plugins.description import Code, IdeaDescription, TrackDescription, TrainerDescription
+from raybench.plugins.dependencies import DependencyFinder
+from raybench.plugins.description import (
+    Code,
+    Footprint,
+    IdeaDescription,
+    TrackDescription,
+    TrainerDescription,
+)
 from raybench.plugins.identity import Identity
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
 from raybench.plugins.loading import import_file, plugins_in, trainers_in
@@ -19,21 +27,39 @@ from raybench.plugins.space import read_space
 from raybench.plugins.track import Track
 from raybench.plugins.trainer import Trainer
 from raybench.plugins.validation import own_classes, validate
+from raybench.plugins.watching import watching
 
 
-def describe_file(path: str, cwd: str = "") -> tuple[list[IdeaDescription], list[TrackDescription]]:
-    """Local modules are looked for beside the file, and last of all in `cwd`, which may list several."""
+def describe_file(
+    path: str, cwd: str = ""
+) -> tuple[list[IdeaDescription], list[TrackDescription], Footprint]:
+    """Return a file's ideas and tracks, and what their descriptions rest on besides its source.
+
+    Local modules are looked for beside the file, and last of all in `cwd`, which may list several folders.
+    """
     main = read_source(Path(path))
     parse(main)
     folder = os.path.dirname(path)
     os.chdir(folder)
     sys.path += cwd.split(os.pathsep) if cwd else []
-    already = set(sys.modules)
-    module = import_file(main)
+    already, inherited, began = set(sys.modules), dict(os.environ), time.time()
+    with watching() as watcher:
+        module = import_file(main)
+        reads = watcher.take()
     classes, trainers = plugins_in(module), trainers_in(module)
     modules = local_modules(main, sorted(set(sys.modules) - already - {module.__name__}))
     identity = Identity(main, modules, [*classes, *trainers])
     bases = {base for cls in classes.values() for base in cls.__mro__[1:]}
+    finder = DependencyFinder(main, modules, reads, inherited, began)
+
+    def identified(name: str, declared: Iterable[str]) -> tuple[Code, str, str]:
+        """Return a plug-in's snapshot, its training hash and its checks hash."""
+        files, checks = dict.fromkeys(declared, ""), identity.checks_code(name)
+        return (
+            Code(main, name, modules, folder, files, finder.dependencies(checks, files)),
+            finder.hash(identity.training_hash(name), identity.training_code(name), files),
+            finder.hash(identity.checks_hash(name), checks, files),
+        )
 
     ideas, tracks = [], []
     for class_name, cls in classes.items():
@@ -41,21 +67,22 @@ def describe_file(path: str, cwd: str = "") -> tuple[list[IdeaDescription], list
         if class_name.startswith("_") or (is_track and cls in bases and cls.data is Track.data):
             continue
         validate(cls, Track if is_track else Intervention, identity.mentioned)
+        code, training_hash, checks_hash = identified(class_name, _declared_files(cls, folder))
         shared: dict[str, Any] = {
             "name": cls.name,
             "doc": _first_paragraph(vars(cls).get("__doc__")),
-            "code": Code(main, class_name, modules, folder, dict.fromkeys(_declared_files(cls, folder), "")),
-            "training_hash": identity.training_hash(class_name),
-            "checks_hash": identity.checks_hash(class_name),
+            "code": code,
+            "training_hash": training_hash,
+            "checks_hash": checks_hash,
         }
         if is_track:
             tracks.append(_describe_track(cls, shared))
         else:
             ideas.append(_describe_idea(cls, shared))
     for name, trainer in trainers.items():
-        code = Code(main, name, modules, folder, dict.fromkeys(map(os.fspath, trainer.files), ""))
-        ideas.append(_describe_trainer(trainer, code, identity.training_hash(name)))
-    return ideas, tracks
+        code, training_hash, _ = identified(name, map(os.fspath, trainer.files))
+        ideas.append(_describe_trainer(trainer, code, training_hash))
+    return ideas, tracks, finder.footprint()
 
 
 def _first_paragraph(doc: str | None) -> str:

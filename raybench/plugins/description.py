@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from raybench import ids
 from raybench.plugins.space import Axis
@@ -21,6 +21,40 @@ class Source:
     text: str
 
 
+class Release(NamedTuple):
+    """The distribution that provides a package. The version is empty if the package has no metadata."""
+
+    distribution: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """The environment variables and the packages that a plug-in's hashes cover."""
+
+    variables: frozenset[str]
+    """These are the names that it may read. A `*` stands for any ending."""
+    imports: frozenset[str]
+    """These are the top-level modules that its file may import."""
+    releases: dict[str, Release | None]
+    """Each package that it imports has this release where the sweep began, or None if it is missing."""
+    ignored: tuple[str, ...]
+    """The user has left these variables, packages and paths out of the ids."""
+    values: dict[str, str] = field(default_factory=dict, repr=False)
+    """The variables have these values where the sweep began. They go to the workers, and are never stored."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What the description of a file rests on besides its source. It is reused while this is unchanged."""
+
+    variables: frozenset[str] = frozenset()
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """There is one for each of the variables that was set."""
+    stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """These are the sizes and times of the files read at import, of scripts, and of packages' files."""
+
+
 @dataclass(frozen=True)
 class Code:
     """A snapshot from which any process can rebuild a plug-in's class."""
@@ -33,6 +67,8 @@ class Code:
     """Where `files` lie and what `__file__` points into. A worker on another machine swaps in its copy."""
     files: dict[str, str] = field(default_factory=dict)
     """The hash of each data file that it declares, by path relative to `folder`."""
+    dependencies: Dependencies | None = None
+    """This is None for code that raybench did not describe by importing it, whose reads are not checked."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +94,7 @@ class Plugin:
     doc: str
     code: Code
     training_hash: str
-    """Of the source that can affect training."""
+    """Of the source that can affect training, with the variables and packages that it uses."""
     checks_hash: str
     """Of that, the probes and the self-check."""
 

@@ -48,6 +48,7 @@ INERT_CALLS = frozenset({"staticmethod", "classmethod", "property", "no_grad", "
 
 @dataclass(frozen=True)
 class _Statement:
+    node: ast.stmt
     hash: str
     binds: frozenset[str]
     """Empty unless the statement does nothing but bind these names."""
@@ -65,6 +66,7 @@ class Identity:
             for tree in trees:
                 _drop_docstrings(tree)
         self._modules = {name: digest(dump(tree)) for name, tree in zip(modules, trees[1:], strict=True)}
+        self._module_trees = trees[1:]
         self._reflects = any(map(_reflects, trees))
         self._plugin_classes = plugin_classes
         self._training = self._statements(trees[0], GRIDS | CHECKS)
@@ -75,6 +77,14 @@ class Identity:
 
     def checks_hash(self, class_name: str) -> str:
         return self._hash(self._checks, class_name)
+
+    def training_code(self, class_name: str) -> list[ast.AST]:
+        """Return the statements and the local modules that `training_hash` covers."""
+        return [*(item.node for item in _needed(self._training, class_name)), *self._module_trees]
+
+    def checks_code(self, class_name: str) -> list[ast.AST]:
+        """Return the statements and the local modules that `checks_hash` covers."""
+        return [*(item.node for item in _needed(self._checks, class_name)), *self._module_trees]
 
     def _statements(self, tree: ast.Module, declarations: frozenset[str]) -> list[_Statement]:
         unread = frozenset() if self._reflects else declarations - self.mentioned
@@ -88,7 +98,7 @@ class Identity:
                 decorators = [ast.Call(declaration.func, declaration.args, kept_keywords)]
                 node = ast.FunctionDef(**{**dict(ast.iter_fields(node)), "decorator_list": decorators})
             statements += [
-                _Statement(digest(dump(part)), self._binds(part), frozenset(_mentions(part)))
+                _Statement(part, digest(dump(part)), self._binds(part), frozenset(_mentions(part)))
                 for part in _one_name_each(node)
             ]
         return statements
@@ -123,13 +133,17 @@ class Identity:
         return frozenset(_bound_names(node) if _inert(node) else ())
 
     def _hash(self, statements: list[_Statement], class_name: str) -> str:
-        needed = {class_name}
-        while True:
-            kept = [item for item in statements if not item.binds or not item.binds.isdisjoint(needed)]
-            mentioned = needed.union(*(item.mentions for item in kept))
-            if mentioned == needed:
-                return digest(class_name, [item.hash for item in kept], self._modules)
-            needed = mentioned
+        return digest(class_name, [item.hash for item in _needed(statements, class_name)], self._modules)
+
+
+def _needed(statements: list[_Statement], class_name: str) -> list[_Statement]:
+    needed = {class_name}
+    while True:
+        kept = [item for item in statements if not item.binds or not item.binds.isdisjoint(needed)]
+        mentioned = needed.union(*(item.mentions for item in kept))
+        if mentioned == needed:
+            return kept
+        needed = mentioned
 
 
 def _mentions(tree: ast.AST) -> set[str]:

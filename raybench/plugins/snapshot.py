@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -90,7 +91,7 @@ def replace_stub(name: str, stub_file: str) -> None:
 
 
 def _stubs_folder(code: Code, root: Path) -> Path:
-    content = pickle.dumps(code)
+    content = pickle.dumps(replace(code, dependencies=None))  # The values of variables stay off the disk.
     sources = [source.text for source in (code.main, *code.modules.values())]
     folder = root / digest(code.main.path, code.folder, sources)
     if not folder.exists():

@@ -57,7 +57,8 @@ def syntax_mistake(error: Exception, path: str) -> InputError:
 
 
 @cache
-def _installed_folders() -> tuple[Path, ...]:
+def installed_folders() -> tuple[Path, ...]:
+    """Return the folders of Python, of the installed packages and of raybench."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])]
     return tuple(Path(folder).resolve() for folder in folders)
@@ -66,7 +67,7 @@ def _installed_folders() -> tuple[Path, ...]:
 def is_local(path: Path) -> bool:
     """Whether a file is the user's own, as opposed to part of Python, raybench or an installed package."""
     path = path.resolve()
-    return "site-packages" not in path.parts and not any(map(path.is_relative_to, _installed_folders()))
+    return "site-packages" not in path.parts and not any(map(path.is_relative_to, installed_folders()))
 
 
 def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
@@ -74,7 +75,7 @@ def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
     folder = Path(main.path).parent
     found: dict[str, Source] = {}
     seen: set[str] = set()
-    waiting = [*imported, *_imports(main, "")]
+    waiting = [*imported, *imports_in(parse(main), "")]
     while waiting:
         name = waiting.pop()
         if name in seen:
@@ -86,12 +87,13 @@ def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
             continue
         found[name] = read_source(path) if path.exists() else Source(str(path), "")
         package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        waiting += [name.rpartition(".")[0], *_imports(found[name], package)]
+        waiting += [name.rpartition(".")[0], *imports_in(parse(found[name]), package)]
     return dict(sorted(found.items()))
 
 
-def _imports(source: Source, package: str) -> Iterator[str]:
-    for node in ast.walk(parse(source)):
+def imports_in(tree: ast.AST, package: str) -> Iterator[str]:
+    """Yield the modules that some code may import. Its relative imports start from `package`."""
+    for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):
                 yield from (alias.name for alias in names)

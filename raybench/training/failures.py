@@ -8,6 +8,7 @@ import torch
 from raybench.builtin_files import is_engine
 from raybench.errors import InputError, Unfit
 from raybench.jobs import Failure
+from raybench.plugins.environment import redacted
 from raybench.plugins.source import syntax_mistake
 
 MACHINE_FAULTS = (ImportError, OSError, MemoryError, torch.OutOfMemoryError)
@@ -27,7 +28,7 @@ def failure(error: BaseException) -> Failure:
     if isinstance(error, SyntaxError):
         error = syntax_mistake(error, "")
     if isinstance(error, InputError):
-        return Failure("input", error.cause, error.fix)
+        return Failure("input", redacted(error.cause), error.fix)
     if isinstance(error, Unfit):
         return Failure("unfit", str(error))
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
@@ -44,7 +45,7 @@ def failure(error: BaseException) -> Failure:
 
 
 def summary(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
+    first_line = redacted(str(error)).strip().partition("\n")[0]
     return f"{type(error).__name__}{': ' if first_line else ''}{first_line}"
 
 
@@ -53,7 +54,7 @@ def own_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     own = [position for position, frame in enumerate(report.stack) if not _is_engine(frame.filename)]
     report.stack = traceback.StackSummary.from_list(report.stack[own[0] if own else 0 :])
-    return "".join(report.format())
+    return redacted("".join(report.format()))
 
 
 def _is_engine(filename: str) -> bool:

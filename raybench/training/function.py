@@ -18,7 +18,6 @@ from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
 from raybench.stats.blocks import block_positions
 from raybench.training.context import JobContext
-from raybench.training.declared_files import only_declared_files
 from raybench.training.factory import seed_globals
 
 CPU = torch.device("cpu")
@@ -34,32 +33,29 @@ class FunctionRunner:
 
     def check(self, job: Check, context: JobContext) -> Checked:
         """Only import the function. It cannot be tried in part, so its first real run is its check."""
-        with only_declared_files(job.arm.parts):
-            load_trainer(job.arm.parts[0].code)
+        load_trainer(job.arm.parts[0].code)
         return Checked("ok")
 
     def smoke_run(self, job: SmokeRun, context: JobContext) -> SmokeResult:
         """Make whole runs on new seeds until their scores show that the seed matters."""
         results: list[RunResult] = []
-        with only_declared_files(job.arm.parts):
-            trainer = load_trainer(job.arm.parts[0].code)
-            for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + job.most_seeds):
-                context.heartbeat()
-                spec = RunSpec("", job.configs[0], seed)
-                results.append(run_trainer(trainer, job.arm.name, spec, score_test=False))
-                if trainer.sampling == "fixed" or not repeats_one_score([run.val_metric for run in results]):
-                    break
-                if len(results) == SEEDS_TO_DIFFER:
-                    raise seed_has_no_effect(job.arm.name, results[0].val_metric)
+        trainer = load_trainer(job.arm.parts[0].code)
+        for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + job.most_seeds):
+            context.heartbeat()
+            spec = RunSpec("", job.configs[0], seed)
+            results.append(run_trainer(trainer, job.arm.name, spec, score_test=False))
+            if trainer.sampling == "fixed" or not repeats_one_score([run.val_metric for run in results]):
+                break
+            if len(results) == SEEDS_TO_DIFFER:
+                raise seed_has_no_effect(job.arm.name, results[0].val_metric)
         score = results[0].val_metric
         return SmokeResult((None if score is None else score.hex(),), None, results[-1].seconds)
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
         for spec in job.runs:
             with context.run(spec.run_id):
-                with only_declared_files(job.arm.parts, job.sweep_began):
-                    trainer = load_trainer(job.arm.parts[0].code)
-                    result = run_trainer(trainer, job.arm.name, spec, score_test=job.score_test)
+                trainer = load_trainer(job.arm.parts[0].code)
+                result = run_trainer(trainer, job.arm.name, spec, score_test=job.score_test)
                 yield result
 
 

@@ -17,7 +17,6 @@ from raybench.plugins.space import Config
 from raybench.training import torch_compat
 from raybench.training.checking import check_arm
 from raybench.training.context import JobContext
-from raybench.training.declared_files import only_declared_files
 from raybench.training.factory import RunFactory, seed_globals
 from raybench.training.patching import Patches
 from raybench.training.reference import train_run
@@ -36,11 +35,10 @@ class LoopRunner:
 
     def check(self, job: Check, context: JobContext) -> Checked:
         patches = Patches()
-        with only_declared_files([job.track, *job.arm.parts]):
-            factory, parts = loaded_arm(job, job.arm)
-            checked, configs = check_arm(job, factory, parts, context.heartbeat)
-            if checked.status == "ok":
-                checked = self.with_kernels(checked, factory, configs, context)
+        factory, parts = loaded_arm(job, job.arm)
+        checked, configs = check_arm(job, factory, parts, context.heartbeat)
+        if checked.status == "ok":
+            checked = self.with_kernels(checked, factory, configs, context)
         return replace(checked, patched=patches.found())
 
     def with_kernels(

@@ -67,7 +67,7 @@ def described(name):
 def test_a_file_holds_one_plugin_of_its_name_and_uses_only_the_public_api(path):
     if path.parent.name == "tracks":
         track(path.stem)
-    ideas, tracks = describe_file(str(path))
+    ideas, tracks, _ = describe_file(str(path))
     (plugin,) = [*ideas, *tracks]
     assert plugin.name == path.stem
     assert plugin.doc

@@ -1,5 +1,6 @@
 """Performs one job, in a child process that serves a single track and arm."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -18,17 +19,21 @@ from raybench.jobs import (
     Measure,
     Measured,
     Result,
+    RunEvent,
+    RunResult,
     SmokeRun,
     Train,
     Trained,
     Yardsticks,
     YardstickScores,
+    plugins_of,
     uses_lanes,
 )
 from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm
 from raybench.training import torch_compat
 from raybench.training.context import JobContext
+from raybench.training.declared_reads import only_declared_reads
 from raybench.training.factory import seed_globals
 from raybench.training.failures import failure, summary
 from raybench.training.function import FunctionRunner
@@ -58,17 +63,29 @@ def warm_up_lanes(programs_folder: Path) -> None:
 def perform(job: Job, context: JobContext | None = None) -> Result:
     """Perform a job and return its result. Each finished run is sent to `context` on the way."""
     try:
-        return _perform(job, context or JobContext())
+        with only_declared_reads(plugins_of(job), getattr(job, "sweep_began", None)) as check_reads:
+            return _perform(job, _checking_first(context or JobContext(), check_reads))
     except (Exception, SystemExit) as error:
         return failure(error)
+
+
+def _checking_first(context: JobContext, check_reads: Callable[[], None]) -> JobContext:
+    """Return a context that lets no run's result out before its reads have been checked."""
+
+    def send(event: RunEvent) -> None:
+        if isinstance(event, RunResult):
+            check_reads()
+        context.send(event)
+
+    return replace(context, send=send)
 
 
 def _perform(job: Job, context: JobContext) -> Result:
     match job:
         case Describe():
             seed_globals(0, torch.device("cpu"))
-            ideas, tracks = describe_file(job.path, job.cwd)
-            return Described(tuple(ideas), tuple(tracks))
+            ideas, tracks, footprint = describe_file(job.path, job.cwd)
+            return Described(tuple(ideas), tuple(tracks), footprint)
         case Check() | Train() if uses_lanes(job):
             return _with_lanes(job, context)
         case Check():
