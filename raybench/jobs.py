@@ -184,6 +184,10 @@ class Measurement:
     status: Literal["ok", "not_applicable", "not_finite", "error"]
     value: float | None = None
     message: str = ""
+    flaw: Literal["cannot_fail", "own_log"] | None = None
+    """Why the value is no evidence, where that shows in one run."""
+    val_metric: float | None = None
+    """The validation metric of the replay that was probed."""
 
 
 @dataclass(frozen=True)

@@ -132,14 +132,16 @@ def configs_lost(document: Document) -> str | None:
 
 
 @_detector
-def idea_inactive(document: Document) -> str | None:
+def idea_inactive(document: Document) -> Finding | None:
     baseline, idea = _arms(document)
     scores = baseline.full.per_seed
     identical = idea.per_seed == scores and any(score is not None for score in scores)
     if identical or _tunes_as_the_baseline(baseline, idea):
-        return (
+        return finding(
+            "idea_inactive",
             "The idea scores exactly as the baseline does at the same config. "
-            "Check that its hooks run, and that its knobs reach values at which it acts."
+            "Check that its hooks run, and that its knobs reach values at which it acts.",
+            "blocking" if document.practical_verdict in WINS else None,
         )
     return None
 
@@ -313,12 +315,51 @@ def same_test_set(document: Document) -> str | None:
     )
 
 
+def _with_flaw(document: Document, flaw: str) -> list[str]:
+    return [repr(p.name) for p in document.bench_report.mechanism_signature.predictions if p.flaw == flaw]
+
+
+@_detector
+def prediction_withdrawn(document: Document) -> str | None:
+    if not (withdrawn := document.bench_report.mechanism_signature.withdrawn):
+        return None
+    names = listing([repr(prediction.name) for prediction in withdrawn])
+    stands = " The signature stays refuted." if any(prediction.stands for prediction in withdrawn) else ""
+    return (
+        f"An earlier sweep refuted {names}, since deleted or rewritten.{stands} "
+        "Keep a refuted prediction under its name, and test a corrected one on new seeds with --replicate."
+    )
+
+
+@_detector
+def signature_cannot_fail(document: Document) -> str | None:
+    if not (names := _with_flaw(document, "cannot_fail")):
+        return None
+    return (
+        f"No run could have refuted {listing(names)}: the probe measures nothing of the run, its series "
+        "stands still, or it matches only itself or by errors that cancel. Predict what could go otherwise."
+    )
+
+
+@_detector
+def signature_reads_own_log(document: Document) -> str | None:
+    if not (names := _with_flaw(document, "own_log")):
+        return None
+    return (
+        f"Only the idea's own log or attributes stand behind {listing(names)}, so that takes the idea at its "
+        "word. Measure the model, the optimizer or the data in the probe."
+    )
+
+
 @_detector
 def signature_repeats_metric(document: Document) -> str | None:
-    name = coincidences.repeats_final_metric(document)
-    return name and (
-        f"The signature's {name!r} is just the final metric, so it shows nothing of the mechanism. "
-        "Measure a quantity that the mechanism itself predicts."
+    equal = coincidences.repeats_final_metric(document)
+    names = list(dict.fromkeys([*_with_flaw(document, "repeats_metric"), *([repr(equal)] if equal else [])]))
+    if not names:
+        return None
+    return (
+        f"The signature's {listing(names)} {'is' if len(names) == 1 else 'are'} just the final metric, which "
+        "shows nothing of the mechanism. Measure a quantity that the mechanism itself predicts."
     )
 
 

@@ -202,10 +202,23 @@ class PredictionReport(JsonModel):
     detail: Str = ""
     idea: list[Float | None] = []
     baseline: list[Float | None] = []
+    flaw: Str | None = None
+    """Why it is no evidence for the mechanism, even if it is confirmed."""
 
     def measured(self, role: Role) -> list[float | None]:
         """Return one arm's values."""
         return self.baseline if role == "baseline" else self.idea
+
+
+class WithdrawnPrediction(JsonModel):
+    """A prediction that the sweep `sweep_id` refuted, and that has since been deleted or rewritten."""
+
+    name: Str = ""
+    kind: Str = ""
+    detail: Str = ""
+    sweep_id: Str | None = None
+    stands: Bool = False
+    """Whether it was deleted from code that is otherwise the same, so that the signature stays refuted."""
 
 
 class SignatureReport(JsonModel):
@@ -215,6 +228,7 @@ class SignatureReport(JsonModel):
     confirmed: Bool = False
     seeds: list[Int] = []
     predictions: list[PredictionReport] = []
+    withdrawn: list[WithdrawnPrediction] = []
 
     @property
     def stated(self) -> Any:

@@ -10,6 +10,7 @@ import polars as pl
 
 from raybench.analysis.document import NOT_JUDGED, YardstickReport
 from raybench.analysis.signature import Reading
+from raybench.analysis.withdrawn import Refutations
 from raybench.errors import RaybenchError
 from raybench.lake import Lake
 from raybench.lake.standings import REPLICATED
@@ -74,6 +75,7 @@ class Evidence:
             (track, arm): patched
             for track, arm, patched in checks.select("track_id", "arm_id", "patched").collect().rows()
         }
+        self.refutations = Refutations(lake, {comparison.idea.name for comparison, _ in decided})
         self._history = _History(lake, set(tracks.values()))
 
     def runs(self, ids: Iterable[str]) -> list[Row]:
@@ -89,7 +91,7 @@ class Evidence:
     def readings(self, ids: Iterable[str]) -> list[Reading]:
         """Return these measurements. One that the lake lacks has the status `missing`."""
         rows = (self._measurements.get(measurement_id) for measurement_id in ids)
-        return [Reading(row["value"], row["status"], row["message"]) if row else Reading() for row in rows]
+        return [Reading(*(row[key] for key in Reading._fields)) if row else Reading() for row in rows]
 
     def yardsticks(self, track_id: str) -> YardstickReport:
         """Return the mean scores of the trivial models on a track."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from raybench.plugins.space import RATES, is_whole_float
 from raybench.protocol.design import ALPHA
 from raybench.protocol.outcome import ROLES, Role
 from raybench.stats.power import MOST_SEEDS, fewest_seeds
@@ -58,8 +59,15 @@ def counted(count: int, noun: str) -> str:
 
 def config_text(config: Mapping[str, Any] | None) -> str:
     """Format a config as in "lr=0.01, momentum=0.9"."""
-    knobs = [f"{knob}={number(v) if isinstance(v, float) else v}" for knob, v in (config or {}).items()]
+    knobs = [f"{knob}={_knob_text(knob, value)}" for knob, value in (config or {}).items()]
     return ", ".join(knobs) or "no knobs"
+
+
+def _knob_text(knob: str, value: Any) -> str:
+    """A whole float keeps its point, since 1.0 and 1 are different values of any knob but a rate."""
+    if not isinstance(value, float):
+        return str(value)
+    return repr(value) if is_whole_float(value) and knob not in RATES else number(value)
 
 
 def shortened(text: str, longest: int) -> str:
@@ -224,6 +232,7 @@ def _unequal_costs(ratios: Costs) -> list[str]:
 
 def _mechanism(signature: SignatureReport) -> str:
     lines = [f"{p.name}: {p.status}. {p.detail}" for p in signature.predictions]
+    lines += [f"{p.name}: refuted earlier, and withdrawn. {p.detail}" for p in signature.withdrawn]
     return " ".join(lines) or "The idea declares no prediction."
 
 

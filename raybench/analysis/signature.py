@@ -15,6 +15,9 @@ from raybench.stats.pairs import Pairs
 NOT_APPLICABLE = "not applicable"
 _CHANCE = 9 / 256
 """How often a coin lands one way at least 7 times in 8. Fewer seeds must be as hard to satisfy by chance."""
+_SAME_QUANTITY = 0.999
+"""Two series with this correlation are taken for one quantity in different units."""
+_FEWEST_CORRELATED, _FEWEST_RANKED = 6, 12
 
 
 class Reading(NamedTuple):
@@ -23,6 +26,8 @@ class Reading(NamedTuple):
     value: float | None = None
     status: str = "missing"
     message: str | None = None
+    flaw: str | None = None
+    val_metric: float | None = None
 
 
 def signature(
@@ -31,13 +36,18 @@ def signature(
 ) -> SignatureReport:
     """Judge an idea's signature. Each prediction comes with the idea's readings, then the baseline's."""
     judged = [_prediction(*prediction) for prediction in predictions]
-    status = overall([prediction.status for prediction in judged])
-    return SignatureReport(
-        status=status,
-        confirmed=status == "confirmed",
-        seeds=list(seeds) if judged else [],
-        predictions=judged,
-    )
+    report = SignatureReport(seeds=list(seeds) if judged else [], predictions=judged)
+    conclude(report)
+    return report
+
+
+def conclude(report: SignatureReport) -> None:
+    """Set a signature's status from its predictions. Those with a flaw cannot confirm it by themselves."""
+    statuses = [prediction.status for prediction in report.predictions]
+    status = overall([*statuses, *("refuted" for withdrawn in report.withdrawn if withdrawn.stands)])
+    if status == "confirmed" and all(prediction.flaw for prediction in report.predictions):
+        status = "inconclusive"
+    report.status, report.confirmed = status, status == "confirmed"
 
 
 def overall(statuses: Sequence[str]) -> str:
@@ -138,7 +148,45 @@ def _prediction(
         detail=detail,
         idea=values,
         baseline=baseline_values,
+        flaw=None if status == "refuted" else _flaw(idea, baseline, status, baseline_status),
     )
+
+
+def _flaw(idea: Sequence[Reading], baseline: Sequence[Reading], status: str, on_baseline: str) -> str | None:
+    """Return the reason that a prediction is no evidence for a mechanism, if there is one."""
+    flaws = {reading.flaw for reading in idea if reading.status == "ok"}
+    if flaws == {"cannot_fail"} and status == "confirmed":
+        return "cannot_fail"
+    if "own_log" in flaws and None not in flaws:
+        return "own_log"
+    if _is_the_metric(idea, baseline):
+        return "repeats_metric"
+    return "not_specific" if status == on_baseline == "confirmed" else None
+
+
+def _is_the_metric(idea: Sequence[Reading], baseline: Sequence[Reading]) -> bool:
+    """Return whether a probe gives the validation metric in other units.
+
+    That is any monotone function of it, or it with a scale or an offset of each seed's own, as when a track
+    standardises its targets. Pairing the arms cancels those.
+    """
+    own, other = (
+        np.array([(reading.value, reading.val_metric) for reading in arm], dtype=float).reshape(-1, 2)
+        for arm in (idea, baseline)
+    )
+    with np.errstate(all="ignore"):
+        logged = np.log(np.abs(own))
+        mixed = [np.where(column, logged, own) for column in ([True, False], [False, True])]
+        forms = [own, logged, *mixed, own - other, np.log(own / other)]
+    for form in forms:
+        values, metrics = form[np.isfinite(form).all(axis=1)].T
+        varied = min(len(set(values)), len(set(metrics))) > 2 and len(values) >= _FEWEST_CORRELATED
+        if varied and abs(np.corrcoef(values, metrics)[0, 1]) >= _SAME_QUANTITY:
+            return True
+    both = np.concatenate([own, other])
+    values, metrics = both[np.isfinite(both).all(axis=1)].T
+    steps = np.sign(np.subtract.outer(values, values)), np.sign(np.subtract.outer(metrics, metrics))
+    return len(set(metrics)) >= _FEWEST_RANKED and any((steps[0] == way * steps[1]).all() for way in (1, -1))
 
 
 def _values(readings: Sequence[Reading]) -> list[float | None]:

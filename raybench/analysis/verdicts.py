@@ -165,6 +165,7 @@ def _document(
         ],
         seeds[:SIGNATURE_SEEDS],
     )
+    evidence.refutations.add_to(report)
 
     document.findings = findings.ranked(detect_findings(document), context.allow)
     document.unchecked = findings.unchecked(document)

@@ -11,6 +11,7 @@ from raybench.analysis.document import Document, read_documents
 from raybench.analysis.fields import Json
 from raybench.analysis.paired import paired_deltas
 from raybench.lake import Lake
+from raybench.plugins.space import canonical, distinct, on_one_scale
 from raybench.protocol.outcome import ROLES, WINS
 from raybench.report import terminal
 from raybench.report.progress import Status
@@ -84,7 +85,7 @@ class SweepResult(Sequence[Json]):
                 **{f"hp_{knob}": value for knob, value in tried.cfg.items()},
                 "mean": tried.mean,
                 "failures": tried.failures,
-                "best": tried.cfg == document.bench_report.arm(role).best_cfg,
+                "best": canonical(tried.cfg) == canonical(document.bench_report.arm(role).best_cfg or {}),
                 "error": tried.error,
             }
             for document in self.typed_documents
@@ -155,7 +156,7 @@ def _column(name: str, values: list[Any]) -> pl.Series:
     if name == "error":
         return pl.Series(name, values, pl.String)
     kinds = {type(value) for value in values if value is not None}
-    if kinds == {int, float}:
+    if kinds == {int, float} and on_one_scale([value for value in distinct(values) if value is not None]):
         return pl.Series(name, values, pl.Float64)
     if len(kinds) > 1 or list in kinds:
         return pl.Series(name, [None if value is None else str(value) for value in values])

@@ -8,7 +8,7 @@ from raybench.c_compiler import c_compiler
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.inputs.options import Options
 from raybench.jobs import Check, Checked
-from raybench.plugins.space import Axis, Config, is_number
+from raybench.plugins.space import Axis, Config, on_one_scale
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.grids import first_configs
@@ -74,7 +74,7 @@ def _varied_configs(space: Space) -> tuple[Config, ...]:
 
 def _values(knob: str, axis: Axis) -> list[Any]:
     values = list(axis.values) or [config[knob] for config in first_configs({knob: axis}, NUMBERS_CHECKED)]
-    if not all(map(is_number, values)):
+    if not on_one_scale(values):
         return values[:CHOICES_CHECKED]
     values.sort()
     if knob == "lr":  # a run that diverges shows nothing about its code

@@ -11,7 +11,7 @@ from raybench.analysis import findings, sentences
 from raybench.analysis.detectors import detect_findings
 from raybench.analysis.document import DIRECTIONS, NOT_JUDGED, BenchReport, Document, SignatureReport
 from raybench.analysis.fields import Json, first_problem
-from raybench.analysis.signature import NOT_APPLICABLE, overall, status_of
+from raybench.analysis.signature import NOT_APPLICABLE, conclude, status_of
 from raybench.analysis.statistics import (
     adjusted_statistics,
     cost_ratio,
@@ -269,8 +269,7 @@ def _recompute_signature(signature: SignatureReport) -> Json:
         p.status = status_of(prediction, p.idea, p.baseline)[0]
         if p.baseline_status != NOT_APPLICABLE and p.kind != "contrast":
             p.baseline_status = status_of(prediction, p.baseline)[0]
-    signature.status = overall([p.status for p in signature.predictions])
-    signature.confirmed = signature.status == "confirmed"
+    conclude(signature)
     return signature.model_dump(include={"status", "confirmed", "predictions"})
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from raybench.plugins.space import distinct, on_one_scale
+
 PREFIX = "hp_"
 
 
@@ -40,13 +42,13 @@ def _values_by_knob(runs: pl.LazyFrame) -> dict[str, dict[str, Any]]:
 
 
 def _typed(values: list[Any]) -> pl.Series:
-    """The narrowest type that holds them all; text when ideas disagree about a knob's type."""
+    """Return a knob's values in the narrowest type that keeps them apart, which is text for 1 and 1.0."""
     kinds = {type(value) for value in values if value is not None}
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)
     if kinds == {int} and all(abs(value or 0) < 2**63 for value in values):
         return pl.Series(values, dtype=pl.Int64)
-    if kinds <= {int, float}:
+    if kinds <= {int, float} and on_one_scale([v for v in distinct(values) if v is not None]):
         return pl.Series([None if value is None else float(value) for value in values], dtype=pl.Float64)
     return pl.Series([None if value is None else _text(value) for value in values], dtype=pl.String)
 

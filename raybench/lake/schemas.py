@@ -141,6 +141,8 @@ MEASUREMENTS = TableSchema(
         "status": (TEXT, "`ok`, `not_applicable`, `not_finite` or `error`."),
         "value": (FLOAT, "The one number kept of the run; null unless `ok`."),
         "message": (TEXT, "The probe's traceback, or why there is no value."),
+        "flaw": (TEXT, "`cannot_fail` or `own_log`, if the value is no evidence for that reason."),
+        "val_metric": (FLOAT, "The validation metric of the replay that was probed."),
     },
 )
 

@@ -81,9 +81,9 @@ def _paths(texts: Iterable[str], folders: list[Path]) -> Iterator[Path]:
             folders.append(folders[-1] / os.path.expanduser(word))
             continue
         names = [word, word.partition("=")[2]]
-        if before == "-m":
+        if re.fullmatch("-[A-Za-z]*m", before):
             module = word.replace(".", "/")
-            names = [f"{module}.py", f"{module}/__main__.py", f"{module}/__init__.py"]
+            names += [f"{module}.py", f"{module}/__main__.py", f"{module}/__init__.py"]
         elif not before and "\0" not in word and (found := shutil.which(word)) and is_script(Path(found)):
             names.append(found)
         yield from _existing(names, folders)

@@ -19,6 +19,9 @@ from raybench.plugins.description import PredictionDescription
 
 Direction = Literal["up", "down"]
 
+CANCELLING = 10
+"""A match whose typical error is this many times its tolerance holds only because the errors cancel."""
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -43,6 +46,10 @@ class Prediction:
     def one_number(self, values: np.ndarray) -> float:
         """What is kept of a run's finite values."""
         return float(values.mean())
+
+    def is_empty(self, values: np.ndarray) -> bool:
+        """Return whether a run's values satisfy the prediction in a way that says nothing."""
+        return False
 
 
 def _sign(direction: str, down: str, up: str) -> Literal[-1, 1]:
@@ -104,6 +111,9 @@ class Monotone(Prediction):
         against = -_sign(self.direction, "down", "up") * np.diff(_series(values), axis=0)
         return float(against.max()) if against.size else np.nan
 
+    def is_empty(self, values: np.ndarray) -> bool:
+        return not np.diff(_series(values), axis=0).any()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Invariant(Prediction):
@@ -131,11 +141,25 @@ class Match(Prediction):
         tolerance = _limit("tolerance", self.tolerance, 0)
         return PredictionDescription(self.name, "match", -tolerance, tolerance)
 
-    def one_number(self, values: np.ndarray) -> float:
+    def _pairs(self, values: np.ndarray) -> np.ndarray:
         pairs = values.swapaxes(0, 1) if self.each_step and values.ndim > 1 else values
         if pairs.shape[:1] != (2,) or (self.each_step and self.reduce is None and values.ndim < 2):
             raise ValueError(f"the probe of {self.name!r} must return (observed, predicted)")
-        observed, predicted = pairs.reshape(2, -1).mean(axis=1)
+        return pairs.reshape(2, -1)
+
+    def is_empty(self, values: np.ndarray) -> bool:
+        """A number that is matched with itself shows nothing, and nor do large errors that cancel."""
+        observed, predicted = self._pairs(values)
+        error, allowed = (
+            observed - predicted,
+            self.tolerance * (abs(predicted.mean()) if self.relative else 1),
+        )
+        if not error.any():
+            return bool((observed % 1).any())  # Counts can rightly be equal.
+        return bool(abs(error.mean()) <= allowed < np.abs(error).mean() / CANCELLING)
+
+    def one_number(self, values: np.ndarray) -> float:
+        observed, predicted = self._pairs(values).mean(axis=1)
         if not self.relative:
             return float(observed - predicted)
         return float((observed - predicted) / abs(predicted)) if predicted else np.nan

@@ -3,7 +3,7 @@
 import json
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -64,6 +64,21 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def is_whole_float(value: Any) -> bool:
+    """Return whether a value is a float that would read as an integer if it were shown without its point."""
+    return isinstance(value, float) and value.is_integer() and abs(value) < 1e4
+
+
+def distinct(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Drop repeated values. Unlike in a Python set, 1, 1.0 and True are three values."""
+    return tuple({json.dumps(value): value for value in values}.values())
+
+
+def on_one_scale(values: Sequence[Any]) -> bool:
+    """Return whether a grid's values are numbers that differ in size, and not in type as 1 and 1.0 do."""
+    return all(map(is_number, values)) and len(set(values)) == len(values)
+
+
 def read_space(space: Any, where: str) -> dict[str, Axis]:
     """Validate a `space` or `grid` as a user wrote it. `where` names it in errors."""
     if not isinstance(space, Mapping):
@@ -92,7 +107,7 @@ def _read_axis(knob: str, axis: Any, where: str) -> Axis:
         return _read_range(knob, axis, where)
     if not axis.values:
         raise InputError(f"{where} is an empty grid.", "List at least one value, or remove the knob.")
-    values = tuple(dict.fromkeys(_knob_value(knob, value, where) for value in axis.values))
+    values = distinct(_knob_value(knob, value, where) for value in axis.values)
     for value in filter(is_number, values):
         if (axis.low is not None and value < axis.low) or (axis.high is not None and value > axis.high):
             raise InputError(f"{where} lists {value}, outside its own bounds.", "Widen low or high.")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
-from raybench.plugins.space import Config
+from raybench.plugins.space import Config, canonical
 from raybench.protocol.grids import rounded
 from raybench.protocol.needs import Asking
 from raybench.protocol.plan import Plan
@@ -103,7 +103,9 @@ def _secant_search(search: SecantSearch, loser: Search, config: Config, theirs: 
         return [(value, math.log(norm / target)) for value, norm in norms if value and norm]
 
     knob = search.knob
-    known = points([t for t in loser.tried.values() if {**t.config, knob: config[knob]} == config])
+    known = points(
+        [t for t in loser.tried.values() if canonical({**t.config, knob: config[knob]}) == canonical(config)]
+    )
     for _ in range(ATTEMPTS):
         known.sort(key=lambda point: abs(point[1]))
         if known and abs(known[0][1]) <= search.tolerance:

@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from raybench.plugins.space import RATES, Axis, is_number
+from raybench.plugins.space import RATES, Axis, on_one_scale
 from raybench.protocol.grids import rounded
 
 PROBABILITY_NAME = re.compile(
@@ -18,7 +18,7 @@ WIDE_RATIO = 2.5
 def can_extend(knob: str, axis: Axis) -> bool:
     """Return whether a knob's grid may grow, which takes at least three numbers."""
     # More epochs nearly always score better, so the largest is a budget and not an edge.
-    return knob != "epochs" and len(axis.values) >= 3 and all(map(is_number, axis.values))
+    return knob != "epochs" and len(axis.values) >= 3 and on_one_scale(axis.values)
 
 
 def beyond(knob: str, axis: Axis, value: Any) -> float | int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count, islice, product
 from typing import Any
 
-from raybench.plugins.space import Axis, Config, is_number
+from raybench.plugins.space import Axis, Config, on_one_scale
 from raybench.protocol.plan import Space
 
 SAMPLES_FOR_EACH_RANGE = 4
@@ -44,8 +44,8 @@ def sample(space: Space, wanted: int) -> Iterator[Config]:
     seen = set()
     for point in islice(_even_points(len(knobs)), DRAWS_FOR_EACH_SAMPLE * wanted):
         cell = tuple(_value_at(space[knob], share) for knob, share in zip(knobs, point, strict=True))
-        if cell not in seen:
-            seen.add(cell)
+        if (key := repr(cell)) not in seen:
+            seen.add(key)
             yield dict(zip(knobs, cell, strict=True))
 
 
@@ -69,7 +69,7 @@ def rounded(value: float, digits: int = 4) -> float:
 def _between_neighbours(axis: Axis, best: Any) -> Axis:
     if axis.scale != "grid":
         return axis
-    if not all(map(is_number, axis.values)):
+    if not on_one_scale(axis.values):
         return Axis("grid", (best,))
     low = max((value for value in axis.values if value < best), default=best)
     high = min((value for value in axis.values if value > best), default=best)

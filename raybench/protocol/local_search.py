@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from raybench.plugins.space import Axis, Config, is_number
+from raybench.plugins.space import Axis, Config, on_one_scale
 from raybench.protocol.grids import rounded
 from raybench.protocol.needs import Asking
 from raybench.protocol.tuning import Search, Tried
@@ -59,7 +59,7 @@ def is_continuous(axis: Axis) -> bool:
     """Return whether a knob is searched over real numbers, so that it has values between those listed."""
     if axis.scale != "grid":
         return axis.scale != "integer"
-    real = all(map(is_number, axis.values)) and any(isinstance(value, float) for value in axis.values)
+    real = on_one_scale(axis.values) and any(isinstance(value, float) for value in axis.values)
     return real and len(set(axis.values)) > 1
 
 

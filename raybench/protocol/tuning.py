@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from raybench.plugins.space import Axis, Config
+from raybench.plugins.space import Axis, Config, canonical, distinct
 from raybench.protocol import grids
 from raybench.protocol.design import Design
 from raybench.protocol.edges import beyond, can_extend
@@ -36,7 +36,8 @@ class Search:
         self.space = dict(space)
         self.design = design
         self.seeds = seeds
-        self.tried: dict[frozenset[Any], Tried] = {}
+        self.tried: dict[str, Tried] = {}
+        """The keys are canonical JSON, in which 1, 1.0 and true differ."""
         self.fixed: Config = {}
         """The knobs that have the same value in every config."""
         self.sampled_from: int | None = None
@@ -65,7 +66,7 @@ class Search:
     def enter(self, configs: Iterable[Config]) -> Asking[None]:
         """Score the configs that are new, and add them to those from which the best is chosen."""
         whole = ({**self.fixed, **config} for config in configs)
-        new = {key: config for config in whole if (key := frozenset(config.items())) not in self.tried}
+        new = {key: config for config in whole if (key := canonical(config)) not in self.tried}
         self.tried.update(zip(new, (yield from self.score(new.values())), strict=True))
 
     def edges(self) -> dict[str, Any]:
@@ -105,7 +106,7 @@ class Search:
         """Add values to the grid of a knob. A range stays as it is."""
         axis = self.space[knob]
         if axis.scale == "grid":
-            self.space[knob] = replace(axis, values=tuple(dict.fromkeys([*axis.values, *values])))
+            self.space[knob] = replace(axis, values=distinct([*axis.values, *values]))
 
     def result(self) -> Tuning:
         configs = tuple(tried.config for tried in self.tried.values())
@@ -152,9 +153,7 @@ def tune(plan: Plan, design: Design, replication: int | None = None) -> Asking[t
         yield from baseline.extend(design.budget, whole_grid=False)
     if (short := len(idea.tried) - len(baseline.tried)) > 0:
         nearby = grids.sample(grids.around(baseline.space, baseline.best.config), len(idea.tried))
-        yield from baseline.enter(
-            islice((c for c in nearby if frozenset(c.items()) not in baseline.tried), short)
-        )
+        yield from baseline.enter(islice((c for c in nearby if canonical(c) not in baseline.tried), short))
     return baseline, idea
 
 

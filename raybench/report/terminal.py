@@ -140,7 +140,10 @@ def _verdict(document: Document) -> Lines:
     if document.practical_verdict in WINS:
         yield from _labelled("risk", _risk(comparison))
     if signature.status != "undeclared":
-        each = "; ".join(f"{item.name}: {item.status}" for item in signature.predictions)
+        each = "; ".join(
+            [f"{p.name}: {p.status}{', but no evidence' if p.flaw else ''}" for p in signature.predictions]
+            + [f"{p.name}: refuted earlier" for p in signature.withdrawn]
+        )
         yield from _labelled("signature", f"{signature.status} ({each})")
     yield from _lost_configs(report)
     if covers := _covers(report):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from raybench.analysis.document import ArmReport, TunedConfig
-from raybench.plugins.space import is_number
+from raybench.plugins.space import RATES, canonical, distinct, is_number, is_whole_float, on_one_scale
 from raybench.protocol.outcome import ROLES, Role
 from raybench.report import scales
 from raybench.report.drawing import Chart, Label, Line, Marker
@@ -22,10 +22,14 @@ def value_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _knob_text(knob: str, value: Any) -> str:
+    return repr(value) if is_whole_float(value) and knob not in RATES else value_text(value)
+
+
 def config_text(config: dict[str, Any] | None) -> str:
     """Format a config for the page, with the learning rate and the weight decay first."""
     knobs = sorted(config or {}, key=lambda knob: (knob not in ("lr", "weight_decay"), knob))
-    return ", ".join(f"{knob} = {value_text(config[knob])}" for knob in knobs) if config else ""
+    return ", ".join(f"{knob} = {_knob_text(knob, config[knob])}" for knob in knobs) if config else ""
 
 
 def tuning_charts(entry: Entry) -> Iterator[Chart]:
@@ -39,8 +43,8 @@ def tuning_charts(entry: Entry) -> Iterator[Chart]:
             yield _chart(entry, knob, profiles)
 
 
-def _order(value: Any) -> tuple[bool, float, str]:
-    return not is_number(value), value if is_number(value) else 0, value_text(value)
+def _order(knob: str, value: Any) -> tuple[bool, float, str]:
+    return not is_number(value), value if is_number(value) else 0, _knob_text(knob, value)
 
 
 def _profile(entry: Entry, role: Role, knob: str) -> list[TunedConfig]:
@@ -48,22 +52,22 @@ def _profile(entry: Entry, role: Role, knob: str) -> list[TunedConfig]:
     sign = 1 if entry.row["lower_is_better"] else -1
     trials = [trial for trial in entry.report.arm(role).sweep if knob in trial.cfg]
     trials.sort(key=lambda t: (t.mean is None, t.failures or 0, sign * (t.mean or 0)))
-    best = {_order(trial.cfg[knob]): trial for trial in reversed(trials)}
+    best = {_order(knob, trial.cfg[knob]): trial for trial in reversed(trials)}
     return [best[key] for key in sorted(best)]
 
 
 def _knob_axis(knob: str, values: list[Any]) -> tuple[scales.Scale, Callable[[Any], float]]:
     """Return the knob's axis, and a function that turns a value into a coordinate on it."""
-    if all(map(is_number, values)):
+    if on_one_scale(distinct(values)):
         sizes = sorted({abs(value) for value in values if value})
         # A grid such as 0, 0.0001, 0.01 fits neither a linear nor a logarithmic axis.
         if min(values) > 0 or not sizes or sizes[-1] < 20 * sizes[0]:
             return scales.fitting(knob, values, log_beyond=8), float
-    keys = sorted({_order(value) for value in values})
+    keys = sorted({_order(knob, value) for value in values})
     # A number cut short would read as another number.
     longest = max(9, 48 // len(keys))
     names = [text if is_text or len(text) < 8 else number_text(number, 2) for is_text, number, text in keys]
-    return scales.categories(knob, names, most=6, longest=longest), lambda v: keys.index(_order(v))
+    return scales.categories(knob, names, most=6, longest=longest), lambda v: keys.index(_order(knob, v))
 
 
 def _score_axis(entry: Entry, profiles: dict[Role, list[TunedConfig]]) -> scales.Scale:
@@ -119,7 +123,7 @@ def _chart(entry: Entry, knob: str, profiles: dict[Role, list[TunedConfig]]) -> 
 
 
 def _chosen(arm: ArmReport) -> TunedConfig | None:
-    return next((t for t in arm.sweep if t.cfg == arm.best_cfg), None)
+    return next((t for t in arm.sweep if canonical(t.cfg) == canonical(arm.best_cfg or {})), None)
 
 
 def _level(chart: Chart, entry: Entry, role: Role) -> None:

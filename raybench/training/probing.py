@@ -6,7 +6,7 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -20,7 +20,14 @@ from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory, optimizers_of, seed_globals
 from raybench.training.failures import MACHINE_FAULTS, own_traceback
 from raybench.training.reference import train
-from raybench.training.scoring import predicting, undisturbed
+from raybench.training.scoring import evaluate, predicting, undisturbed
+
+MEASURED = frozenset({"model", "optimizer", "batch", "train", "val", "folder"})
+"""A probe that uses one of these attributes of `run` measures something for itself."""
+REPORTED = frozenset({"logs", "idea"})
+"""These hold only what the idea says of itself."""
+LENGTH = frozenset({"step", "epoch", "stopped"})
+"""After training, these measure how long it went on."""
 
 
 def measure(
@@ -50,7 +57,20 @@ def measure(
             if not probe.prediction.each_step:
                 probe.before(model)
                 probe.after(model)
-    return [probe.measurement(spec.run_id) for probe in probes]
+    val_metric = evaluate(run, factory.seed_data(spec.seed), score_test=False).val
+    return [probe.measurement(spec.run_id, val_metric) for probe in probes]
+
+
+def _watched_copy(run: Run, used: set[str]) -> Run:
+    """Return a copy of a run that adds the name of each attribute that is read to `used`."""
+
+    def read(view: Run, name: str) -> Any:
+        used.add(name)
+        return object.__getattribute__(view, name)
+
+    view = copy.copy(run)
+    view.__class__ = type("Run", (type(run),), {"__getattribute__": read})
+    return view
 
 
 class _Probe:
@@ -59,7 +79,8 @@ class _Probe:
     def __init__(self, prediction: Prediction, run: Run, probe_config: Config) -> None:
         self.prediction = prediction
         self._run = run
-        self._view = copy.copy(run)
+        self._used: set[str] = set()
+        self._view = _watched_copy(run, self._used)
         self._view.hp = Knobs({**probe_config, **vars(run.hp)})
         self._view.generator = torch.Generator(run.device).manual_seed(stream_seed(run.seed, "probe"))
         self._values: list[np.ndarray] = []
@@ -112,7 +133,7 @@ class _Probe:
             plain = map_tensors(lambda tensor: tensor.detach().cpu().double().numpy().copy(), value)
             self._values.append(np.array(plain, dtype=np.float64))
 
-    def measurement(self, run_id: str) -> Measurement:
+    def measurement(self, run_id: str, val_metric: float) -> Measurement:
         name = self.prediction.name
         if self._error:
             return Measurement(run_id, name, "error", message=self._error)
@@ -120,21 +141,32 @@ class _Probe:
             return Measurement(run_id, name, "not_applicable")
         try:
             with np.errstate(all="ignore"):
-                value = self._one_number()
+                values = self._reduced()
+                value = math.nan if values is None else self.prediction.one_number(values)
         except Exception as error:
             return Measurement(run_id, name, "error", message=own_traceback(error))
-        if not math.isfinite(value):
+        if values is None or not math.isfinite(value):
             return Measurement(run_id, name, "not_finite")
-        return Measurement(run_id, name, "ok", value)
+        return Measurement(run_id, name, "ok", value, flaw=self._flaw(values), val_metric=val_metric)
 
-    def _one_number(self) -> float:
+    def _flaw(self, values: np.ndarray) -> Literal["cannot_fail", "own_log"] | None:
+        if self.prediction.is_empty(values):
+            return "cannot_fail"
+        if self._used & MEASURED:
+            return None
+        if self._used & REPORTED:
+            return "own_log"
+        return None if self._used & LENGTH and not self.prediction.each_step else "cannot_fail"
+
+    def _reduced(self) -> np.ndarray | None:
+        """Return the run's values after the prediction's `reduce`, or None unless all are finite."""
         values = np.stack(self._values) if self.prediction.each_step else self._values[0]
         # Checked before `reduce`, where a comparison would turn NaN into a harmless-looking False.
         if not np.isfinite(values).all():
-            return math.nan
+            return None
         if self.prediction.reduce is not None:
             values = np.asarray(self.prediction.reduce(values), dtype=np.float64)
-        return self.prediction.one_number(values) if values.size and np.isfinite(values).all() else math.nan
+        return values if values.size and np.isfinite(values).all() else None
 
 
 @contextmanager

@@ -24,7 +24,9 @@ def test_a_document_of_0_1_0_is_written_back_as_it_was_read(sweep):
         new = Document(**old).as_json()
         for look in new["bench_report"]["comparison"]["looks"]:
             look["cross_check"] = without(look["cross_check"], {"kind"})
-        assert json.dumps(without(new, {"error", "tuning_luck", *pins.VARYING})) == json.dumps(old)
+        assert json.dumps(without(new, {"error", "tuning_luck", "withdrawn", *pins.VARYING})) == json.dumps(
+            old
+        )
 
 
 def test_numbers_keep_their_type_and_only_finite_ones_are_kept():

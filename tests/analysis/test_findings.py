@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from analysis.simulated import Idea, plain_baseline, severities, sweep
+from analysis.simulated import Idea, noise, plain_baseline, severities, sweep
 
 import raybench as rb
 from raybench import InputError
@@ -92,6 +92,11 @@ CASES = {
     "diverged": (case(baseline=plain_baseline(diverges=(3,))), case(Idea(diverges=(1_000_000,)))),
 }
 ELSEWHERE = {"arms_mixed", "figure_mismatch", "verdict_mismatch", "self_check_failed", "retested"}
+ELSEWHERE |= {
+    "prediction_withdrawn",
+    "signature_cannot_fail",
+    "signature_reads_own_log",
+}  # see test_signature
 ELSEWHERE |= {"patches_torch"}  # needs real workers: see tests/execution
 
 
@@ -142,6 +147,27 @@ def test_an_inactive_idea_is_seen_even_when_the_baseline_finds_a_better_rate(lak
     assert document["bench_report"]["comparison"]["delta_mean"] != 0
     assert {"idea_inactive", "dead_knob"} <= severities(document).keys()
     assert document["practical_verdict"] != "helps"
+
+
+def test_no_worse_is_blocked_for_an_idea_that_does_nothing(lake):
+    design = Design(seeds=8, claim="no-worse", margin=Margin(0.05, relative=True))
+    inactive, active = sweep(
+        lake, Idea(gain=0, scatter=0), Idea("active", gain=0, scatter=0.01), design=design
+    )
+    assert [document["practical_verdict"] for document in (inactive, active)] == ["no worse"] * 2
+    assert severities(inactive)["idea_inactive"] == "blocking"
+    assert "blocking" not in severities(active).values()
+
+
+def test_a_win_is_blocked_for_an_idea_that_tunes_exactly_as_the_baseline_does(lake):
+    class LuckyOnTest(Idea):
+        def run(self, config, seed, sign):
+            row = super().run(config, seed, sign)
+            return {**row, "test_metric": row["test_metric"] - 1 + 0.01 * noise("luck", seed)}
+
+    [document] = sweep(lake, LuckyOnTest(gain=0, scatter=0))
+    assert (document["practical_verdict"], document["worked"]) == ("helps", False)
+    assert severities(document)["idea_inactive"] == "blocking"
 
 
 def test_an_idea_that_is_inactive_at_one_value_of_its_knob_is_not_flagged(lake):

@@ -1,11 +1,14 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from analysis.simulated import Idea, sweep
 
+import raybench as rb
 from raybench.analysis.signature import Reading, overall, signature, status_of
 from raybench.plugins.description import PredictionDescription
+from raybench.protocol.design import Design
 
 BOUND = PredictionDescription("bound", "bound", low=0.0, high=1.0)
 MONOTONE = PredictionDescription("monotone", "monotone", high=0.0)
@@ -99,3 +102,82 @@ def test_the_signature_stands_beside_the_verdict(lake, value, expected, mechanis
     assert (found["status"], document["mechanism_ok"], document["worked"]) == (expected, mechanism_ok, worked)
     assert (found["predictions"][0]["idea"], found["predictions"][0]["baseline"]) == ([value] * 8, [7.0] * 8)
     assert document["practical_verdict"] == "helps"
+
+
+def only_on_the_idea(value):
+    return lambda role, seed, run: value if role == "idea" else 7.0
+
+
+def signature_of(document):
+    return document["bench_report"]["mechanism_signature"]
+
+
+def test_a_prediction_that_the_baseline_satisfies_too_cannot_confirm_a_signature_by_itself(lake):
+    loose = {replace(BOUND, name="loose", high=1e9): only_on_the_idea(0.5)}
+    alone, beside = sweep(
+        lake, Idea(probes=loose), Idea("other", probes={**loose, BOUND: only_on_the_idea(0.5)})
+    )
+    assert [p["status"] for p in signature_of(alone)["predictions"]] == ["confirmed"]
+    assert (signature_of(alone)["status"], alone["mechanism_ok"]) == ("inconclusive", 0)
+    assert (signature_of(beside)["status"], beside["mechanism_ok"]) == ("confirmed", 1)
+
+
+@pytest.mark.parametrize(
+    ("units", "repeats"),
+    [
+        (lambda metric, seed: 100 * metric - 3, True),
+        (lambda metric, seed: math.exp(-3 * metric), True),
+        (lambda metric, seed: metric / (1 + seed), True),
+        (lambda metric, seed: metric + seed**2, True),
+        (lambda metric, seed: metric + 0.5 * math.sin(1000 * metric), False),
+    ],
+)
+def test_the_metric_is_recognised_in_other_units(units, repeats):
+    metrics = np.random.default_rng(0).normal([[9], [10]], size=(2, 8))
+    arms = [[Reading(units(m, seed), "ok", val_metric=m) for seed, m in enumerate(arm)] for arm in metrics]
+    [prediction] = signature([(replace(BOUND, high=0.0, low=0.0), *arms)], range(8)).predictions
+    assert prediction.flaw is None  # A refuted prediction stands, whatever it measures.
+    [prediction] = signature(
+        [(replace(CONTRAST, sign=1 if arms[0] > arms[1] else -1), *arms)], range(8)
+    ).predictions
+    assert (prediction.flaw == "repeats_metric") == repeats
+
+
+def signatures_query(lake):
+    rows = rb.query("signatures", lake=lake).iter_rows(named=True)
+    return {row["prediction"]: (row["refuted"], row["withdrawn_on"]) for row in rows}
+
+
+@pytest.mark.parametrize("keeps_another", [True, False])
+def test_deleting_a_refuted_prediction_does_not_erase_it(lake, keeps_another):
+    kept = {replace(BOUND, name="kept"): only_on_the_idea(0.5)} if keeps_another else {}
+    sweep(lake, Idea(probes={**kept, BOUND: only_on_the_idea(2.0)}))
+    for _ in range(2):
+        [document] = sweep(lake, Idea(probes=kept))
+        assert (signature_of(document)["status"], document["mechanism_ok"], document["worked"]) == (
+            "refuted",
+            0,
+            False,
+        )
+        assert "prediction_withdrawn" in [finding["code"] for finding in document["findings"]]
+    assert lake.standings.collect()["signature"].to_list() == ["refuted"]
+    assert signatures_query(lake)[BOUND.name] == (1, ["toy"])
+
+
+def test_a_refuted_prediction_that_is_loosened_is_no_evidence_on_the_same_runs(lake):
+    sweep(lake, Idea(probes={BOUND: only_on_the_idea(2.0)}))
+    loosened = Idea(probes={replace(BOUND, high=3.0): only_on_the_idea(2.0)})
+    [document] = sweep(lake, loosened)
+    assert [(p["status"], p["flaw"]) for p in signature_of(document)["predictions"]] == [
+        ("confirmed", "rewritten")
+    ]
+    assert document["mechanism_ok"] == 0
+    assert signatures_query(lake)[BOUND.name] == (0, ["toy"])
+    assert sweep(lake, loosened, design=Design(replicate=True), replication=1)[0]["mechanism_ok"] == 1
+
+
+def test_new_code_is_not_refuted_by_its_predecessor_but_the_lake_remembers(lake):
+    sweep(lake, Idea(probes={BOUND: only_on_the_idea(2.0)}))
+    [document] = sweep(lake, Idea(files={"new.csv": "0"}))
+    assert (signature_of(document)["status"], document["worked"]) == ("undeclared", True)
+    assert signatures_query(lake) == {BOUND.name: (1, ["toy"])}

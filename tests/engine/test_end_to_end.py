@@ -241,7 +241,10 @@ def test_edits_retrain_what_they_touch_and_nothing_else(folder, result, write):
     assert set(trained_by(body, "SIZE = 2")[0]["arm"]) == {"mine"}
     body = body.replace("batch.y +", "batch.y -")
     runs, document = trained_by(body, "SIZE = 2")
-    assert (set(runs["arm"]), document["bench_report"]["mechanism_signature"]["status"]) == (
+    assert (
+        set(runs["arm"]),
+        document["bench_report"]["mechanism_signature"]["predictions"][0]["status"],
+    ) == (
         {"mine"},
         "confirmed",
     )

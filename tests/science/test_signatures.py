@@ -52,7 +52,7 @@ def against(factor):
 def readings(arm, prediction):
     factory = RunFactory(Small, arm)
     measured = [measure(factory, RunSpec("", {"lr": LR}, seed), [prediction], {})[0] for seed in SEEDS]
-    return [Reading(m.value, m.status, m.message) for m in measured]
+    return [Reading(*(getattr(m, key) for key in Reading._fields)) for m in measured]
 
 
 def judged(prediction):
@@ -111,6 +111,50 @@ def test_values_that_are_not_finite_on_two_seeds_confirm_nothing(kind, bad):
 def test_a_prediction_that_holds_on_any_run_is_confirmed_on_the_baseline_too():
     prediction = judged(rb.Bound("trivial", norm, at_most=100))
     assert (prediction["status"], prediction["baseline_status"]) == ("confirmed", "confirmed")
+
+
+class Boasts(Shrink):
+    def step(self, run, backward):
+        super().step(run, backward)
+        self.claim = norm(run).item()
+        run.log("claim", self.claim)
+
+
+def validation_loss(run):
+    batch = run.val[:]
+    return run.criterion(run.model(batch.x), batch.y).mean()
+
+
+def on_the_idea(probe):
+    return lambda run: run.logged("claim") and probe(run)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "flaw"),
+    [
+        (rb.Bound("", lambda run: run.hp.lr, at_most=1), "cannot_fail"),
+        (rb.Monotone("", lambda run: run.step, each_step=True, direction="up"), "cannot_fail"),
+        (rb.Monotone("", on_the_idea(lambda run: [norm(run)] * 3), direction="up"), "cannot_fail"),
+        (rb.Match("", on_the_idea(lambda run: (norm(run), norm(run))), tolerance=0.1), "cannot_fail"),
+        (
+            rb.Match("", lambda run: ([norm(run) - 50, norm(run) + 50], [norm(run)] * 2), tolerance=0.1),
+            "cannot_fail",
+        ),
+        (rb.Monotone("", lambda run: run.logged("claim"), direction="down"), "own_log"),
+        (rb.Bound("", lambda run: getattr(run.idea, "claim", None), at_most=9), "own_log"),
+        (
+            rb.Bound("", on_the_idea(lambda run: 10 * validation_loss(run).log()), at_most=99),
+            "repeats_metric",
+        ),
+        (rb.Match("", on_the_idea(lambda run: (norm(run) * 1.01, run.idea.claim)), tolerance=0.1), None),
+        (rb.Invariant("", on_the_idea(lambda run: (flat(run.model) == 0).sum()), tolerance=0), None),
+    ],
+)
+def test_an_empty_prediction_keeps_its_status_but_confirms_no_signature(prediction, flaw):
+    evidence = (prediction.describe(), readings(Boasts, prediction), readings(rb.Intervention, prediction))
+    report = signature([evidence], SEEDS)
+    assert [(p.status, p.flaw) for p in report.predictions] == [("confirmed", flaw)]
+    assert report.confirmed == (flaw is None)
 
 
 def test_a_probe_may_have_no_answer_on_the_baseline():

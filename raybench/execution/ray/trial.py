@@ -13,6 +13,7 @@ from ray import tune
 
 from raybench.execution.ray.task import Task, TaskOutput
 from raybench.jobs import Progress, RunResult, Train
+from raybench.plugins.space import distinct
 
 MAILBOX = "raybench-mailbox"
 OUTPUT = "raybench_output"
@@ -103,5 +104,5 @@ def trial_config(job: Train) -> dict[str, Any]:
     """Return a pack's config as Tune shows it. A value that differs between its runs becomes a list."""
     runs = [{**spec.config, "seed": spec.seed, "run_id": spec.run_id} for spec in job.runs]
     columns = {key: [run.get(key) for run in runs] for run in runs for key in run}
-    shown = {key: values[0] if len(set(values)) == 1 else values for key, values in columns.items()}
+    shown = {key: values[0] if len(distinct(values)) == 1 else values for key, values in columns.items()}
     return {"track": job.track.name, "arm": job.arm.name, **shown}
