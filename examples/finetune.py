@@ -30,7 +30,9 @@ def review() -> dict[str, Any]:
 @cache
 def pretrained() -> tuple[Any, nn.Module]:
     """Read once in each worker. Give a `revision` too, since a download is not part of a run's id."""
-    return AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+    # Loading draws random numbers, and a cached result that drew any is made again for each run.
+    with torch.random.fork_rng([]):
+        return AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
 
 
 class Classifier(nn.Module):
@@ -64,10 +66,7 @@ class Reviews(rb.Track):
         return {**tokens, "label": torch.tensor([example["label"] for example in examples])}
 
     def model(self) -> nn.Module:
-        # Loading draws random numbers the first time only, which must not shift the head's weights.
-        with torch.random.fork_rng([]):
-            encoder = copy.deepcopy(pretrained()[1])
-        return Classifier(encoder)
+        return Classifier(copy.deepcopy(pretrained()[1]))
 
     def criterion(self, output: Tensor, y: Tensor) -> Tensor:
         return nn.functional.cross_entropy(output, y, reduction="none")

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from raybench.protocol.design import Design
     from raybench.protocol.plan import Plan
 
-SEMANTICS_VERSION = 2
+SEMANTICS_VERSION = 3
 """This is part of every run's id. Raise it when a change makes the same run give another result."""
-CHECKS_VERSION = "0.1.0"
+CHECKS_VERSION = "0.2.0"
 """This is part of every check's id. Change it when a stored check could no longer be trusted."""
 REPLICATION_VERSION = 2
 """This is part of every replication's id. Raise it when a replication is tuned or tested in another way, so

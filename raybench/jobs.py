@@ -72,6 +72,8 @@ class Checked:
     """Whether two seeds gave the same test split, whatever the track declares."""
     patched: tuple[str, ...] = ()
     """What the track or the arm replaced in torch or in raybench."""
+    hides_schedule: bool = False
+    """Whether the track has a schedule, which the arm's `lr_scale` does not use."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,15 @@ class RunResult:
     """Steps and values, by name: `train_loss`, `val_metric` and whatever the idea logged."""
     weights: bytes | None = None
     """The predictor's `state_dict`, as `torch.save` writes it, if it is to be kept."""
+    trained_examples: int | None = None
+    """Those of the `examples` that were trained on, and not only looked at."""
+    flops: int | None = None
+    """The run's arithmetic. The reference loop counts it on only some seeds."""
+    trainable_parameters: int | None = None
+    reads_other_rows: bool | None = None
+    """Whether a held-out row's prediction depends on other rows. This is checked with the test split."""
+    data_sources: list[str] | None = None
+    """The track's functions and attributes from which a hook took labelled data."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,11 @@ from raybench.protocol.outcome import ROLES, WINS, Role
 
 Detector = Callable[[Document], str | Finding | None]
 _DETECTORS: dict[str, Detector] = {}
+_BUDGET_SLACK = {
+    **dict.fromkeys(("steps", "examples", "trained_examples", "backward_passes"), 1e-9),
+    "flops": 0.1,
+}
+"""By how much each of the idea's costs may exceed the baseline's without a finding."""
 
 
 def detect_findings(document: Document) -> list[Finding]:
@@ -59,17 +64,50 @@ def reads_validation(document: Document) -> Finding | None:
 
 
 @_detector
+def reads_other_rows(document: Document) -> Finding | None:
+    baseline, idea = _arms(document)
+    if not idea.reads_other_rows:
+        return None
+    if baseline.reads_other_rows:
+        message = (
+            "On both arms, a held-out row's prediction depends on the other rows of its batch. "
+            "Check that the idea takes no more from them."
+        )
+        return finding("reads_other_rows", message, "warning")
+    return finding(
+        "reads_other_rows",
+        "The idea's prediction for a held-out row depends on other held-out rows, which can give its target "
+        "away. Predict each row from its own input, and take any statistics from run.train.",
+    )
+
+
+@_detector
+def extra_data(document: Document) -> str | None:
+    baseline, idea = _arms(document)
+    if not (own := [name for name in idea.data_sources if name not in baseline.data_sources]):
+        return None
+    return (
+        f"The idea takes labelled data from {some(own)}, which the baseline does not get. "
+        "Use only run.train, or give both arms the data in the track."
+    )
+
+
+@_detector
 def unequal_budget(document: Document) -> Finding | None:
     baseline, idea = _arms(document)
     ratios = document.bench_report.cost_ratio.amounts()
     own, theirs = idea.cost.amounts(), baseline.cost.amounts()
-    more = [key for key in ("steps", "examples", "backward_passes") if (ratios[key] or 0) > 1 + 1e-9]
+    more = [key for key, slack in _BUDGET_SLACK.items() if (ratios[key] or 0) > 1 + slack]
+    # Examples that are only looked at, as for a mean or a curriculum, buy no training.
+    trained = "trained_examples" if baseline.cost.trained_examples else "examples"
+    severe = "steps" in more or trained in more
+    if own["trained_examples"] == own["examples"] and "examples" in more:
+        more = [key for key in more if key != "trained_examples"]
     excess = [f"{number(own[key])} {key.replace('_', ' ')} against {number(theirs[key])}" for key in more]
     if len(idea.sweep) > len(baseline.sweep):
         excess.append(f"{counted(len(idea.sweep), 'config')} against {len(baseline.sweep)}")
     if not excess:
         return None
-    severe = "steps" in more or "examples" in more
     fix = (
         "Give the baseline as much, or accept it with --allow unequal_budget."
         if severe
@@ -183,11 +221,29 @@ def dead_knob(document: Document) -> str | None:
 def unequal_model(document: Document) -> str | None:
     baseline, idea = _arms(document)
     sizes = [arm.cost.parameters for arm in (idea, baseline)]
-    if None in sizes or (sizes[0] == sizes[1] and idea.model_shape == baseline.model_shape):
+    if None in sizes:
         return None
+    if sizes[0] == sizes[1] and idea.model_shape == baseline.model_shape:
+        if (document.bench_report.cost_ratio.trainable_parameters or 0) <= 1:
+            return None
+        return (
+            f"The idea trains {idea.cost.trainable_parameters:,.0f} parameters against the baseline's "
+            f"{baseline.cost.trainable_parameters:,.0f}. If that is not the idea, freeze the same ones."
+        )
     return (
         f"The idea trains another model: {sizes[0]:,.0f} parameters against the baseline's {sizes[1]:,.0f}. "
         "If size is not the idea, compare with a model as large, using --against."
+    )
+
+
+@_detector
+def hides_schedule(document: Document) -> str | None:
+    baseline, idea = _arms(document)
+    if not idea.hides_schedule or baseline.hides_schedule:
+        return None
+    return (
+        "The idea's `lr_scale` replaces the track's schedule, which the baseline keeps. "
+        "If the schedule is not the idea, multiply by super().lr_scale(run, progress)."
     )
 
 

@@ -28,6 +28,9 @@ class Costs(JsonModel):
     backward_passes: Float | None = None
     parameters: Float | None = None
     seconds: Float | None = None
+    flops: Float | None = None
+    trained_examples: Float | None = None
+    trainable_parameters: Float | None = None
 
     def amounts(self) -> dict[str, float | None]:
         """Return each cost by its name."""
@@ -78,6 +81,9 @@ class ArmReport(JsonModel):
     device: Str | None = None
     engine_reason: Str | None = None
     read_validation: Bool | None = None
+    reads_other_rows: Bool | None = None
+    data_sources: list[Str] = []
+    hides_schedule: Bool | None = None
 
     @property
     def lost_configs(self) -> list[TunedConfig]:

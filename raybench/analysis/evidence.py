@@ -20,7 +20,7 @@ from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import ROLES, Outcome, Role
 
 Row = dict[str, Any]
-_TUNING_COLUMNS = ("run_id", "status", "val_metric", "test_metric", "read_validation")
+_TUNING_COLUMNS = ("run_id", "status", "val_metric", "test_metric", "read_validation", "data_sources")
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Evidence:
             for track, arm, patched in checks.select("track_id", "arm_id", "patched").collect().rows()
         }
         self.refutations = Refutations(lake, {comparison.idea.name for comparison, _ in decided})
+        self._hiding = set(checks.filter("hides_schedule").select("track_id", "arm_id").collect().rows())
         self._history = _History(lake, set(tracks.values()))
 
     def runs(self, ids: Iterable[str]) -> list[Row]:
@@ -101,6 +102,10 @@ class Evidence:
     def patched(self, track_id: str, arm_id: str) -> list[str]:
         """Return the names that the track or the arm replaced in torch or in raybench."""
         return self._patched.get((track_id, arm_id)) or []
+
+    def hides_schedule(self, track_id: str, arm_id: str) -> bool:
+        """Return whether the track has a schedule, which the arm's `lr_scale` does not use."""
+        return (track_id, arm_id) in self._hiding
 
     def reference_reason(self, track_id: str, arm_id: str) -> str | None:
         """Return the reason that an arm cannot train as lanes, if there is one."""

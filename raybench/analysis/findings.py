@@ -11,6 +11,8 @@ CODES = {
     "figure_mismatch": "blocking",
     "self_check_failed": "blocking",
     "reads_validation": "blocking",
+    "reads_other_rows": "blocking",
+    "extra_data": "blocking",
     "unequal_budget": "blocking",
     "step_size_only": "warning",
     "tuning_luck": "warning",
@@ -19,6 +21,7 @@ CODES = {
     "idea_inactive": "warning",
     "dead_knob": "warning",
     "unequal_model": "warning",
+    "hides_schedule": "warning",
     "own_training_loop": "warning",
     "patches_torch": "warning",
     "outside_data": "warning",
@@ -77,6 +80,8 @@ def unchecked(document: Document) -> list[UncheckedFinding]:
         gaps["unequal_model"] = "the parameters of both arms are not known"
     if report.idea.read_validation is None:
         gaps["reads_validation"] = "nothing recorded what the idea read"
+    if report.idea.reads_other_rows is None:
+        gaps["reads_other_rows"] = "the idea's predictions were not compared row by row"
     if report.yardsticks.constant is None:
         gaps["weak_baseline"] = "no trivial model was scored"
     claimed = document.practical_verdict in ("helps", "harms")

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     # Commands that only format a number import this module, and must not wait for pydantic.
     from raybench.analysis.document import ComparisonReport, Costs, Document, PlainStatistics, SignatureReport
 
-_COST_WORDS = {"backward_passes": "backward passes", "seconds": "time"}
+_COST_WORDS = {
+    "backward_passes": "backward passes",
+    "seconds": "time",
+    "flops": "arithmetic",
+    "trained_examples": "examples trained on",
+    "trainable_parameters": "trainable parameters",
+}
+_PARTS = {"trained_examples": "examples", "trainable_parameters": "parameters"}
+"""Each of these costs is a part of another, and is named only where the two ratios differ."""
 
 
 def number(value: float | None, signed: bool = False, digits: int = 4) -> str:
@@ -219,14 +227,21 @@ def _comparison(comparison: ComparisonReport) -> str:
 
 
 def _cost(ratios: Costs) -> str:
-    equal = listing([_COST_WORDS.get(key, key) for key, ratio in ratios.amounts().items() if ratio == 1])
+    equal = listing([_COST_WORDS.get(key, key) for key, ratio in _named_ratios(ratios).items() if ratio == 1])
     parts = filter(None, [listing(_unequal_costs(ratios)), equal and f"the same {equal}"])
     costs = ", with ".join(parts)
     return f"Against the baseline, a run takes {costs}." if costs else "The cost is not known."
 
 
+def _named_ratios(ratios: Costs) -> dict[str, float | None]:
+    amounts = ratios.amounts()
+    return {
+        key: ratio for key, ratio in amounts.items() if key not in _PARTS or ratio != amounts[_PARTS[key]]
+    }
+
+
 def _unequal_costs(ratios: Costs) -> list[str]:
-    unequal = {key: ratio for key, ratio in ratios.amounts().items() if ratio not in (None, 1)}
+    unequal = {key: ratio for key, ratio in _named_ratios(ratios).items() if ratio not in (None, 1)}
     return [f"{number(ratio, digits=3)}× the {_COST_WORDS.get(key, key)}" for key, ratio in unequal.items()]
 
 

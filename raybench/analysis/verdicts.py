@@ -143,6 +143,7 @@ def _document(
         _add_training(arm, runs[role], [run for config in tuned for run in config])
         arm.engine_reason = _engine_reason(comparison, role, evidence)
         arm.patched = evidence.patched(comparison.track.id, comparison.arm(role).id)
+        arm.hides_schedule = evidence.hides_schedule(comparison.track.id, comparison.arm(role).id)
         report.scores(role).update(summarise_scores(getattr(pairs, role)))
         if pairs.test_set_error is not None:
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]
@@ -209,9 +210,13 @@ def _tuned_config(config: Config, scores: Sequence[float | None], error: str | N
 def _add_training(report: ArmReport, runs: list[Row], tuning_runs: list[Row]) -> None:
     # A diverged run stops early, so its cost is not the arm's.
     whole = [run for run in runs if run["status"] == "ok"]
+    counted = [run for run in whole if run["flops"] is not None]
+    # Counting arithmetic slows a run of the reference loop, so the time is taken from the others.
+    timed = [run for run in whole if run["flops"] is None]
+    sources = {"flops": counted, "seconds": timed or whole, "parameters": whole or runs}
     cost = {}
     for key in Costs.model_fields:
-        mean = _mean_of(whole or (runs if key == "parameters" else []), key)
+        mean = _mean_of(sources.get(key, whole), key)
         cost[key] = int(mean) if mean and key != "seconds" and mean.is_integer() else mean
     report.cost = Costs(**cost)
     typical = (whole or runs)[0]
@@ -222,6 +227,11 @@ def _add_training(report: ArmReport, runs: list[Row], tuning_runs: list[Row]) ->
     report.update_norm = json_value(_mean_of(whole, "update_norm"))
     reads = {run["read_validation"] for run in (*runs, *tuning_runs)}
     report.read_validation = True if True in reads else None if None in reads else False
+    checked = [run["reads_other_rows"] for run in runs if run["reads_other_rows"] is not None]
+    report.reads_other_rows = any(checked) if checked else None
+    report.data_sources = sorted(
+        {name for run in (*runs, *tuning_runs) for name in run["data_sources"] or ()}
+    )
 
 
 def _mean_of(runs: list[Row], column: str) -> float | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FORMAT_KEY = b"raybench.format"
 
 TEXT, INT, FLOAT, BOOL = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -62,15 +62,26 @@ RUNS = TableSchema(
         "engine": (TEXT, "`lanes` or `reference`; `imported` for a run made elsewhere."),
         "kernel": (TEXT, "Which form of lanes, or `reference`."),
         "seconds": (FLOAT, "Wall time; for lanes, the run's share of its pack's."),
-        "steps": (INT, "Optimizer steps."),
-        "examples": (INT, "Training examples read by those steps."),
-        "backward_passes": (INT, "Calls of `backward()`."),
-        "parameters": (INT, "Parameters of the model that was trained."),
-        "model": (TEXT, "That model's class."),
-        "model_shape": (TEXT, "A hash of its parameters' shapes."),
+        "steps": (INT, "Updates of the weights, by any optimizer and in any hook."),
+        "examples": (INT, "Training examples read, in any hook."),
+        "trained_examples": (INT, "Those of them that were trained on."),
+        "backward_passes": (INT, "Backward passes, in any hook."),
+        "flops": (INT, "Floating-point operations; in the reference loop, of one confirmation seed in 8."),
+        "parameters": (INT, "Parameters of what predicts."),
+        "trainable_parameters": (INT, "Those of them that are not frozen."),
+        "model": (TEXT, "The class of the model that was trained."),
+        "model_shape": (TEXT, "A hash of the shapes of the parameters."),
         "update_norm": (FLOAT, "The mean length of a step's change to the parameters."),
         "weight_norm": (FLOAT, "The length of the trained parameters, as one vector."),
         "read_validation": (BOOL, "Whether a hook used `run.val`."),
+        "reads_other_rows": (
+            BOOL,
+            "Whether a held-out row's prediction depends on others; null while tuning.",
+        ),
+        "data_sources": (
+            pa.list_(TEXT),
+            "Where a hook took labelled data from the track, beside `run.train`.",
+        ),
         "node": (TEXT, "Ray's id of the node."),
         "device": (TEXT, "`cpu` or `cuda`."),
         "gpus": (TEXT, "The GPUs that the run could see, as in `CUDA_VISIBLE_DEVICES`."),
@@ -122,6 +133,10 @@ CHECKS = TableSchema(
         "seconds": (FLOAT, "A rough time for one run in the reference loop."),
         "fixed_test_set": (BOOL, "Whether two seeds gave the same test split."),
         "patched": (pa.list_(TEXT), "What the track or the arm replaced in torch or in raybench."),
+        "hides_schedule": (
+            BOOL,
+            "Whether the track has a schedule, which the arm's `lr_scale` does not use.",
+        ),
     },
 )
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
 from itertools import product
 from types import BuiltinFunctionType, MethodDescriptorType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -70,20 +70,6 @@ for _module, _path in (
     (CLIPPING_MODULE, "clip_grad_norm_"),
 ):
     _find(_module, _path)
-
-if TYPE_CHECKING:
-    from torch.utils._python_dispatch import TorchDispatchMode
-else:
-    TorchDispatchMode = _find("torch.utils._python_dispatch", "TorchDispatchMode")
-
-
-class DispatchMode(TorchDispatchMode):
-    """A context manager whose `__torch_dispatch__` method is called for every tensor operation."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Otherwise torch imports its compiler, which takes seconds, only to switch it off.
-        return False
 
 
 def names_of(operation: Any) -> tuple[str, str]:

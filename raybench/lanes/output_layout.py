@@ -19,12 +19,10 @@ class Counts(NamedTuple):
     """The counters of a run at a moment when it may end: after an epoch, or after its last evaluation."""
 
     step: int
-    steps: int
-    examples: int
-    backward_passes: int
+    losses: int
     logged: dict[str, int]
-    read_validation: bool
-    model: dict[str, Any]
+    fields: dict[str, Any]
+    """The fields of the run's result that count its work and describe its model."""
 
 
 class Scoring(NamedTuple):
@@ -63,6 +61,7 @@ class OutputLayout:
     """By epoch."""
     val: Scoring | None = None
     test: Scoring | None = None
+    rows_interact: Kept | None = None
     end: Counts | None = None
     weights: dict[str, Any] = field(default_factory=dict)
 
@@ -80,10 +79,10 @@ class OutputLayout:
         scores: SplitScores | None = None
         score_test = Stage.TEST in stages
         for epoch, ended in enumerate(self.epochs):
-            if ended.backward_passes > done:
+            if ended.losses > done:
                 with np.errstate(all="ignore"):
-                    mean = float(losses[done : ended.backward_passes].sum()) / (ended.backward_passes - done)
-                done = ended.backward_passes
+                    mean = float(losses[done : ended.losses].sum()) / (ended.losses - done)
+                done = ended.losses
                 curves.setdefault("train_loss", []).append((ended.step, mean))
                 if not math.isfinite(mean):
                     scores, counts = SplitScores(math.nan), ended
@@ -115,16 +114,15 @@ class OutputLayout:
             val_metric=scores.val if ok else None,
             test_metric=scores.test if ok else None,
             test_blocks=scores.test_blocks if ok else None,
-            steps=counts.steps,
-            examples=counts.examples,
-            backward_passes=counts.backward_passes,
             update_norm=update_norm,
             weight_norm=weight_norm,
-            read_validation=counts.read_validation,
+            reads_other_rows=bool(kept[rows.offset])
+            if (rows := self.rows_interact) and ok and score_test
+            else None,
             seconds=0.0,
             curves={name: thinned(points) for name, points in {**logs, **curves}.items()},
             weights=self._weights(kept) if ok and Stage.WEIGHTS in stages else None,
-            **counts.model,
+            **counts.fields,
         )
 
     def _weights(self, kept: np.ndarray) -> bytes:

@@ -47,7 +47,7 @@ def in_float64(factory: RunFactory) -> Iterator[RunFactory]:
     torch.set_default_dtype(torch.float64)
     try:
         with swapped(Tensor, "float", Tensor.double):
-            yield RunFactory(factory.track, factory.idea, str(factory.device), torch.float64)
+            yield RunFactory(factory.track, factory.idea, str(factory.device), torch.float64, factory.shared)
     finally:
         torch.set_default_dtype(before)
 
@@ -170,14 +170,17 @@ class _ParityCheck:
 
 
 def difference(result: RunResult, expected: RunResult, tolerance: float, norm_tolerance: float) -> str | None:
-    """Return the name of the first field in which two results disagree, or None if they agree."""
-    ours, theirs = (asdict(replace(each, seconds=0, weights=None)) for each in (result, expected))
+    """Return the name of the first field in which two results disagree, or None if they agree.
+
+    Arithmetic is left out, since lanes record plain forms of fused operations, which count differently.
+    """
+    ours, theirs = (asdict(replace(each, seconds=0, weights=None, flops=None)) for each in (result, expected))
     for figures in (ours, theirs):
         for name, (steps, values) in figures.pop("curves").items():
             figures[f"curve of {name}"], figures[f"length of {name}"] = values, tuple(steps)
     for name in {**theirs, **ours}:
         one, other = ours.get(name), theirs.get(name)
-        if not (isinstance(one, float | list) and isinstance(other, float | list)):
+        if name == "data_sources" or not (isinstance(one, float | list) and isinstance(other, float | list)):
             if one != other:
                 return name
         elif not _close(one, other, norm_tolerance if name in ("update_norm", "weight_norm") else tolerance):

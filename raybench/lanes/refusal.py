@@ -5,26 +5,14 @@ import os
 import sys
 import traceback
 from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
 from types import FrameType
 
-from raybench.builtin_files import PACKAGE, is_engine
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
-from raybench.plugins.source import is_local
+from raybench.training.state import is_users
 
 
 class Refused(Exception):
     """Lanes cannot replay this code faithfully, so it must take the reference loop. The message says why."""
-
-
-@cache
-def is_users(filename: str) -> bool:
-    """Return whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
-    path = Path(filename).resolve()
-    if path.is_relative_to(PACKAGE):
-        return not is_engine(path)
-    return not filename.startswith("<") and is_local(path)
 
 
 def line_of(frame: FrameType, line: int) -> str:

@@ -1,5 +1,7 @@
 """Batches and the splits they are drawn from."""
 
+import copy
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, Subset, TensorDataset, default_collate
 
 from raybench.errors import InputError
+from raybench.plugins.streams import own_stream, stream_seed
 
 TARGET_KEYS = ("y", "label", "labels", "target", "targets")
 
@@ -115,7 +118,11 @@ def _is_dataset(source: Any) -> bool:
 
 
 class Split:
-    """Examples by position: `len(split)`, and `split[indices]` for a batch, which is always a copy."""
+    """Examples by position: `len(split)`, and `split[indices]` for a batch, which is always a copy.
+
+    A `Dataset` is read under a random stream that follows from `seed` and the positions. So both arms get the
+    same augmentations of a batch, whatever else they draw.
+    """
 
     def __init__(
         self,
@@ -123,27 +130,46 @@ class Split:
         device: torch.device,
         dtype: torch.dtype | None = None,
         own_collate: Callable[[list[Any]], Any] | None = None,
+        seed: int = 0,
     ) -> None:
         self.device = device
         self.fetched = 0
         """How many examples have been read, which is how extra data shows in an idea's cost."""
         self._dtype = dtype
+        self._seed = seed
+        self._reads: Counter[int] | None = None
         source = source if own_collate else _unwrapped(source)
         self._dataset: Any = source if _is_dataset(source) else None
         self._collate = own_collate or collate
-        self.tensors: tuple[Any, Any] | None = None
-        """The whole split on the device, or None for a `Dataset`."""
+        self.uncounted_tensors: tuple[Any, Any] | None = None
+        """The same as `tensors`, for raybench's own use."""
         if self._dataset is not None:
             self._size = len(source)
             return
         x, y = inputs_and_targets(_fields(source, _as_tensor))
-        self.tensors = (self._place(x), self._place(y))
-        sizes = {len(tensor) for tensor in tensors_in(self.tensors)}
-        if len(sizes) != 1 or not all(map(tensors_in, self.tensors)):
+        self.uncounted_tensors = (self._place(x), self._place(y))
+        sizes = {len(tensor) for tensor in tensors_in(self.uncounted_tensors)}
+        if len(sizes) != 1 or not all(map(tensors_in, self.uncounted_tensors)):
             raise ValueError(
                 f"x and y must be torch tensors of one length, but the lengths are {sorted(sizes)}"
             )
         self._size = sizes.pop()
+
+    @property
+    def tensors(self) -> tuple[Any, Any] | None:
+        """The whole split on the device, or None for a `Dataset`. Taking it reads every example."""
+        self.fetched += self._size if self.uncounted_tensors else 0
+        return self.uncounted_tensors
+
+    @tensors.setter
+    def tensors(self, tensors: tuple[Any, Any] | None) -> None:
+        self.uncounted_tensors = tensors
+
+    def for_run(self) -> "Split":
+        """Return a run's own view, which counts from zero and augments a batch anew each time it is read."""
+        view = copy.copy(self)
+        view.fetched, view._reads = 0, Counter()
+        return view
 
     def __len__(self) -> int:
         return self._size
@@ -155,11 +181,19 @@ class Split:
         if index.dtype == torch.bool:
             index = index.nonzero().flatten()
         self.fetched += len(index)
-        if self.tensors is None:
-            x, y = map(self._place, inputs_and_targets(self._collate(self._examples(index.tolist()))))
+        if self.uncounted_tensors is None:
+            x, y = map(self._place, inputs_and_targets(self._collated(index.tolist())))
         else:
-            x, y = map_tensors(lambda tensor: tensor[index], self.tensors)
+            x, y = map_tensors(lambda tensor: tensor[index], self.uncounted_tensors)
         return Batch(x, y, index)
+
+    def _collated(self, positions: list[int]) -> Any:
+        seed = stream_seed(self._seed, str(positions))
+        if self._reads is not None:
+            self._reads[seed] += 1
+            seed = stream_seed(seed, str(self._reads[seed]))
+        with own_stream(seed, self.device):
+            return self._collate(self._examples(positions))
 
     def _examples(self, positions: list[int]) -> list[Any]:
         """With one read for the whole batch, where the dataset offers that."""

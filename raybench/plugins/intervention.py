@@ -42,7 +42,7 @@ class Intervention(PluginBase):
         return run.track.optimizer(run, model)
 
     def lr_scale(self, run: Run, progress: float) -> float:
-        """What multiplies each group's initial rate as `progress` goes from 0 to 1."""
+        """What multiplies each group's rate as `progress` goes from 0 to 1."""
         return run.track.lr_scale(progress)
 
     def batches(self, run: Run) -> Iterable[Batch]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,15 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from raybench.plugins.data import Batch, Split
+from raybench.plugins.streams import stream_seed
 
 if TYPE_CHECKING:
     from raybench.plugins.intervention import Intervention
     from raybench.plugins.track import Track
-
-
-def stream_seed(seed: int, stream: str) -> int:
-    """The seed of one named random stream, so that drawing from one never shifts another."""
-    return int.from_bytes(hashlib.sha256(f"{seed}/{stream}".encode()).digest()[:4], "little")
+    from raybench.training.track_state import TrackState
+    from raybench.training.work import Work
 
 
 def epoch_order(seed: int, epoch: int, examples: int) -> Tensor:
@@ -63,6 +60,8 @@ class Run:
     idea: Intervention
     """This run's instance, for probes that read its state."""
     _context: HasFolder
+    _work: Work
+    _track_state: TrackState
 
     def __init__(self, track: Track, config: Mapping[str, Any], seed: int, train: Split, val: Split) -> None:
         self.track = track
@@ -70,7 +69,7 @@ class Run:
         self.hp = Knobs({**defaults, **config})
         self.seed = seed
         self.device = train.device
-        self.train = train
+        self.train = train.for_run()
         self.step = 0
         self.steps: int = self.hp.epochs * math.ceil(len(train) / self.hp.batch_size)
         self.epoch = 0
@@ -79,7 +78,7 @@ class Run:
         self.logs: dict[str, list[tuple[int, Any]]] = {}
         self.stopped = False
         self.read_validation = False
-        self._val = val
+        self._val = val.for_run()
 
     @property
     def val(self) -> Split:

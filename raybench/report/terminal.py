@@ -186,6 +186,7 @@ def _cost(cost_ratio: Costs) -> str:
     words = {
         "steps": "steps",
         "backward_passes": "backward passes",
+        "flops": "arithmetic",
         "parameters": "parameters",
         "seconds": "time",
     }

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -19,6 +19,7 @@ from raybench.training.failures import MACHINE_FAULTS, own_traceback
 from raybench.training.reference import train
 
 TRIAL_STEPS = 3
+SCHEDULE_POINTS = (0.01, 0.25, 0.5, 0.75, 0.99)
 COMPARED_EXAMPLES = 64
 
 
@@ -36,24 +37,26 @@ def check_arm(
             return Checked("self_check_failed", own_traceback(error)), ()
     configs = [*job.configs, *(config for config in job.spare_configs if config not in job.configs)]
     try:
-        position, seconds = _first_that_trains(factory, configs, heartbeat)
+        position, seconds, hides = _first_that_trains(factory, configs, heartbeat)
     except Unfit as unfit:
         return Checked("unfit", str(unfit)), ()
+    factory.rewind(factory.seed_data(FIRST_TUNING_SEED))
     fixed = job.track.sampling == "fixed" or _has_fixed_test_set(factory)
-    return Checked("ok", seconds=seconds, fixed_test_set=fixed), job.configs[position:] or [configs[position]]
+    checked = Checked("ok", seconds=seconds, fixed_test_set=fixed, hides_schedule=hides)
+    return checked, job.configs[position:] or [configs[position]]
 
 
 def _first_that_trains(
     factory: RunFactory, configs: Sequence[Config], heartbeat: Callable[[], None]
-) -> tuple[int, float]:
-    """Return its position and the time of its run. If every config raises, raise the first one's error."""
+) -> tuple[int, float, bool]:
+    """Return its position and what `_try_a_run` found. If every config raises, raise the first error."""
     heartbeat()
     factory.seed_data(FIRST_TUNING_SEED)
     errors = []
     for position, config in enumerate(configs):
         heartbeat()
         try:
-            return position, _time_a_run(factory, config)
+            return position, *_try_a_run(factory, config)
         except (InputError, ImportError):
             raise
         except Exception as error:
@@ -65,11 +68,14 @@ def _first_that_trains(
     raise errors[0]
 
 
-def _time_a_run(factory: RunFactory, config: Config) -> float:
-    """Take a few steps, and scale up the time of the quickest. A `fit` cannot be tried in part."""
+def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
+    """Take a few steps. Return the time of a whole run, and whether the idea hides the track's schedule.
+
+    A `fit` cannot be tried in part.
+    """
     run = factory.start(config, FIRST_TUNING_SEED)
     if overrides(factory.idea, "fit"):
-        return 0.0
+        return 0.0, False
     times = []
 
     @contextmanager
@@ -83,13 +89,35 @@ def _time_a_run(factory: RunFactory, config: Config) -> float:
     train(run, factory.seed_data(FIRST_TUNING_SEED), around_step=timed)
     if not times:
         raise InputError("The `batches` hook gave no batch, so nothing was trained.", "Yield at least one.")
-    scheduled = any("initial_lr" in group for group in run.optimizer.param_groups)
-    if scheduled and not overrides(factory.idea, "lr_scale"):
+    seconds = min(times) * run.steps
+    if len({float(run.track.lr_scale(progress)) for progress in (0.0, *SCHEDULE_POINTS)}) == 1:
+        return seconds, False
+    if overrides(factory.idea, "lr_scale"):
+        return seconds, _ignores_the_tracks_schedule(run)
+    if any("initial_lr" in group for group in run.optimizer.param_groups):
         raise InputError(
-            "It uses a scheduler of torch's, whose rates the loop would overwrite before each step.",
-            "Return the schedule's factor from `lr_scale(self, run, progress)` instead.",
+            "It uses a scheduler of torch's on a track that has a schedule of its own, so both would act.",
+            "Write the schedule in `lr_scale(self, run, progress)`, or return 1.0 from that hook to replace "
+            "the track's schedule with the scheduler.",
         )
-    return min(times) * run.steps
+    return seconds, False
+
+
+def _ignores_the_tracks_schedule(run: Run) -> bool:
+    """Return whether the idea's `lr_scale` never asks for the track's, early or late in the run."""
+    asked, schedule = [], run.track.lr_scale
+
+    def noting(progress: float) -> float:
+        asked.append(progress)
+        return schedule(progress)
+
+    vars(run.track)["lr_scale"] = noting
+    for progress in SCHEDULE_POINTS:
+        run.step, run.epoch = int(progress * run.steps), int(progress * run.hp.epochs)
+        # The hook may rely on something that the skipped steps would have left.
+        with suppress(Exception):
+            run.idea.lr_scale(run, progress)
+    return not asked
 
 
 def _has_fixed_test_set(factory: RunFactory) -> bool:

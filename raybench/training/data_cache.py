@@ -21,6 +21,10 @@ class DataCache(Generic[Data]):
         self._kept: dict[int, Data] = {}
         self._largest = 0
 
+    def forget(self, data: Data) -> None:
+        """Drop one seed's data, so that it is drawn again when it is next needed."""
+        self._kept = {seed: kept for seed, kept in self._kept.items() if kept is not data}
+
     def __call__(self, seed: int) -> Data:
         if seed in self._kept:
             self._kept[seed] = self._kept.pop(seed)

@@ -1,29 +1,25 @@
 """Starting a run: its data, its model and its optimizer, each from its own random stream."""
 
-import random
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
 
-import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
 from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
-from raybench.plugins.run import Run, stream_seed
+from raybench.plugins.run import Run
 from raybench.plugins.space import Config
+from raybench.plugins.streams import seed_globals, stream_seed
 from raybench.plugins.track import Track
 from raybench.training.context import RunContext
 from raybench.training.data_cache import DataCache
-
-
-def seed_globals(seed: int, device: torch.device) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+from raybench.training.data_sources import watch_attributes
+from raybench.training.independence import SharedState
+from raybench.training.state import SavedState
+from raybench.training.track_state import TrackState
+from raybench.training.work import Work
 
 
 @dataclass(frozen=True)
@@ -34,12 +30,13 @@ class SeedData:
     train: Split
     val: Split
     test: Split
+    state: SavedState
+    """The track, its datasets and the plug-ins' modules, as they stood when the data had been drawn."""
 
     def tensor_bytes(self) -> int:
         """Return the size of the splits that are held as tensors."""
-        return sum(
-            tensor.nbytes for tensor in tensors_in([s.tensors for s in (self.train, self.val, self.test)])
-        )
+        splits = (self.train, self.val, self.test)
+        return sum(tensor.nbytes for tensor in tensors_in([split.tensors for split in splits]))
 
 
 class Optimizers:
@@ -76,7 +73,11 @@ def optimizers_of(run: Run) -> list[Optimizer]:
 
 
 class RunFactory:
-    """Starts runs of one arm on one track. `dtype` recasts the data and the model, for checks in float64."""
+    """Starts runs of one arm on one track.
+
+    `dtype` recasts the data and the model, for checks in float64. `shared` is what the runs could pass to
+    each other through their modules. Without it, only the track's instance and data are reset between runs.
+    """
 
     def __init__(
         self,
@@ -84,7 +85,9 @@ class RunFactory:
         idea: type[Intervention] = Intervention,
         device: str = "cpu",
         dtype: torch.dtype | None = None,
+        shared: SharedState | None = None,
     ) -> None:
+        self.shared = shared
         self.track = track
         self.idea = idea
         self.device = torch.device(device)
@@ -97,15 +100,34 @@ class RunFactory:
         """Returns the data of a seed."""
 
     def _draw_data(self, seed: int) -> SeedData:
+        self._reset_modules()
         track = self.track()
         data_seed = stream_seed(seed, "data")
         seed_globals(data_seed, self.device)
         collate = None if self.track.collate is Track.collate else track.collate
-        train, val, test = (Split(split, self.device, self.dtype, collate) for split in track.data(data_seed))
+        data = list(track.data(data_seed))
+        train, val, test = splits = [
+            Split(source, self.device, self.dtype, collate, stream_seed(seed, f"split/{position}"))
+            for position, source in enumerate(data)
+        ]
         if not (len(train) and len(val) and len(test)):
             raise ValueError(f"a split is empty: train {len(train)}, val {len(val)}, test {len(test)}")
         vars(track)["data"] = _keep_test_split_hidden
-        return SeedData(track, train, val, test)
+        if not self.shared:
+            return SeedData(track, train, val, test, SavedState([track, *splits], skip=[self.track]))
+        watch_attributes(track, data, splits)
+        return SeedData(track, train, val, test, SavedState([track, *splits, *self.shared.modules]))
+
+    def _reset_modules(self) -> None:
+        Work.current = None
+        if self.shared:
+            self.shared.reset()
+
+    def rewind(self, seed_data: SeedData) -> None:
+        """Undo all that runs have done since a seed's data was drawn, or else have it drawn again."""
+        self._reset_modules()
+        if not seed_data.state.restore():
+            self.seed_data.forget(seed_data)
 
     def initial_model(self, seed: int) -> nn.Module:
         """The track's model as both arms receive it."""
@@ -115,9 +137,12 @@ class RunFactory:
 
     def start(self, config: Config, seed: int, context: RunContext | None = None) -> Run:
         """A run that is ready for its first step, with the global generators seeded for training."""
+        self.rewind(self.seed_data(seed))
         run = self._new_run(self.seed_data(seed), config, seed)
         run._context = context or RunContext()
         run.model = self.initial_model(seed)
+        self._guard(run)
+        Work.current = run._work
         self._enter_stream(seed, "setup")
         run.idea = self.idea()
         run.model = self._place(returned_module(run.idea.model(run, run.model), "model"))
@@ -129,6 +154,10 @@ class RunFactory:
 
     def _new_run(self, seed_data: SeedData, config: Config, seed: int) -> Run:
         return Run(seed_data.track, config, seed, seed_data.train, seed_data.val)
+
+    def _guard(self, run: Run) -> None:
+        """Save the track and start counting, just before the first line of the idea runs."""
+        run._track_state, run._work = TrackState([run.track], run.model), Work(run)
 
     def _enter_stream(self, seed: int, stream: str) -> None:
         seed_globals(stream_seed(seed, stream), self.device)

@@ -19,13 +19,16 @@ from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has
 from raybench.stats.blocks import block_positions
 from raybench.training.context import JobContext
 from raybench.training.factory import seed_globals
+from raybench.training.independence import reset_trainer
 
 CPU = torch.device("cpu")
 
 
 def load_trainer(code: Code) -> Trainer:
     seed_globals(0, CPU)
-    return load_class(code)
+    trainer = load_class(code)
+    reset_trainer(code)
+    return trainer
 
 
 class FunctionRunner:
@@ -39,10 +42,9 @@ class FunctionRunner:
     def smoke_run(self, job: SmokeRun, context: JobContext) -> SmokeResult:
         """Make whole runs on new seeds until their scores show that the seed matters."""
         results: list[RunResult] = []
-        trainer = load_trainer(job.arm.parts[0].code)
         for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + job.most_seeds):
             context.heartbeat()
-            spec = RunSpec("", job.configs[0], seed)
+            trainer, spec = load_trainer(job.arm.parts[0].code), RunSpec("", job.configs[0], seed)
             results.append(run_trainer(trainer, job.arm.name, spec, score_test=False))
             if trainer.sampling == "fixed" or not repeats_one_score([run.val_metric for run in results]):
                 break

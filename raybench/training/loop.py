@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 import torch
@@ -17,7 +19,9 @@ from raybench.plugins.space import Config
 from raybench.training import torch_compat
 from raybench.training.checking import check_arm
 from raybench.training.context import JobContext
+from raybench.training.data_sources import watch_functions
 from raybench.training.factory import RunFactory, seed_globals
+from raybench.training.independence import SharedState
 from raybench.training.patching import Patches
 from raybench.training.reference import train_run
 from raybench.training.smoke_run import smoke_run
@@ -91,7 +95,19 @@ def load_arm(codes: Sequence[Code], device: str) -> LoadedArm:
     for code in codes:
         if code.files:
             os.chdir(code.folder)
-    return LoadedArm(RunFactory(classes[0], stack(classes[1:]), device), classes[1:])
+    _import_copies_of_the_track(codes)
+    shared = SharedState(codes, partial(watch_functions, classes[0]))
+    return LoadedArm(RunFactory(classes[0], stack(classes[1:]), device, shared=shared), classes[1:])
+
+
+def _import_copies_of_the_track(codes: Sequence[Code]) -> None:
+    """Import now any file of the track that a hook would import later, so that it is watched too."""
+    paths = {source.path for source in (codes[0].main, *codes[0].modules.values())}
+    for code in codes[1:]:
+        for name, source in code.modules.items():
+            if source.path in paths:
+                seed_globals(0, torch.device("cpu"))
+                import_module(name)
 
 
 def make_cuda_repeatable() -> None:

@@ -20,7 +20,7 @@ from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory, optimizers_of, seed_globals
 from raybench.training.failures import MACHINE_FAULTS, own_traceback
 from raybench.training.reference import train
-from raybench.training.scoring import evaluate, predicting, undisturbed
+from raybench.training.scoring import predicting, undisturbed, validation_score
 
 MEASURED = frozenset({"model", "optimizer", "batch", "train", "val", "folder"})
 """A probe that uses one of these attributes of `run` measures something for itself."""
@@ -52,12 +52,12 @@ def measure(
         return [
             Measurement(spec.run_id, p.name, "not_finite", message="the run diverged") for p in predictions
         ]
+    val_metric = validation_score(run, factory.seed_data(spec.seed))
     with predicting(run) as model:
         for probe in probes:
             if not probe.prediction.each_step:
                 probe.before(model)
                 probe.after(model)
-    val_metric = evaluate(run, factory.seed_data(spec.seed), score_test=False).val
     return [probe.measurement(spec.run_id, val_metric) for probe in probes]
 
 

@@ -1,9 +1,8 @@
 """The reference loop, which defines what a run means. Both arms go through it."""
 
-import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
 import torch
@@ -13,12 +12,17 @@ from raybench.jobs import RunResult, RunSpec
 from raybench.plugins.data import Batch
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
+from raybench.training.arithmetic import ArithmeticCounter
 from raybench.training.context import RunContext
-from raybench.training.factory import RunFactory, SeedData, returned_module
+from raybench.training.factory import RunFactory, SeedData, optimizers_of, returned_module
 from raybench.training.meter import Meter
-from raybench.training.scoring import SplitScores, evaluate, predicting, saved_weights, validation_epochs
+from raybench.training.rates import Rates
+from raybench.training.scoring import evaluate, validation_epochs
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
+
+COUNT_ARITHMETIC_EVERY = 8
+"""Counting slows a small model's run, so it is done on one confirmation seed in this many."""
 
 
 def train_run(
@@ -30,16 +34,26 @@ def train_run(
     context: RunContext | None = None,
 ) -> RunResult:
     """Train and score one run. `curve` also scores the validation split along the way."""
-    seed_data = factory.seed_data(spec.seed)
-    started = time.perf_counter()
-    run = factory.start(spec.config, spec.seed, context)
-    meter = train(run, seed_data, curve=curve, context=context)
-    scores = SplitScores(math.nan) if meter.diverged() else evaluate(run, seed_data, score_test=score_test)
-    result = meter.result(spec.run_id, scores, time.perf_counter() - started)
-    if factory.keep_weights and scores.finite:
-        with predicting(run) as model:
-            return replace(result, weights=saved_weights(model.state_dict()))
-    return result
+
+    def attempt() -> tuple[RunResult, int]:
+        factory.seed_data(spec.seed)  # Drawing the data is not part of the run's time.
+        started = time.perf_counter()
+        run = factory.start(spec.config, spec.seed, context)
+        seed_data = factory.seed_data(spec.seed)
+        try:
+            meter = train(run, seed_data, curve=curve, context=context)
+            wanted = {"score_test": score_test, "keep_weights": factory.keep_weights}
+            evaluation = None if meter.diverged() else evaluate(run, seed_data, **wanted)
+            return meter.result(spec.run_id, evaluation, time.perf_counter() - started), run._work.flops
+        finally:
+            factory.rewind(seed_data)
+
+    if score_test and spec.seed % COUNT_ARITHMETIC_EVERY == 0:
+        # Some code cannot run under the counter. An error of its own comes again in the plain attempt.
+        with suppress(Exception), ArithmeticCounter():
+            result, flops = attempt()
+            return replace(result, flops=flops)
+    return attempt()[0]
 
 
 def train(
@@ -67,8 +81,7 @@ def train(
 def descend(
     run: Run, seed_data: SeedData, meter: Meter, validate_after: set[int], around_step: AroundStep
 ) -> None:
-    idea = run.idea
-    initial_rates = [group["lr"] for group in run.optimizer.param_groups]
+    idea, rates = run.idea, Rates()
 
     def backward(batch: Batch | None = None, *, accumulate: bool = False) -> Tensor:
         if not accumulate:
@@ -76,26 +89,25 @@ def descend(
             run.model.zero_grad()
         with torch.enable_grad():
             loss = idea.loss(run, run.batch if batch is None else batch)
-            meter.count_backward(loss)
+            meter.add_loss(loss)
             loss.backward()
         idea.gradients(run)
         return loss.detach()
 
-    for epoch in range(run.hp.epochs):
-        run.epoch = epoch
-        for batch in idea.batches(run):
-            run.batch = batch
-            scale = idea.lr_scale(run, min(run.step / run.steps, 1.0))
-            for group, rate in zip(run.optimizer.param_groups, initial_rates, strict=False):
-                group["lr"] = rate * scale
-            with around_step(run), meter.step():
-                idea.step(run, backward)
-            run.step += 1
-            meter.report_progress()
-            if run.stopped:
-                break
-        meter.end_epoch()
-        if run.stopped or meter.diverged():
-            return
-        if run.epoch in validate_after:
-            meter.validate(seed_data)
+    with run._work.watching_inputs():
+        for epoch in range(run.hp.epochs):
+            run.epoch = epoch
+            for batch in idea.batches(run):
+                run.batch = batch
+                rates.apply(optimizers_of(run), idea.lr_scale(run, min(run.step / run.steps, 1.0)))
+                with around_step(run), meter.step():
+                    idea.step(run, backward)
+                run.step += 1
+                meter.report_progress()
+                if run.stopped:
+                    break
+            meter.end_epoch()
+            if run.stopped or meter.diverged():
+                return
+            if run.epoch in validate_after:
+                meter.validate(seed_data)

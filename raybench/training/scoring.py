@@ -3,24 +3,31 @@
 import inspect
 import io
 import math
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
+from raybench.ids import digest
 from raybench.plugins.data import Split, map_tensors, tensors_in
+from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
+from raybench.plugins.streams import globals_restored
 from raybench.plugins.track import Track
 from raybench.stats.blocks import block_positions
 from raybench.training.factory import SeedData, returned_module
+from raybench.training.row_check import rows_interact
+from raybench.training.state import SavedState
+from raybench.training.work import uncounted
 
 VALIDATION_POINTS = 5
 EVALUATION_BATCHES = 16
 """Evaluation keeps no graph, so it takes this many training batches at a time."""
+BUFFER_BYTES = 16 << 20
+"""The most that is copied of a model's buffers before an evaluation that must leave no trace."""
 
 
 class SplitScores(NamedTuple):
@@ -33,6 +40,13 @@ class SplitScores(NamedTuple):
         return math.isfinite(self.val) and (self.test is None or math.isfinite(self.test))
 
 
+class Evaluation(NamedTuple):
+    """The scores of a trained run, and the fields of its result that describe its predictor."""
+
+    scores: SplitScores
+    facts: dict[str, Any]
+
+
 def validation_epochs(epochs: int) -> set[int]:
     """The epochs, short of the last, after which a confirmation run adds to its validation curve."""
     return {math.ceil(epochs * k / VALIDATION_POINTS) - 1 for k in range(1, VALIDATION_POINTS)} - {epochs - 1}
@@ -42,16 +56,34 @@ def validation_epochs(epochs: int) -> set[int]:
 def undisturbed(run: Run) -> Iterator[None]:
     """Restore the model's modes and every random stream afterwards."""
     modes = [(module, module.training) for module in run.model.modules()]
-    python, numpy, own = random.getstate(), np.random.get_state(), run.generator.get_state()
+    own = run.generator.get_state()
     try:
-        with torch.random.fork_rng([run.device] if run.device.type == "cuda" else []):
+        with globals_restored(run.device):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
         run.generator.set_state(own)
         for module, training in modes:
             module.training = training
+
+
+@contextmanager
+def leaving_no_trace(run: Run) -> Iterator[None]:
+    """Undo all that an evaluation does to a run that goes on training, and count none of its work.
+
+    Tuning runs are not evaluated along the way, so this makes the algorithm confirmed the one that was tuned.
+    """
+    splits = [run.train, run._val]
+    data = [split.uncounted_tensors for split in splits]
+    # Only an idea's own predictor can change the weights, and copying those of a large model takes memory.
+    if overrides(type(run.idea), "predictor"):
+        own = SavedState([run], skip=[run.track, *splits], budget=math.inf)
+    else:
+        own = SavedState([run.model], tensors="untrained", budget=BUFFER_BYTES)
+    others = SavedState([run.track, *splits], skip=[run.model, *data], tensors="none")
+    with uncounted():
+        yield
+    own.overwrite()
+    others.overwrite()
 
 
 @contextmanager
@@ -138,9 +170,52 @@ def saved_weights(state: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def evaluate(run: Run, seed_data: SeedData, *, score_test: bool) -> SplitScores:
-    targets: list[Tensor] = []
-    with predicting(run) as model:
+def model_facts(trained: nn.Module, predictor: nn.Module, called: Iterable[nn.Module] = ()) -> dict[str, Any]:
+    """Describe what predicts: the predictor, and any module that it `called` without registering it."""
+    weights = {
+        id(weight): weight for module in (predictor, *called) for weight in module.parameters()
+    }.values()
+    return {
+        "parameters": sum(weight.numel() for weight in weights),
+        "trainable_parameters": sum(weight.numel() for weight in weights if weight.requires_grad),
+        "model": type(trained).__name__,
+        "model_shape": digest(sorted(list(weight.shape) for weight in weights))[:12],
+    }
+
+
+@contextmanager
+def modules_called() -> Iterator[dict[nn.Module, None]]:
+    """Yield the modules that are called from now on, as the keys of a dict."""
+    called: dict[nn.Module, None] = {}
+
+    def note(module: nn.Module, _: Any) -> None:
+        if not torch.compiler.is_compiling():
+            called[module] = None
+
+    with register_module_forward_pre_hook(note):
+        yield called
+
+
+def validation_score(run: Run, seed_data: SeedData) -> float:
+    """Score the validation split of a run that goes on training."""
+    with leaving_no_trace(run), predicting(run) as model, run._track_state.as_it_was():
         val = example_scores(seed_data.track, model, seed_data.val)
-        test = example_scores(seed_data.track, model, seed_data.test, targets=targets) if score_test else None
-    return summarise(seed_data.track, val, test, score_test, targets)
+        return summarise(seed_data.track, val, None, False).val
+
+
+def evaluate(run: Run, seed_data: SeedData, *, score_test: bool, keep_weights: bool = False) -> Evaluation:
+    """Score a trained run with the track as it was before the idea could touch it."""
+    track, test, found, targets = seed_data.track, None, None, list[Tensor]()
+    with predicting(run) as model, run._track_state.as_it_was():
+        with modules_called() as called:
+            val = example_scores(track, model, seed_data.val)
+        facts = model_facts(run.model, model, called)
+        weights = saved_weights(model.state_dict()) if keep_weights else None
+        if score_test:
+            with uncounted():
+                test = example_scores(track, model, seed_data.test, targets=targets)
+                found = rows_interact(track, model, seed_data.val, lambda: undisturbed(run))
+        scores = summarise(track, val, test, score_test, targets)
+    if scores.finite:
+        facts |= {"weights": weights, "reads_other_rows": None if found is None else bool(found)}
+    return Evaluation(scores, facts)

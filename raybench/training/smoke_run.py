@@ -24,15 +24,15 @@ def smoke_run(factory: RunFactory, job: SmokeRun, tick: Callable[[], None]) -> S
         if job.share < 1 and run.step + 1 >= max(FEWEST_STEPS, job.share * run.steps):
             run.stop()
 
-    seed_data = factory.seed_data(FIRST_TUNING_SEED)
     outcomes, steps = [], 0
     for config in job.configs:
         tick()
         run = factory.start(config, FIRST_TUNING_SEED)
+        seed_data = factory.seed_data(FIRST_TUNING_SEED)
         diverged = train(run, seed_data, around_step=cut_short).diverged()
         steps = max(steps, run.step)
         batch = seed_data.val[: seed_data.track.batch_size]
-        with predicting(run) as model, torch.no_grad():
+        with predicting(run) as model, run._track_state.as_it_was(), torch.no_grad():
             output = seed_data.track.forward(model, batch.x)
             values = [
                 tensor.double().cpu()

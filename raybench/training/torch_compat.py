@@ -1,18 +1,70 @@
-"""The private names of torch that the reference loop uses, each only to save time.
+"""The private names of torch that the reference loop uses.
 
-Both keep torch from importing its compiler, which takes two seconds. Versions of torch that were not tested
-get the public behaviour.
+Some let it count a run's work. The others keep torch from importing its compiler, which takes two seconds;
+there, versions of torch that were not tested get the public behaviour.
 """
 
 import importlib
 import sys
+from collections.abc import Callable
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 NAME = "torch._dynamo"
 TESTED = (2, 8) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 16)
+
+FUSED_ATTENTION = tuple(
+    f"_scaled_dot_product_{kind}"
+    for kind in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+)
+CUDNN_RECURRENCE, DISTANCES = "_cudnn_rnn", ("_cdist_forward", "_euclidean_dist")
+SOLVE, EIGH, SVD = "_linalg_solve_ex", "_linalg_eigh", "_linalg_svd"
+"""The names of operations. If torch renames one, its arithmetic is not counted, on either arm."""
+
+
+class DispatchMode(TorchDispatchMode):
+    """A context manager whose `__torch_dispatch__` method is called for every tensor operation."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise torch imports its compiler only to switch it off.
+        return False
+
+
+class ObservingMode(DispatchMode):
+    """A dispatch mode that only looks on, so that `torch.compile` works under it as it does without."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
+def before_each_backward(notify: Callable[[], None]) -> None:
+    """Call `notify` before every backward pass, whether of `backward`, `autograd.grad` or `torch.func`."""
+    if run_backward := vars(torch.autograd).get("_engine_run_backward"):
+
+        @wraps(run_backward)
+        def notifying(*args: Any, **kwargs: Any) -> Any:
+            notify()
+            return run_backward(*args, **kwargs)
+
+        vars(torch.autograd)["_engine_run_backward"] = notifying
+
+
+def in_function_transform() -> bool:
+    """Return whether this code runs under `vmap`, `grad` or another transform of `torch.func`."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def writes_to(tensor: torch.Tensor) -> int:
+    """Return how often a tensor has been changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 class _StandIn(ModuleType):

@@ -11,6 +11,15 @@ from pydantic import ValidationError
 from raybench.analysis.document import ComparisonReport, Costs, Document
 from raybench.analysis.fields import first_problem
 
+ADDED_KEYS = (
+    "flops",
+    "trained_examples",
+    "trainable_parameters",
+    "reads_other_rows",
+    "data_sources",
+    "hides_schedule",
+)
+
 
 def without(value, keys):
     if isinstance(value, dict):
@@ -24,14 +33,14 @@ def test_a_document_of_0_1_0_is_written_back_as_it_was_read(sweep):
         new = Document(**old).as_json()
         for look in new["bench_report"]["comparison"]["looks"]:
             look["cross_check"] = without(look["cross_check"], {"kind"})
-        assert json.dumps(without(new, {"error", "tuning_luck", "withdrawn", *pins.VARYING})) == json.dumps(
-            old
-        )
+        assert json.dumps(
+            without(new, {"error", "tuning_luck", "withdrawn", *ADDED_KEYS, *pins.VARYING})
+        ) == json.dumps(old)
 
 
 def test_numbers_keep_their_type_and_only_finite_ones_are_kept():
     costs = Costs(steps=np.int64(3), examples=3.0, backward_passes=-0.0, parameters=math.inf, seconds=np.nan)
-    assert json.dumps(list(costs.as_json().values())) == "[3, 3.0, 0.0, null, null]"
+    assert json.dumps(list(costs.as_json().values())[:5]) == "[3, 3.0, 0.0, null, null]"
 
 
 def test_null_takes_the_default_and_unknown_keys_are_kept_last():

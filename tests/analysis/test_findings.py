@@ -60,6 +60,17 @@ CASES = {
         case(Idea(facts={"model_shape": "10x5"})),
         case(Idea(facts={"model": "WithDropout"}, hooks=("model",))),
     ),
+    "reads_other_rows": (
+        case(Idea(facts={"reads_other_rows": True})),
+        case(baseline=plain_baseline(facts={"reads_other_rows": True})),
+    ),
+    "extra_data": (
+        case(Idea(facts={"data_sources": ["draw()"]})),
+        case(
+            Idea(facts={"data_sources": ["draw()"]}),
+            baseline=plain_baseline(facts={"data_sources": ["draw()"]}),
+        ),
+    ),
     "own_training_loop": (case(Idea(hooks=("fit",))), case(Idea(hooks=("step",)))),
     "reads_validation": (
         case(Idea(facts={"read_validation": True})),
@@ -97,7 +108,7 @@ ELSEWHERE |= {
     "signature_cannot_fail",
     "signature_reads_own_log",
 }  # see test_signature
-ELSEWHERE |= {"patches_torch"}  # needs real workers: see tests/execution
+ELSEWHERE |= {"patches_torch", "hides_schedule"}  # These need real workers: see tests/execution and fairness.
 
 
 def test_every_code_has_a_case_and_a_line_in_the_manual(request):
@@ -115,7 +126,12 @@ def test_a_finding_is_raised_only_when_it_should_be(lake, code, raised):
 
 
 @pytest.mark.parametrize(
-    ("facts", "severity"), [({"examples": 6400}, "blocking"), ({"backward_passes": 200}, "warning")]
+    ("facts", "severity"),
+    [
+        ({"examples": 6400}, "blocking"),
+        ({"examples": 6400, "trained_examples": 3200}, "warning"),
+        ({"backward_passes": 200}, "warning"),
+    ],
 )
 def test_only_steps_and_examples_block(lake, facts, severity):
     [document] = sweep(lake, Idea(facts=facts))

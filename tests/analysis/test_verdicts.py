@@ -157,13 +157,18 @@ def test_a_fixed_test_set_widens_the_interval_and_is_named(lake):
 
 def test_checks_that_could_not_be_made_are_listed(lake):
     unknown = dict.fromkeys(("steps", "examples", "parameters"), 0) | dict.fromkeys(
-        ("update_norm", "read_validation")
+        ("update_norm", "read_validation", "reads_other_rows")
     )
     [blind] = sweep(lake, Idea("own", facts=unknown), yardsticks=None)
     [sighted] = sweep(lake, Idea())
     assert {entry["code"] for entry in blind["unchecked"]} == {
-        "unequal_budget", "unequal_model", "reads_validation", "weak_baseline", "step_size_only"
-    }  # fmt: skip
+        "unequal_budget",
+        "unequal_model",
+        "reads_validation",
+        "weak_baseline",
+        "step_size_only",
+        "reads_other_rows",
+    }
     assert "Not checked for unequal_budget" in blind["limitations"]
     assert blind["findings"] == sighted["unchecked"] == []
 

@@ -82,12 +82,6 @@ class Unsound(rb.Intervention):
     def self_check(self):
         assert 1 + 1 == 3, "the identity does not hold"
 
-class Scheduled(rb.Intervention):
-    def optimizer(self, run, model):
-        optimizer = super().optimizer(run, model)
-        self.scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, run.hp.lr, run.steps)
-        return optimizer
-
 class Undeclared(rb.Intervention):
     def lr_scale(self, run, progress):
         return float(open("scale.txt").read())
@@ -152,13 +146,12 @@ def test_a_win_by_unfair_means_is_flagged(documents):
 
 def test_each_broken_idea_is_reported_in_its_own_words(documents, result):
     failures = {name: document["failure"] for name, document in documents.items() if document["failure"]}
-    assert sorted(failures) == ["picky", "raises", "scheduled", "undeclared", "unsound"]
+    assert sorted(failures) == ["picky", "raises", "undeclared", "unsound"]
     assert 'raise ValueError("a bug of my own")' in failures["raises"]["detail"]
     assert failures["raises"]["detail"].splitlines()[1].strip().endswith("in gradients")
     assert (failures["picky"]["kind"], failures["picky"]["message"]) == ("unfit", "it needs images")
     assert "the identity does not hold" in failures["unsound"]["message"]
     assert 'files = ["scale.txt"]' in failures["undeclared"]["detail"]
-    assert "lr_scale" in failures["scheduled"]["detail"]
     assert result.exit_code == 1
 
 

@@ -1,4 +1,4 @@
-"""Ids, scores and documents that a refactoring must leave as they are.
+"""Ids and scores that a refactoring must leave as they are, and a lake that every version must read.
 
 `lake_0.1.0/` is the lake that 0.1.0 wrote for `pins.SWEEPS`, and `documents.json` is what it printed. Never
 regenerate either.
@@ -8,7 +8,6 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.metadata import version
 
 import pytest
 from golden import pins
@@ -27,19 +26,9 @@ def test_each_track_gives_its_pinned_score(track):
     assert pins.track_score(track) == pytest.approx(pins.golden("scores")[track], rel=1e-4)
 
 
-def assert_holds(new, old, path="documents"):
-    """Every key and value of `old` is in `new`, in the same order. Later versions may add keys."""
-    if isinstance(old, dict):
-        assert [key for key in new if key in old] == list(old), path
-        for key in old:
-            assert_holds(new[key], old[key], f"{path}.{key}")
-    elif isinstance(old, list):
-        assert len(new) == len(old), path
-        for position, pair in enumerate(zip(new, old, strict=True)):
-            assert_holds(*pair, f"{path}[{position}]")
-    else:
-        assert type(new) is type(old), path
-        assert new == (pytest.approx(old, rel=1e-9) if isinstance(old, float) else old), path
+@pytest.fixture
+def lake(tmp_path):
+    return rb.Lake(shutil.copytree(pins.HERE / "lake_0.1.0", tmp_path / "lake"))
 
 
 def swept_again(sweep, lake):
@@ -48,30 +37,6 @@ def swept_again(sweep, lake):
         [*command, "--json", "--lake", lake.location], cwd=pins.STUDY, capture_output=True, check=True
     )
     return json.loads(done.stdout)
-
-
-@pytest.fixture
-def lake(tmp_path):
-    return rb.Lake(shutil.copytree(pins.HERE / "lake_0.1.0", tmp_path / "lake"))
-
-
-@pytest.mark.skipif(not version("torch").startswith("2.13."), reason="a run's id holds torch's version")
-@pytest.mark.skipif(not shutil.which("cc"), reason="the lake's runs used the native kernel")
-@pytest.mark.parametrize("sweep", ["demo", "trainers"])
-def test_a_lake_of_0_1_0_answers_the_same_sweep_and_trains_only_the_losers_best_shot(sweep, lake):
-    tables = ("checks", "measurements", "yardsticks", "replications")
-    before, old_runs = [lake.scan(table).collect().height for table in tables], lake.runs.collect()
-    documents = pins.without_varying(swept_again(sweep, lake))
-    assert [lake.scan(table).collect().height for table in tables] == before
-    added = lake.runs.collect().join(old_runs, on="run_id", how="anti")
-    assert set(added.select("arm", "phase").rows()) <= {("baseline", "tune")}
-    assert not set(added["config"]) & set(old_runs.filter(arm="baseline")["config"])
-    if sweep == "trainers":
-        # 0.1.0 made no cross-check of trainers.
-        [look] = documents[0]["bench_report"]["comparison"]["looks"]
-        assert look["cross_check"]["kind"] == "best shot"
-        look["cross_check"] = None
-    assert_holds(documents, pins.golden("documents")[sweep])
 
 
 def test_a_replication_that_0_1_0_spent_stays_spent(lake):
@@ -83,3 +48,27 @@ def test_a_replication_that_0_1_0_spent_stays_spent(lake):
     added = lake.runs.collect().join(old_runs, on="run_id", how="anti")
     assert added.height
     assert not set(added["seed"]) & set(old_runs["seed"])
+
+
+def test_a_lake_of_0_1_0_opens_reports_and_audits(lake, tmp_path):
+    assert lake.problems() == []
+    stored = [json.loads(text) for text in lake.verdicts.collect()["document"]]
+    printed = [document for sweep in pins.SWEEPS for document in pins.golden("documents")[sweep]]
+    assert len(stored) == len(printed)
+    assert all(document in printed for document in pins.without_varying(stored))
+
+    rb.report(lake, output=tmp_path / "report.html")
+    assert "weight_ema" in (tmp_path / "report.html").read_text("utf-8")
+
+    (tmp_path / "documents.json").write_text(json.dumps(stored))
+    for audit, document in zip(rb.audit(tmp_path / "documents.json"), stored, strict=True):
+        assert audit["practical_verdict"] == document["practical_verdict"]
+        assert [f["code"] for f in audit["findings"]] == [f["code"] for f in document["findings"]]
+
+
+def test_its_runs_are_not_reused(lake, monkeypatch):
+    """They were trained before the guards, so they may have been scored unfairly, and lack the new counts."""
+    monkeypatch.chdir(pins.STUDY)
+    planned = rb.sweep("gelu", lake=lake, gpus_per_trial=0, dry_run=True)
+    assert lake.runs.filter(arm="gelu").collect().height > 0
+    assert planned.document["runs"]["cached"] == 0

@@ -199,10 +199,10 @@ def test_a_file_that_lacks_a_later_column_reads_as_null(lake):
 @pytest.mark.parametrize("words", [["query", "runs"], ["status"], ["compact"]])
 def test_a_newer_format_is_refused(lake, cli, words):
     lake.append("runs", [{"run_id": "a"}], "one")
-    newer = RUNS.schema.empty_table().replace_schema_metadata({FORMAT_KEY: "2"})
+    newer = RUNS.schema.empty_table().replace_schema_metadata({FORMAT_KEY: "3"})
     pq.write_table(newer, Path(lake.location, "runs", "newer.parquet"))
     message = cli(*words, lake=lake, exit_code=2).stderr
-    assert "has format 2 (in runs/newer.parquet)" in message and "Upgrade raybench" in message
+    assert "has format 3 (in runs/newer.parquet)" in message and "Upgrade raybench" in message
     assert len(files_of(lake)) == 2
 
 

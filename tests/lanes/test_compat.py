@@ -14,6 +14,7 @@ from raybench import lanes
 from raybench.jobs import RunSpec
 from raybench.lanes import compat
 from raybench.lanes.parity import difference
+from raybench.training import torch_compat
 from raybench.training.factory import RunFactory
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +24,7 @@ OBJECTS = (
     torch.Generator,
     torch.UntypedStorage,
     torch.ops.aten.add.Tensor,
-    compat.DispatchMode,
+    torch_compat.DispatchMode,
 )
 
 

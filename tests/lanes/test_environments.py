@@ -85,6 +85,8 @@ from lanes_tracks import Mlp
 from raybench import lanes
 from raybench.lanes.trace.recorder import Recorder
 from raybench.training.factory import RunFactory
+from raybench.execution.sandbox.work import warm_up
+warm_up()
 lanes.warm_up()
 assert lanes.qualify(RunFactory(Mlp), [{"lr": 0.01}]).kernels
 assert "torch._dynamo.eval_frame" not in sys.modules and "sympy" not in sys.modules

@@ -233,9 +233,14 @@ def test_trainers_are_tuned_paired_cached_and_replayed():
     first = sweep(file)
     [document] = first
     assert (document["idea"], document["practical_verdict"]) == ("neighbours", "helps")
-    assert {"unequal_budget", "unequal_model", "reads_validation", "weak_baseline", "step_size_only"} == {
-        entry["code"] for entry in document["unchecked"]
-    }
+    assert {
+        "unequal_budget",
+        "unequal_model",
+        "reads_validation",
+        "weak_baseline",
+        "step_size_only",
+        "reads_other_rows",
+    } == {entry["code"] for entry in document["unchecked"]}
     runs = first.lake.runs.filter(track="my_trainer").collect()
     assert runs.filter(phase="tune")["test_metric"].is_null().all() and "lr" not in "".join(runs["config"])
     assert rb.replay(document["bench_report"]["idea"]["run_ids"][0])["same"]

@@ -130,7 +130,7 @@ def test_an_idea_trains_repeatably_within_budget_or_says_that_it_does_not_fit(na
     first = result(factory, config)
     assert first.status == "ok"
     assert not first.read_validation
-    assert (first.steps, first.examples) == ((0, 0) if overrides(plugin, "fit") else (12, 96))
+    assert (first.steps, first.trained_examples) == ((0, 0) if overrides(plugin, "fit") else (12, 96))
     if device == "cpu":
         assert first == result(factory, config)
 

@@ -16,7 +16,7 @@ class LaneGenerators:
         self._seed = seed
         self._globals = global_generators(device)
         self.own = torch.Generator(device).manual_seed(stream_seed(seed, "idea"))
-        self._saved: list[torch.Tensor] = []
+        self._saved: list[list[torch.Tensor]] = []
         self._parked: list[torch.Tensor] = []
 
     def enter_stream(self, stream: str) -> None:
@@ -24,10 +24,10 @@ class LaneGenerators:
             generator.manual_seed(stream_seed(self._seed, stream))
 
     def save_streams(self) -> None:
-        self._saved = [generator.get_state() for generator in (*self._globals, self.own)]
+        self._saved.append([generator.get_state() for generator in (*self._globals, self.own)])
 
     def restore_streams(self) -> None:
-        for generator, state in zip((*self._globals, self.own), self._saved, strict=True):
+        for generator, state in zip((*self._globals, self.own), self._saved.pop(), strict=True):
             generator.set_state(state)
 
     @contextmanager

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from raybench.lanes import compat
+from raybench.training.arithmetic import FORMULAS, Formula
 
 
 class OperationKind(Enum):
@@ -44,6 +45,7 @@ class OperationFacts(NamedTuple):
     random: bool
     pointwise: bool
     varying_shape: bool
+    flops: Formula | None
 
     def written(self, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
         if not self.writes:
@@ -85,6 +87,7 @@ def _facts(operation: Any, whole: bool) -> OperationFacts:
         torch.Tag.nondeterministic_seeded in operation.tags,
         torch.Tag.pointwise in operation.tags,
         torch.Tag.dynamic_output_shape in operation.tags and packet != "index",
+        FORMULAS.get(packet),
     )
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from raybench.lanes import compat
-from raybench.lanes.refusal import is_users, line_of
+from raybench.lanes.refusal import line_of
+from raybench.training.state import is_users
 
 FOREIGN_DRAW = "draws from the global generator of NumPy or Python: use torch's, or run.generator"
 

@@ -24,7 +24,9 @@ from raybench.lanes.trace.operations import (
 from raybench.lanes.trace.randomness import GeneratorWatch
 from raybench.lanes.trace.recording import Buffer, Recording, Segment
 from raybench.lanes.trace.symbols import Symbol
+from raybench.training.arithmetic import count
 from raybench.training.failures import summary
+from raybench.training.torch_compat import DispatchMode
 
 COMPUTES, COMPOSITE, FOREIGN = OperationKind.COMPUTES, OperationKind.COMPOSITE, OperationKind.FOREIGN
 PLAIN = frozenset({Tensor, torch.nn.Parameter})
@@ -35,7 +37,7 @@ CONSTANT = Buffer(0, None)
 _NUMBERS: dict[tuple[int, bool], Number] = {}
 
 
-class Recorder(compat.DispatchMode):
+class Recorder(DispatchMode):
     """A dispatch mode that runs each of torch's operations and adds it to a `Recording`.
 
     A tensor is *live* if it can differ between runs, because it follows from the data, a knob or a random
@@ -88,7 +90,10 @@ class Recorder(compat.DispatchMode):
         if not live:
             for tensor in written:
                 _mark(tensor, CONSTANT)
-            return facts.function(*args, **kwargs)
+            result = facts.function(*args, **kwargs)
+            if facts.flops:
+                count(facts.flops, args, result)
+            return result
         if kind is FOREIGN:
             self.refuse(f"calls {operation}, which is not one of torch's own operations")
         for tensor in written:
@@ -101,6 +106,8 @@ class Recorder(compat.DispatchMode):
             raise
         if facts.random:
             self.watch.accept_draws()
+        if facts.flops:
+            count(facts.flops, args, result)
         self._record(facts, args, kwargs, result)
         return result
 

@@ -6,7 +6,7 @@ Python saw nothing in which the two differ, so every way of seeing such a thing 
 
 import copy
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from raybench.lanes.compat import paused
 from raybench.lanes.ir import Kept, Stage
 from raybench.lanes.output_layout import Counts, Scoring
-from raybench.lanes.refusal import Refused, users_line
+from raybench.lanes.refusal import Refused, hooks_line, users_line
 from raybench.lanes.run_inputs import SPLITS, RunInputs, is_real
 from raybench.lanes.size_limits import check_step
 from raybench.lanes.trace.patches import patched
@@ -32,9 +32,21 @@ from raybench.plugins.space import Config
 from raybench.plugins.track import Track
 from raybench.training.factory import RunFactory, SeedData
 from raybench.training.failures import summary
-from raybench.training.meter import Meter, model_facts
+from raybench.training.meter import Meter
 from raybench.training.reference import descend
-from raybench.training.scoring import example_scores, predicting, validation_epochs
+from raybench.training.row_check import rows_interact
+from raybench.training.scoring import (
+    example_scores,
+    leaving_no_trace,
+    model_facts,
+    modules_called,
+    predicting,
+    undisturbed,
+    validation_epochs,
+)
+from raybench.training.state import SavedState
+from raybench.training.track_state import TrackState
+from raybench.training.work import Work, uncounted
 
 Tick = Callable[[], None]
 
@@ -53,6 +65,7 @@ def trace(
     `has_rule` holds the names of the operations that the compiler wants whole. With `slowly`, every line of
     the user's code is watched, to find the one that draws from NumPy's or Python's generator.
     """
+    factory.rewind(inputs.seed_data)
     recorder = Recorder(inputs, factory.device, has_rule)
     recorder.formulas.guard(recorder.formulas.add("input", ("structure",)), inputs.structure())
     try:
@@ -77,6 +90,7 @@ def trace(
         return recorder.recording
     finally:
         recorder.closed = True
+        factory.rewind(inputs.seed_data)
     return trace(factory, inputs, stages, has_rule, tick, slowly=True)
 
 
@@ -89,7 +103,7 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
     run, seed_data = factory.start(config, seed), factory.seed_data(seed)
     meter = _TracedMeter(run, recorder, tick)
     if overrides(factory.idea, "predictor"):
-        # It may keep state in Python, which leaving out an evaluation would not undo.
+        # It may give a lane its own copy of a constant, which the later steps then use.
         meter.needed.add(Stage.CURVE)
     recorder.cut()
     descend(
@@ -101,15 +115,18 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
     )
     meter.outputs.weight_norm = meter.keep(meter.weight_norm())
     with meter.evaluating() as model:
-        meter.outputs.val = meter.score(seed_data.track, model, seed_data.val)
-        if Stage.TEST in stages:
-            with meter.optional(Stage.TEST):
-                meter.outputs.test = meter.score(seed_data.track, model, seed_data.test)
-    meter.outputs.end = meter.counts()
-    if Stage.WEIGHTS in stages:
-        with meter.evaluating() as model:
+        with modules_called() as called:
+            meter.outputs.val = meter.score(seed_data.track, model, seed_data.val)
+        facts = model_facts(run.model, model, called)
+        if Stage.WEIGHTS in stages:
             state = dict(model.state_dict())
             meter.outputs.weights = map_tensors(lambda tensor: recorder.keep(tensor, tensor.dtype), state)
+        if Stage.TEST in stages:
+            with meter.optional(Stage.TEST), uncounted():
+                meter.outputs.test = meter.score(seed_data.track, model, seed_data.test)
+                found = rows_interact(seed_data.track, model, seed_data.val, meter.same_draws)
+                meter.outputs.rows_interact = None if found is None else recorder.keep(found, torch.bool)
+    meter.outputs.end = meter.counts(facts)
     recorder.cut()
     return meter
 
@@ -122,7 +139,13 @@ class _TracedFactory(RunFactory):
         self.recorder = recorder
 
     def _draw_data(self, seed: int) -> SeedData:
-        return SeedData(_traced_track(self.recorder), *map(self._split, SPLITS))
+        train, val, test = map(self._split, SPLITS)
+        return SeedData(_traced_track(self.recorder), train, val, test, SavedState(()))
+
+    def _guard(self, run: Run) -> None:
+        with paused():
+            run._track_state = TrackState([run.track, self.recorder.inputs.seed_data.track], run.model)
+        run._work = Work(run, paused)
 
     def _split(self, name: str) -> Split:
         split, positions = copy.copy(getattr(self.recorder.inputs.seed_data, name)), count()
@@ -208,8 +231,8 @@ class _TracedMeter(Meter):
     def keep(self, number: Tensor) -> int:
         return self.recorder.keep(number, torch.float64).offset // 8
 
-    def count_backward(self, loss: Tensor) -> None:
-        super().count_backward(loss)
+    def add_loss(self, loss: Tensor) -> None:
+        super().add_loss(loss)
         self.outputs.losses.append(self.keep(self._losses.pop()))
 
     @contextmanager
@@ -226,14 +249,21 @@ class _TracedMeter(Meter):
         self.outputs.epochs.append(self.counts())
         self._tick()
 
-    def counts(self) -> Counts:
+    def counts(self, facts: dict[str, Any] | None = None) -> Counts:
         run, logged = self.run, {name: len(points) for name, points in self.outputs.logs.items()}
-        numbers = (run.step, self.steps(), self.examples, self.backward_passes)
-        return Counts(*numbers, logged, run.read_validation, model_facts(run.model))
+        fields = {
+            **run._work.counts(),
+            "flops": run._work.flops,
+            **(facts or model_facts(run.model, run.model)),
+        }
+        return Counts(run.step, len(self.outputs.losses), logged, fields)
 
     def validate(self, seed_data: SeedData) -> None:
-        with self.optional(Stage.CURVE), self.evaluating() as model:
-            self.outputs.curve[self.run.epoch] = self.score(seed_data.track, model, seed_data.val)
+        logs = {name: list(points) for name, points in self.outputs.logs.items()}
+        with self.optional(Stage.CURVE):
+            with leaving_no_trace(self.run), self.evaluating() as model:
+                self.outputs.curve[self.run.epoch] = self.score(seed_data.track, model, seed_data.val)
+            self.outputs.logs = logs
 
     @contextmanager
     def optional(self, stage: Stage) -> Iterator[None]:
@@ -246,14 +276,30 @@ class _TracedMeter(Meter):
 
     @contextmanager
     def evaluating(self) -> Iterator[nn.Module]:
+        with self._streams_saved(), predicting(self.run) as model, ExitStack() as stack:
+            state = self.run._track_state
+            with paused():
+                if state.saved.has_changed_tensor():
+                    self.recorder.refuse(
+                        "changes a tensor of the track in place", hooks_line(type(self.run.idea))
+                    )
+                stack.enter_context(state.as_it_was())
+            yield model
+            self.recorder.watch.check_foreign()
+
+    @contextmanager
+    def same_draws(self) -> Iterator[None]:
+        with self._streams_saved(), undisturbed(self.run):
+            yield
+
+    @contextmanager
+    def _streams_saved(self) -> Iterator[None]:
         with paused():
             reseeded = self.recorder.watch.torch_was_reseeded()
         if reseeded:
             self.recorder.refuse("sets the state of torch's generator")
         self.recorder.note("save_streams")
-        with predicting(self.run) as model:
-            yield model
-            self.recorder.watch.check_foreign()
+        yield
         self.recorder.note("restore_streams")
         self.recorder.watch.accept_draws()
 
