@@ -125,6 +125,31 @@ def test_another_version_of_ray(bed):
         bed.head.run("umount", file)
 
 
+LAUNCHING = """
+import random, subprocess
+import raybench as rb
+
+@rb.trainer(metric="loss", lower_is_better=True, sampling="fresh")
+def baseline(config, seed):
+    return 5 + random.random(), 5 + random.random()
+
+@rb.trainer(metric="loss", lower_is_better=True, sampling="fresh", files=["level.sh"])
+def launches(config, seed):
+    level = float(subprocess.check_output(["sh", "level.sh"]))
+    return level + random.random(), level + random.random()
+"""
+
+
+@pytest.mark.slow
+def test_the_workers_get_a_script_and_its_variable_and_retrain_when_that_changes(bed):
+    (bed.folder / "launching.py").write_text(LAUNCHING)
+    (bed.folder / "level.sh").write_text("echo $LEVEL")
+    words = ("launching.py", "--seeds", "8", *ON_CPUS)
+    for level, verdict in (("3", "helps"), ("7", "harms")):
+        [document] = Sweep(bed.head, *words, lake="launching", env={"LEVEL": level}).ends().documents
+        assert document["practical_verdict"] == verdict
+
+
 @pytest.mark.slow
 def test_a_package_that_an_idea_needs_is_missing_on_the_workers(bed):
     bed.head.run("sh", "-c", "mkdir /tmp/site-packages; touch /tmp/site-packages/only_here.py")
