@@ -98,11 +98,9 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
         made = function(*args, **kwargs)
         given, result = (args[1:], args[0]) if function.__name__ == "__init__" else (args, made)
         # A function that is given arrays only transforms them, as a standardiser does.
-        if (
-            Work.current
-            and not _arrays_in((given, kwargs))
-            and _is_labelled(result, len(Work.current.run.train))
-        ):
+        work = Work.current
+        numbers = [argument for argument in (*given, *kwargs.values()) if type(argument) is int]
+        if work and not _arrays_in((given, kwargs)) and _is_labelled(result, len(work.run.train), numbers):
             _note(f"{name}()")
         return made
 
@@ -110,13 +108,23 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
     return watched
 
 
-def _is_labelled(value: Any, training_examples: int) -> bool:
-    """Return whether it is a dataset, inputs beside their targets, or a series that could hold both."""
-    arrays = _arrays_in(value)
-    rows = [_rows(array) for array in arrays if _rows(array)]
-    if isinstance(value, Data) or any(_is_dataset(type(array)) for array in arrays):
+def _is_labelled(value: Any, training_examples: int, numbers: Sequence[int]) -> bool:
+    """Return whether it is a dataset, inputs beside their targets, or a series that could hold both.
+
+    `numbers` are the call's whole-number arguments. Two vectors of any other length may be a mean and a
+    spread, and an object with a length may be a vocabulary.
+    """
+    found = _arrays_in(value)
+    arrays = [array for array in found if isinstance(array, Tensor | np.ndarray) and _rows(array)]
+    if isinstance(value, Data) or any(
+        isinstance(x, Dataset | list) or "Data" in type(x).__name__ for x in found
+    ):
         return True
-    return len(set(rows)) < len(rows) or any(count > training_examples for count in rows)
+    lengths = [len(array) for array in arrays]
+    paired = [array for array in arrays if lengths.count(len(array)) > 1]
+    return any(length > training_examples for length in lengths) or any(
+        array.ndim > 1 or len(array) in (*numbers, training_examples) for array in paired
+    )
 
 
 def _note(source: str) -> None:

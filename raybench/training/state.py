@@ -28,6 +28,7 @@ from raybench.plugins.base import PluginBase
 from raybench.plugins.data import Split
 from raybench.plugins.run import Knobs, Run
 from raybench.plugins.source import is_local
+from raybench.plugins.trainer import Trainer
 from raybench.training import torch_compat
 
 SAMPLED_VALUES = 4096
@@ -38,7 +39,7 @@ FOREIGN_DEPTH = 5
 """How far to look for random generators inside another package's objects."""
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device})
-_RESTORED_WHOLE = (nn.Module, Dataset, SimpleNamespace, PluginBase, Run, Knobs, Split)
+_RESTORED_WHOLE = (nn.Module, Dataset, SimpleNamespace, PluginBase, Trainer, Run, Knobs, Split)
 _ABSENT = object()
 
 

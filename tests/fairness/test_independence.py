@@ -67,10 +67,11 @@ MODEL.weight = 0
 task = rb.trainer(metric="loss", lower_is_better=True)
 
 @task
-def warm_start(config, seed):
+def warm_start(config, seed, seeds=[]):
+    seeds.append(seed)
     MODEL.weight += 1
     SEEN[len(SEEN)] = seed
-    return MODEL.weight, len(SEEN)
+    return MODEL.weight, len(SEEN) * len(seeds)
 
 @task
 def overwrites(config, seed):

@@ -53,6 +53,15 @@ def test_both_engines_count_the_arithmetic_of_training_and_of_one_validation():
             assert trained(factory, seed=8).flops == in_lanes(factory).flops == members * expected
 
 
+@pytest.mark.filterwarnings("ignore:Using `torch.compile")
+def test_a_compiled_model_is_counted_and_scores_the_same():
+    with loaded("Compiled") as factory:
+        compiled = trained(factory, seed=8)
+    plain = result_of(seed=8)
+    assert (counts(compiled), compiled.flops) == (counts(plain), plain.flops)
+    assert compiled.test_metric == pytest.approx(plain.test_metric)
+
+
 def counted(function):
     with loaded() as factory:
         run = factory.start({"lr": 0.1}, 0)

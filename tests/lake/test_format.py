@@ -1,9 +1,10 @@
-"""`format_1/` is a lake that three runs of `raybench sweep` made. Every later raybench must read it.
+"""`format_1/` and `format_2/` are lakes that `raybench sweep` made. Every later raybench must read them.
 
-Never regenerate it. Its `sources` table holds the tracks and ideas, and `sweeps` the commands.
+Never regenerate them. The `sources` table holds the tracks and ideas, and `sweeps` the commands.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -11,24 +12,31 @@ import polars as pl
 import pyarrow.dataset
 import pytest
 
+from raybench.lake import Lake
 from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
 
 
-def test_a_lake_of_format_1_opens_whole(swept):
-    assert swept.problems() == []
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_a_lake_of_each_format_opens_whole(folder):
+    lake = Lake(Path(__file__).parent / folder)
+    assert lake.problems() == []
     for name in TABLES:
-        stored = pl.scan_parquet(f"{swept.location}/{name}/*.parquet").collect()
+        stored = pl.scan_parquet(f"{lake.location}/{name}/*.parquet").collect()
         assert stored.height
-        assert (
-            swept.scan(name)
-            .select(stored.columns)
-            .collect()
-            .sort(TABLES[name].key)
-            .equals(stored.sort(TABLES[name].key))
-        )
+        read = lake.scan(name).select(stored.columns).collect()
+        assert read.sort(TABLES[name].key).equals(stored.sort(TABLES[name].key))
+
+
+def test_a_lake_may_hold_both_formats(swept_copy):
+    old = swept_copy.scan("runs").collect().height
+    shutil.copytree(Path(__file__).parent / "format_2", swept_copy.location, dirs_exist_ok=True)
+    for _ in ("as written", "compacted"):
+        counted = Lake(swept_copy.location).scan("runs").collect()["trained_examples"]
+        assert counted.null_count() == old < len(counted)
+        swept_copy.compact()
 
 
 @pytest.mark.parametrize("compacted", [False, True])

@@ -4,7 +4,7 @@ import copy
 
 import torch
 from torch import nn
-from waves import centred
+from waves import centred, moments
 
 import raybench as rb
 
@@ -37,7 +37,7 @@ class TorchAveraging(rb.Intervention):
 
 class Preconditioner(rb.Intervention):
     def model(self, run, model):
-        x = centred(run.train[:].x)
+        x = centred(run.train[:].x - moments()[0])
         self.inverse = torch.linalg.inv(x.T @ x / len(x))
         return model
 

@@ -226,6 +226,14 @@ class FrozenEnsemble(rb.Intervention):
         return Wrapped(members, lambda pair, x: (pair[0](x) + pair[1](x)) / 2)
 
 
+class Compiled(rb.Intervention):
+    def model(self, run, model):
+        return torch.compile(model, backend="eager", fullgraph=True)
+
+    def loss(self, run, batch):
+        return super().loss(run, batch)
+
+
 STEPS_SO_FAR = 0
 GENERATOR = np.random.default_rng(0)
 MEAN = torch.zeros(())

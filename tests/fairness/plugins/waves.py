@@ -18,8 +18,12 @@ def draw(n):
     return x, x[:, :1].sin() + x[:, 1:2] * x[:, 2:]
 
 
+def moments():
+    return torch.zeros(3), torch.ones(3)
+
+
 def centred(x):
-    return x - x.mean(0)
+    return (x - x.mean(0)) / moments()[1]
 
 
 def network():
