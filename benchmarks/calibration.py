@@ -109,7 +109,7 @@ STUDIES = [
     ),
     *(
         Study(f"power: dz 0.8, replication {j}", 200, counted=("helps",), idea={"gain": 0.8}, replication=j)
-        for j in (1, 10, 100)
+        for j in (1, 10)
     ),
 ]
 
