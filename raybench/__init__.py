@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from raybench.external.compare import compare
     from raybench.external.importing import import_reports
     from raybench.lake.lake import Lake, compact
+    from raybench.lake.logs import logs
     from raybench.lake.queries import query
     from raybench.lake.standings import coverage_note
     from raybench.lake.status import status
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from raybench.plugins.run import Run
     from raybench.plugins.space import Grid, IntRange, LogRange, Range
     from raybench.plugins.track import Track
-    from raybench.plugins.trainer import trainer
+    from raybench.plugins.trainer import TrainerRun, trainer
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
@@ -40,6 +41,7 @@ _LAZY = {
     "raybench.authoring.replaying": ("replay",),
     "raybench.authoring.starting": ("new",),
     "raybench.lake.lake": ("Lake", "compact"),
+    "raybench.lake.logs": ("logs",),
     "raybench.lake.queries": ("query",),
     "raybench.lake.standings": ("coverage_note",),
     "raybench.lake.status": ("status",),
@@ -49,7 +51,7 @@ _LAZY = {
     "raybench.plugins.run": ("Run",),
     "raybench.plugins.space": ("Grid", "IntRange", "LogRange", "Range"),
     "raybench.plugins.track": ("Track",),
-    "raybench.plugins.trainer": ("trainer",),
+    "raybench.plugins.trainer": ("TrainerRun", "trainer"),
 }
 
 __all__ = [
@@ -72,6 +74,7 @@ __all__ = [
     "Run",
     "Split",
     "Track",
+    "TrainerRun",
     "Trend",
     "Unfit",
     "__version__",
@@ -82,6 +85,7 @@ __all__ = [
     "compare",
     "coverage_note",
     "import_reports",
+    "logs",
     "map_tensors",
     "new",
     "paired_deltas",

@@ -24,6 +24,15 @@ class InputError(RaybenchError):
     exit_code = 2
 
 
+class RunFailed(Exception):
+    """A run ended with no score, in a way that has no traceback of its own."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(message, detail)
+        self.message = message
+        self.detail = detail
+
+
 class Unfit(Exception):
     """Raised by an idea's hook to say that the idea cannot run on this track, and why."""
 

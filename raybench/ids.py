@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raybench.protocol.comparison import Platform
     from raybench.protocol.design import Design
     from raybench.protocol.plan import Plan
+    from raybench.scripts.description import ScriptTask
 
 SEMANTICS_VERSION = 3
 """This is part of every run's id. Raise it when a change makes the same run give another result."""
@@ -38,9 +39,24 @@ def plugin_id(source_hash: str, file_hashes: Mapping[str, str]) -> str:
     return digest(source_hash, file_hashes)
 
 
-def trainers_task_hash(track: str | None, metric: str, lower_is_better: bool, sampling: str | None) -> str:
+def trainers_task_hash(
+    track: str | None, metric: str, lower_is_better: bool, sampling: str | None, threads: int | None
+) -> str:
     """Identify the task that trainers declare. It takes the place of a track's source hash."""
-    return digest("trainers", track, metric, lower_is_better, sampling)
+    return digest("trainers", track, metric, lower_is_better, sampling, *([threads] if threads else []))
+
+
+def script_task_hash(task: "ScriptTask", lower_is_better: bool, packages: Sequence[str]) -> str:
+    """Identify what the arms of a script share. Its place and its untracked files do not count."""
+    scoring = (task.metric, task.test_metric, task.metric_regex, task.metric_file, lower_is_better)
+    return digest(
+        "script", task.folder, task.words, task.env, scoring, task.kept_seeds, task.threads, packages
+    )
+
+
+def script_arm_hash(file_hashes: Mapping[str, str], settings: Mapping[str, str]) -> str:
+    """Identify one version of a script by its content, and never by the name of its branch."""
+    return digest("script arm", file_hashes, settings)
 
 
 def arm_id(part_ids: Sequence[str]) -> str:

@@ -147,6 +147,8 @@ class RunResult:
     """Whether a held-out row's prediction depends on other rows. This is checked with the test split."""
     data_sources: list[str] | None = None
     """The track's functions and attributes from which a hook took labelled data."""
+    reseeded: list[str] | None = None
+    """The calls whose seeds were varied in a script, or None if no Python of its loaded the hooks."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,14 @@ class Progress:
     steps: int | None
     """The planned number of steps, if it is known."""
     metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class RunOutput:
+    """More of what a script's run has printed."""
+
+    run_id: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -244,7 +254,7 @@ Result = (
     | Cancelled
 )
 """The last thing that a job sends."""
-RunEvent = Progress | RunResult
+RunEvent = Progress | RunOutput | RunResult
 """What a pack sends while it trains."""
 
 

@@ -24,3 +24,8 @@ TUNING_SEEDS = Limit(1_000, "seeds", "Ask for fewer.")
 TABLE_INPUTS = Limit(100_000_000, "inputs in all its rows", "Drop columns, or write a track over a Dataset.")
 CLASSES = Limit(1_000, "classes", "Check --target, or merge the rare classes.")
 SOURCE_BYTES = Limit(10_000_000, "bytes", "Move the data out of the source, and list it in `files`.")
+_SMALLER_TREE = (
+    "Add data and outputs to .gitignore and run `git rm --cached` on them: ignored files stay readable."
+)
+TREE_FILES = Limit(50_000, "files", _SMALLER_TREE)
+TREE_BYTES = Limit(250_000_000, "bytes", _SMALLER_TREE)

@@ -49,6 +49,30 @@ def arms_mixed(document: Document) -> str | None:
 
 
 @_detector
+def changes_protected(document: Document) -> str | None:
+    script = document.bench_report.script
+    if not (script and script.protected_changed):
+        return None
+    return (
+        f"The idea changes {some(script.protected_changed)}, which --protect names, so the arms may not "
+        "be scored "
+        "alike. Undo that change, or make it in the baseline too."
+    )
+
+
+@_detector
+def seeds_not_set(document: Document) -> str | None:
+    script = document.bench_report.script
+    if not script or script.seeding != "none":
+        return None
+    return (
+        "The command has no {seed}, and raybench could not reach its generators. If any has a fixed "
+        "seed, its "
+        "luck repeats in every run and can pass for a gain. Put {seed} in the command or in --env."
+    )
+
+
+@_detector
 def reads_validation(document: Document) -> Finding | None:
     baseline, idea = _arms(document)
     if not idea.read_validation:

@@ -249,6 +249,16 @@ class YardstickReport(JsonModel):
     linear: Float | None = None
 
 
+class ScriptReport(JsonModel):
+    """What is particular to a comparison of two versions of a script."""
+
+    command: Str = ""
+    diff: Str = ""
+    protected_changed: list[Str] = []
+    seeding: Str = ""
+    reseeded: list[Str] = []
+
+
 class BenchReport(JsonModel):
     """The measured part of a document: the track, both arms, their comparison and the signature."""
 
@@ -272,6 +282,7 @@ class BenchReport(JsonModel):
     comparison: ComparisonReport = Field(default_factory=ComparisonReport)
     cost_ratio: Costs = Field(default_factory=Costs)
     mechanism_signature: SignatureReport = Field(default_factory=SignatureReport)
+    script: ScriptReport | None = None
 
     def arm(self, role: Role) -> ArmReport:
         """Return the baseline's arm or the idea's."""

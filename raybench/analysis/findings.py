@@ -14,6 +14,8 @@ CODES = {
     "reads_other_rows": "blocking",
     "extra_data": "blocking",
     "unequal_budget": "blocking",
+    "changes_protected": "blocking",
+    "seeds_not_set": "warning",
     "step_size_only": "warning",
     "tuning_luck": "warning",
     "diverged": "warning",

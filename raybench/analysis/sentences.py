@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from raybench.plugins.space import RATES, is_whole_float
+from raybench.analysis.scripts import script_caveats
 from raybench.protocol.design import ALPHA
 from raybench.protocol.outcome import ROLES, Role
 from raybench.stats.power import MOST_SEEDS, fewest_seeds
@@ -273,6 +274,7 @@ def _limitations(document: Document) -> list[str]:
         error = number(comparison.test_set_error, digits=2)
         lines.append(f"Every seed shares one test set, whose luck adds a standard error of {error}.")
     lines.append(rare_failures(comparison))
+    lines += [sentence for _, sentence in script_caveats(report)]
     for role in ROLES:
         if full := report.arm(role).sampled_from:
             lines.append(

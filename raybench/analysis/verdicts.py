@@ -25,6 +25,7 @@ from raybench.analysis.document import (
 )
 from raybench.analysis.evidence import Evidence, Row, RunIds
 from raybench.analysis.fields import json_value
+from raybench.analysis.scripts import script_report
 from raybench.analysis.sentences import write_sentences
 from raybench.analysis.signature import signature
 from raybench.analysis.statistics import adjusted_statistics, cost_ratio, plain_statistics, summarise_scores
@@ -34,6 +35,7 @@ from raybench.plugins.space import Config
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import ROLES, Look, Outcome, Role, Tuning
+from raybench.scripts.description import ScriptArm
 from raybench.stats.pairs import Pairs
 
 _STAGES = {
@@ -120,6 +122,8 @@ def _heading(track: TrackDescription | str, arm: Arm | str, context: SweepContex
         sources = (source for part in arm.parts for source in (part.code.main, *part.code.modules.values()))
         document.idea, document.description = arm.name, arm.doc
         document.files = list(dict.fromkeys(source.path for source in sources))
+        if isinstance(arm.parts[0], ScriptArm):
+            document.files = list(arm.parts[0].changed)
         _add_identity(report.idea, arm)
     return document
 
@@ -149,6 +153,7 @@ def _document(
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]
             arm.test_blocks = json_value(np.array(blocks, dtype=float).mean(axis=0)) if any(blocks) else []
     report.cost_ratio = cost_ratio(report)
+    report.script = script_report(comparison, [*runs["baseline"], *runs["idea"]])
 
     cross_check = None
     if crossed := outcome.shown.cross_check:
@@ -188,7 +193,7 @@ def _pairs(comparison: Comparison, runs: dict[Role, list[Row]], design: Design) 
 
 def _add_identity(report: ArmReport, arm: Arm) -> None:
     report.name, report.arm_id = arm.name, arm.id
-    report.hooks, report.reads_files = sorted(arm.hooks), arm.reads_files
+    report.hooks, report.reads_files = sorted(arm.hooks), arm.reads_files and not arm.is_script
 
 
 def _add_tuning(report: ArmReport, tuning: Tuning, runs: list[list[Row]], column: str, seeds: int) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raybench.plugins.trainer import Trainer
 
 Idea: TypeAlias = "str | os.PathLike[str] | type[Intervention] | Trainer"
+Paths: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]]"
 TrackReference: TypeAlias = "str | os.PathLike[str] | type[Track]"
 
 
@@ -30,6 +31,17 @@ class SweepKeywords(TypedDict, total=False):
     time: str | None
     decimal: Literal["point", "comma"] | None
     dates: Literal["day-first", "month-first"] | None
+    script: str | None
+    metric: str | None
+    lower_is_better: bool | None
+    test_metric: str | None
+    metric_regex: str | None
+    metric_file: str | None
+    env: Mapping[str, Any] | str | Sequence[str] | None
+    file: Paths | None
+    protect: Paths | None
+    keep_seed: str | Sequence[str] | None
+    folder: str | os.PathLike[str] | None
     baseline: Idea | None
     against: Idea | None
     grid: Mapping[str, Any] | str | Sequence[str] | None
@@ -50,6 +62,7 @@ class SweepKeywords(TypedDict, total=False):
     address: str | None
     workers: int | None
     gpus_per_trial: float | None
+    cpus_per_trial: int | None
     timeout: float | None
     quiet: bool
     verbose: bool
@@ -82,6 +95,7 @@ def sweep(
 
     Args:
         ideas: Built-ins' names, files, folders or a study file; or classes and trainers, wherever defined.
+            With `script`, they are its arms: revisions, patches, folders or settings.
         dry_run: Return what would be trained, and train nothing.
         callbacks: Instances of `ray.tune.Callback`. Each tuning run is then a trial of its own, whose config
             holds its knobs and whose results hold `val_metric`. They run in another process, and their

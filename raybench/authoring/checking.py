@@ -47,6 +47,8 @@ def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Json]:
     """
     words, flags = with_study(*as_words(ideas, options))
     flags.check()
+    if pdb and flags.script:
+        raise InputError("--pdb does not apply to a script.", "Run its command under your debugger.")
     with LocalExecutor(flags.timeout, keep=True) as executor:
         planned = _plan_comparisons(words, flags, Catalog(executor))
         checker = _Checker(executor, flags)
@@ -56,7 +58,7 @@ def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Json]:
 
 
 def _plan_comparisons(words: Sequence[str], options: Options, catalog: Catalog) -> Planned:
-    track_files = [word for word in words if _holds_only_tracks(word, catalog)]
+    track_files = [word for word in words if not options.script and _holds_only_tracks(word, catalog)]
     options = options.model_copy(update={"track": [*options.track, *track_files]})
     if ideas := [word for word in words if word not in track_files]:
         return plan_comparisons(ideas, options, catalog)
@@ -134,6 +136,8 @@ class _Checker:
         share = min(1.0, SMOKE_RUN_SECONDS / seconds) if seconds else 1.0
         first = SmokeRun(job.track, job.device, job.arm, job.configs, share, SEEDS_TO_DIFFER)
         jobs = {"first": first, "again": replace(first, configs=job.configs[:1], most_seeds=1)}
+        if job.arm.is_script:
+            return {"first": first}
         if job.arm.trainer:
             return {"rival": replace(first, arm=entry.baseline, configs=baseline.configs), **jobs}
         if job.arm.parts and entry.plan.descends:
@@ -161,6 +165,15 @@ class _Checker:
     def _facts(self, entry: PlannedComparison, smoke: dict[str, SmokeResult]) -> Json:
         baseline, idea = (self._checked(entry, role) for role in ROLES)
         first = smoke["first"]
+        if entry.idea.is_script:
+            silent = [f"It gave no {entry.track.metric_name} in its first half minute, and was stopped."]
+            warnings = [*entry.track.warnings, *([] if first.outcomes else silent)]
+            return {
+                "diverged": None in first.outcomes,
+                "lanes": False,
+                "lanes_reason": "a script runs its own loop",
+                "warnings": warnings,
+            }
         deterministic = first.outcomes[0] == smoke["again"].outcomes[0]
         in_lanes = shared_kernel(baseline, idea) != REFERENCE
         otherwise = (

@@ -59,7 +59,7 @@ def _facts(report: Json) -> Iterator[tuple[str, str, str]]:
         yield "self-check", report["self_check"], ""
     if report["deterministic"]:
         yield "deterministic", f"yes, over {steps}", ""
-    else:
+    elif report["deterministic"] is not None:
         cause = "Look for the clock, or a generator with no seed"
         yield "deterministic", f"no: the same seed gave two results. {cause}.", "yellow"
     if report["active"]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from raybench.authoring.replaying_scripts import rerun_script, task_code
 from raybench.errors import InputError
 from raybench.execution import machine
 from raybench.jobs import REFERENCE, RunSpec
 from raybench.lake.lake import Lake, Location
-from raybench.plugins.description import Code, Source
+from raybench.plugins.description import SCRIPT, Code, Source
 from raybench.plugins.files import file_hash
 from raybench.plugins.source import read_source
 from raybench.plugins.space import parse_config
@@ -35,24 +36,29 @@ def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: boo
     """
     lake = Lake(lake)
     run = _find(lake, run_id)
-    codes = [
-        _nearest_data(code)
-        for owner in (run["track_id"], run["arm_id"])
-        for code in stored_codes(lake, owner)
-    ]
+    codes = [code for owner in (run["track_id"], run["arm_id"]) for code in stored_codes(lake, owner)]
     if not codes or (run["arm"] != "baseline" and len(codes) < 2):
         raise InputError(
             f"The lake has no source for run {run['run_id']}.", "Only a sweep's own runs can be replayed."
         )
-    notes = [note for code in codes for note in _changes(code, edited)]
-    codes = list(map(_as_on_disk, codes)) if edited else codes
     device = run["device"] if run["device"] != "cuda" or machine.cuda_gpus() else "cpu"
-
-    from raybench.authoring.debugger import run_here
-
     spec = RunSpec(run["run_id"], parse_config(run["config"]), run["seed"])
     score_test = run["phase"] == "confirm" or run["test_metric"] is not None
-    result = run_here(codes, run["arm"], spec, device, score_test=score_test, debug=pdb)
+    if codes[-1].class_name == SCRIPT:
+        if edited or pdb:
+            raise InputError(
+                "--edited and --pdb do not apply to a script.", "Use `raybench check . --script ...`."
+            )
+        task = _nearest_data(task_code(codes[0]))
+        notes = list(_changes(task, edited))
+        result = rerun_script(lake, task, codes[1], run["arm"], spec, score_test=score_test)
+    else:
+        from raybench.authoring.debugger import run_here
+
+        codes = list(map(_nearest_data, codes))
+        notes = [note for code in codes for note in _changes(code, edited)]
+        codes = list(map(_as_on_disk, codes)) if edited else codes
+        result = run_here(codes, run["arm"], spec, device, score_test=score_test, debug=pdb)
     stored, replayed = {key: run[key] for key in SCORES}, {key: getattr(result, key) for key in SCORES}
     if stored != replayed and run["engine"] != REFERENCE:
         notes.append("It was trained in lanes, which round otherwise, and training can magnify that.")

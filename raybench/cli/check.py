@@ -2,13 +2,14 @@ from typing import Any
 
 import click
 
-from raybench.cli.options import given_flags, json_option, print_json, table_options
+from raybench.cli.options import given_flags, json_option, print_json, script_options, table_options
 
 
 @click.command("check")
 @click.argument("ideas", metavar="IDEA...", nargs=-1)
 @click.option("--track", metavar="TRACK", multiple=True, help="A track's name or file; repeatable.")
 @table_options
+@script_options
 @click.option("--baseline", metavar="IDEA", help="Build both arms on this idea.")
 @click.option("--against", metavar="IDEA", help="Compare with this idea instead of the track's baseline.")
 @click.option("--grid", metavar="KNOB=V1,V2", multiple=True, help="Try these values of a knob; repeatable.")
@@ -16,7 +17,7 @@ from raybench.cli.options import given_flags, json_option, print_json, table_opt
 @click.option("--pdb", is_flag=True, help="First make one run in this process, under the debugger.")
 @json_option
 def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Try an idea, a trainer or a track for a few seconds.
+    """Try an idea, a trainer, a script or a track for a few seconds.
 
     It is loaded, its self-check is run, and it takes a few steps, which show whether it is deterministic,
     active and fit for lanes. There is no Ray and no lake. Exits 1 if a sweep could not judge it.

@@ -19,6 +19,7 @@ COMMANDS = {
     "import": "import_",
     "query": "query",
     "status": "status",
+    "logs": "logs",
     "report": "report",
     "compact": "compact",
 }

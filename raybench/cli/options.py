@@ -38,6 +38,29 @@ _TABLE_OPTIONS = (
 )
 
 
+_SCRIPT_OPTIONS = (
+    click.option("--script", metavar="COMMAND", help="Judge versions of this command, which prints a score."),
+    click.option("--metric", metavar="NAME", help="The score's name, as the script prints it."),
+    click.option("--lower-is-better/--higher-is-better", default=None, help="The score's direction."),
+    click.option("--test-metric", metavar="NAME", help="A second score, which alone decides the verdict."),
+    click.option("--metric-regex", metavar="REGEX", help="Read the score with this pattern's one group."),
+    click.option("--metric-file", metavar="FILE", help="Read the scores from this JSON file of the run's."),
+    click.option("--env", metavar="NAME=VALUE", multiple=True, help="Set a variable for it; repeatable."),
+    click.option("--file", metavar="PATH", multiple=True, help="Data to hash and ship; repeatable."),
+    click.option(
+        "--protect", metavar="PATH", multiple=True, help="Block an arm that changes this; repeatable."
+    ),
+    click.option("--keep-seed", metavar="FILE:LINE", multiple=True, help="Never vary this seed; repeatable."),
+    click.option("--folder", metavar="FOLDER", help="Where the script runs. [default: here]"),
+)
+
+
+def script_options(command: Any) -> Any:
+    for option in reversed(_SCRIPT_OPTIONS):
+        command = option(command)
+    return command
+
+
 def table_options(command: Any) -> Any:
     for option in reversed(_TABLE_OPTIONS):
         command = option(command)
@@ -46,7 +69,8 @@ def table_options(command: Any) -> Any:
 
 def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Those that were typed, and not left at their defaults."""
-    return {flag: value for flag, value in flags.items() if value is not False and value not in (None, ())}
+    typed = {flag: value for flag, value in flags.items() if value not in (None, ())}
+    return {flag: value for flag, value in typed.items() if value is not False or flag == "lower_is_better"}
 
 
 def print_json(value: Any) -> None:

@@ -8,6 +8,7 @@ from raybench.cli.options import (
     json_option,
     lake_option,
     print_json,
+    script_options,
     table_options,
 )
 
@@ -21,6 +22,7 @@ from raybench.cli.options import (
     help="A track's name or file; repeatable. [default: each idea's own]",
 )
 @table_options
+@script_options
 @click.option("--baseline", metavar="IDEA", help="Build both arms on this idea.")
 @click.option("--against", metavar="IDEA", help="Compare with this idea instead of the track's baseline.")
 @click.option(
@@ -66,6 +68,9 @@ from raybench.cli.options import (
 )
 @click.option("--workers", metavar="N", type=int, help="The most packs to train at once.")
 @click.option("--gpus-per-trial", metavar="X", type=float, help="GPUs, or a fraction of one, for each trial.")
+@click.option(
+    "--cpus-per-trial", metavar="N", type=int, help="Threads for each run of a script or a trainer."
+)
 @click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take.")
 @click.option("--dry-run", is_flag=True, help="Show the arms, the grids and the runs to train, and stop.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
@@ -77,6 +82,7 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Judge ideas against a tuned baseline.
 
     IDEA is a built-in's name, a .py file, file.py:Class, a folder, a study file, or a stack such as a+b.
+    With --script it is a git revision, `.`, a patch, a folder, a stand-in for the script, or KNOB=VALUE.
 
     \b
     Examples:
@@ -84,6 +90,7 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
       raybench sweep ideas/ --track tabular --track vision --cluster
       raybench sweep dropout --data houses.csv --target price --group street
       raybench sweep trainers.py:boosting --against trainers.py:forest
+      raybench sweep my-branch --script "python train.py" --metric val_loss --lower-is-better
       raybench sweep study.toml --seeds 16
       raybench sweep mine.py --replicate --fail-unless replicated
     """

@@ -17,7 +17,18 @@ from raybench.engine.verdicts import Decision, Unjudged
 from raybench.execution.executor import Executor, Update
 from raybench.inputs.comparisons import LoadFailure, Planned
 from raybench.inputs.options import Options
-from raybench.jobs import REFERENCE, Check, Checked, Failure, Measure, RunResult, Train, Yardsticks, job_label
+from raybench.jobs import (
+    REFERENCE,
+    Check,
+    Checked,
+    Failure,
+    Measure,
+    RunOutput,
+    RunResult,
+    Train,
+    Yardsticks,
+    job_label,
+)
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.design import SIGNATURE_SEEDS
 from raybench.protocol.outcome import ROLES, Role
@@ -235,6 +246,13 @@ class Driver:
 
     def _receive_runs(self, job: Train, update: Update) -> None:
         self.progress.heard(job, update.events)
+        for event in update.events:
+            if isinstance(event, RunOutput):
+                self._store.outputs.append(event.run_id, event.text)
+        if update.result:
+            self.progress.ended(job)
+            for spec in job.runs:
+                self._store.outputs.publish(spec.run_id)
         if runs := [event for event in update.events if isinstance(event, RunResult)]:
             self._store.add_runs(job, runs, update.place)
             self._scheduler.finished(job, runs)

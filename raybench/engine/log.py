@@ -9,7 +9,7 @@ from pathlib import Path
 from raybench.cache import cache_folder
 from raybench.errors import RaybenchError
 from raybench.lake import Lake
-from raybench.lake.status import LOGS
+from raybench.lake.logs import LOGS
 from raybench.report.escaping import one_line
 
 UPLOAD_SECONDS = 60

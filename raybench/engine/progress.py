@@ -3,9 +3,13 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
+from raybench.analysis.fields import json_value
 from raybench.engine.demand import Demand
-from raybench.jobs import Progress, RunEvent, Train
+from raybench.jobs import Progress, RunEvent, RunResult, RunSpec, Train
 from raybench.protocol.design import Design
 from raybench.protocol.needs import Need
 from raybench.protocol.plan import Plan
@@ -18,6 +22,53 @@ TYPICAL_SEEDS = 24
 """A sequential comparison takes this many on average, with an effect or without one."""
 LOG_SECONDS = 30
 """A run's progress is logged at most this often."""
+MOST_SHOWN, CURVE_POINTS = 64, 24
+
+
+@dataclass
+class _Running:
+    """A run in training, with a thinned curve of its score, or else of the first metric that it reports."""
+
+    job: Train
+    spec: RunSpec
+    latest: Progress | None = None
+    metric: str | None = None
+    curve: list[float] = field(default_factory=list)
+    reports: int = 0
+    stride: int = 1
+    next_log: float = 0.0
+
+    def add(self, progress: Progress) -> None:
+        self.latest = progress
+        named = (name for name in (self.job.track.metric_name, *progress.metrics) if name in progress.metrics)
+        self.metric = self.metric or next(named, None)
+        if self.metric in progress.metrics:
+            self.curve += [progress.metrics[self.metric]] * (self.reports % self.stride == 0)
+            self.reports += 1
+        if len(self.curve) > CURVE_POINTS:
+            self.curve, self.stride = self.curve[::2], 2 * self.stride
+        if time.monotonic() >= self.next_log:
+            self.next_log = time.monotonic() + LOG_SECONDS
+            log.info(
+                "Run %.8s of %s is at step %d: %s",
+                self.spec.run_id,
+                self.job.arm.name,
+                progress.step,
+                progress.metrics,
+            )
+
+    def as_json(self) -> dict[str, Any]:
+        latest = self.latest or Progress("", 0, None, {})
+        facts = {
+            "run_id": self.spec.run_id,
+            "arm": self.job.arm.name,
+            "phase": self.job.phase,
+            "seed": self.spec.seed,
+        }
+        progress = {"step": latest.step, "steps": latest.steps, "metrics": latest.metrics}
+        return json_value(
+            {**facts, "config": self.spec.config, **progress, "metric": self.metric, "curve": self.curve}
+        )
 
 
 class ProgressTracker:
@@ -45,7 +96,7 @@ class ProgressTracker:
         self._seeds_asked = dict.fromkeys(plans, 0)
         self._trained = 0
         self._first_results: tuple[float, int] | None = None
-        self._next_log: dict[str, float] = {}
+        self._running: dict[str, _Running] = {}
 
     def note(self, text: str) -> None:
         log.warning("%s", text)
@@ -61,16 +112,27 @@ class ProgressTracker:
     def heard(self, job: Train, events: Sequence[RunEvent]) -> None:
         now = time.monotonic()
         for event in events:
-            if not isinstance(event, Progress):
+            if isinstance(event, RunResult):
                 self._trained += 1
-                self._next_log.pop(event.run_id, None)
-            elif now >= self._next_log.get(event.run_id, 0):
-                self._next_log[event.run_id] = now + LOG_SECONDS
-                step = f"{event.step} of {event.steps}" if event.steps else event.step
-                log.info("Run %.8s of %s is at step %s: %s", event.run_id, job.arm.name, step, event.metrics)
+                self._running.pop(event.run_id, None)
+                continue
+            if event.run_id not in self._running:
+                self._running[event.run_id] = _Running(
+                    job, next(s for s in job.runs if s.run_id == event.run_id)
+                )
+            if isinstance(event, Progress):
+                self._running[event.run_id].add(event)
         # The pace is taken from the first results on, since start-up does not recur.
         if self._trained and not self._first_results:
             self._first_results = now, self._trained
+
+    def ended(self, job: Train) -> None:
+        for spec in job.runs:
+            self._running.pop(spec.run_id, None)
+
+    def running(self) -> list[dict[str, Any]]:
+        """Describe each run that has reported and not yet ended, for `raybench status`."""
+        return [run.as_json() for run in islice(self._running.values(), MOST_SHOWN)]
 
     def status(self) -> Status:
         still_open = list(filter(self._is_open, self._tuning_left))

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 from raybench.engine.store import Store
@@ -13,6 +14,7 @@ from raybench.execution import machine
 from raybench.inputs.comparisons import Planned, PlannedComparison
 from raybench.plugins.description import Plugin
 from raybench.protocol.design import Design
+from raybench.scripts.description import ARCHIVES
 from raybench.version import __version__
 
 PACKAGES = ("torch", "ray", "numpy", "scipy", "polars", "pyarrow")
@@ -34,6 +36,10 @@ def record_sweep(store: Store, planned: Planned, design: Design, command: str, d
     store.append("sweeps", [row])
     owners: dict[str, Sequence[Plugin]] = {pairing.track.id: [pairing.track] for pairing in pairings}
     owners |= {arm.id: arm.parts for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
+    codes = [arm.parts[0].code for p in pairings for arm in (p.baseline, p.idea) if arm.is_script]
+    archives = {name: Path(code.folder, name) for code in codes for name in code.files}
+    for name in archives.keys() - set(store.lake.file_names(ARCHIVES) if archives else ()):
+        store.lake.put_file(f"{ARCHIVES}/{name}", archives[name].read_bytes())
     stored = set(store.lake.scan("sources").select("owner_id").collect()["owner_id"])
     new = {owner: parts for owner, parts in owners.items() if owner not in stored}
     store.append("sources", (row for owner, parts in new.items() for row in _source_rows(owner, parts)))
@@ -55,8 +61,18 @@ def _version(package: str) -> str | None:
 
 
 def _git_commit() -> str | None:
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    # `git describe --dirty` would refresh the user's index.
+    commands = (
+        ["rev-parse", "--verify", "--quiet", "HEAD"],
+        ["status", "--porcelain", "--untracked-files=no"],
+    )
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=5).stdout.strip() or None
+        commit, changes = (
+            subprocess.run(
+                ["git", "--no-optional-locks", *words], capture_output=True, timeout=5
+            ).stdout.strip()
+            for words in commands
+        )
     except (OSError, subprocess.TimeoutExpired):
         return None
+    return commit.decode() + "-dirty" * bool(changes) if commit else None

@@ -133,7 +133,7 @@ class Scheduler:
         return False
 
     def _pack_size(self, job: Train | Measure, checked: Checked) -> PackSize:
-        if isinstance(job, Train) and job.phase == "tune" and self._trial_for_each_run:
+        if job.arm.is_script or (isinstance(job, Train) and job.phase == "tune" and self._trial_for_each_run):
             return ONE_RUN
         if isinstance(job, Train) and job.kernel != REFERENCE:
             return PackSize(min(FEWEST_LANES, checked.lanes), checked.lanes)

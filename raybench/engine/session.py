@@ -1,5 +1,6 @@
 """Runs one sweep from its planned comparisons to its verdicts, with its state kept in the lake throughout."""
 
+import json
 import logging
 import time
 import uuid
@@ -58,6 +59,7 @@ class Completed:
 
 def run_sweep(request: SweepRequest, lake: Lake, executor: Executor, watcher: Watcher) -> Completed:
     """Decide every planned comparison and store its verdict. The executor is closed when training ends."""
+    lake.create()
     with SweepLog(lake, request.sweep_id, verbose=request.options.verbose) as sweep_log:
         log.info("Sweep %s: %s", request.sweep_id, request.command)
         platform, design = executor.platform(), request.options.design()
@@ -76,6 +78,7 @@ def run_sweep(request: SweepRequest, lake: Lake, executor: Executor, watcher: Wa
         except BaseException as error:
             with suppress(RaybenchError, OSError):
                 heartbeat.record("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                store.outputs.publish_unfinished()
             raise
         status = heartbeat.record("finished")
         if status.trained:
@@ -108,7 +111,9 @@ class _Heartbeat:
     def record(self, state: str) -> Status:
         status = self._progress.status()
         # The lake comes first, because after SIGHUP there may be no terminal to write to.
-        self._store.append("progress", [{"state": state, **asdict(status)}])
+        self._store.append(
+            "progress", [{"state": state, **asdict(status), "running": json.dumps(self._progress.running())}]
+        )
         self._next_record = time.monotonic() + HEARTBEAT_SECONDS
         if state != "running":
             log.info("The sweep is %s: %s", state, status)

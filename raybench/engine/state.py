@@ -67,6 +67,8 @@ class ComparisonState:
             if role not in self._seed_matters and repeats_one_score(scores):
                 self._repeats[role] += len(scores) - 1
                 if self._repeats[role] >= SEEDS_TO_DIFFER - 1:
-                    error = seed_has_no_effect(getattr(self.planned, role).name, scores[0])
+                    error = seed_has_no_effect(
+                        getattr(self.planned, role).name, scores[0], script=self.planned.idea.is_script
+                    )
                     return self.blame(role, "check", "input", error.cause, error.fix)
         return None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from raybench.engine.outputs import RunOutputs
 from raybench.execution.executor import Place
 from raybench.ids import measurement_id
 from raybench.inputs.comparisons import Planned, PlannedComparison
@@ -42,7 +43,7 @@ class Known(NamedTuple):
 
 def scores_of(runs: Sequence[Known]) -> Scores:
     """Return the runs of one need in the form that the protocol is sent."""
-    metrics, update_norms, test_blocks, weight_norms = zip(*runs, strict=True)
+    metrics, update_norms, test_blocks, weight_norms = zip(*runs, strict=True) if runs else ((),) * 4
     return Scores(metrics, update_norms, test_blocks, weight_norms)
 
 
@@ -53,6 +54,7 @@ class Store:
         pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
         self.lake = lake
         self.sweep_id = sweep_id
+        self.outputs = RunOutputs(lake)
         on_tracks = pl.col("track_id").is_in(list({pairing.track.id for pairing in pairings}))
         arm_ids = {arm.id for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
         ours = on_tracks & pl.col("arm_id").is_in(list(arm_ids))

@@ -31,15 +31,17 @@ def _torch_build() -> dict[str, Any]:
     return runpy.run_path(str(Path(spec.origin).with_name("version.py")))
 
 
-def platform(*, use_gpus: bool = True) -> Platform:
+def platform(*, use_gpus: bool = True, any_framework: bool = False) -> Platform:
     torch_minor = ".".join(_torch_build()["__version__"].split(".")[:2])
-    return Platform("cuda" if use_gpus and cuda_gpus() else "cpu", torch_minor, SEMANTICS_VERSION)
+    return Platform(
+        "cuda" if use_gpus and cuda_gpus(any_framework) else "cpu", torch_minor, SEMANTICS_VERSION
+    )
 
 
 @cache
-def cuda_gpus() -> int:
-    """How many GPUs the installed torch can use."""
-    cuda = _torch_build().get("cuda")
+def cuda_gpus(any_framework: bool = False) -> int:
+    """Return how many GPUs the installed torch can use, or how many there are for any framework."""
+    cuda = "0" if any_framework else _torch_build().get("cuda")
     if not cuda:
         return 0
     command = [sys.executable, "-I", "-S", "-c", COUNT_GPUS, cuda.split(".")[0]]

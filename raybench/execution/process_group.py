@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from raybench.errors import RaybenchError
-from raybench.execution.processes import kill_tree
+from raybench.processes import environment_with, kill_tree
 
 FEWEST_FREE_BYTES = 10 << 20
 LONGEST_TEMP_PATH = 16
@@ -78,7 +78,7 @@ class ProcessGroup:
                 stdout=output,
                 stderr=output,
                 pass_fds=[descriptor],
-                env={**os.environ, "PYTHONPATH": _import_path(), **env},
+                env=environment_with({"PYTHONPATH": _import_path(), **env}),
                 cwd=cwd,
                 start_new_session=True,
             )

@@ -7,6 +7,7 @@ from raybench import limits
 from raybench.errors import InputError, suggest
 from raybench.inputs.catalog import Catalog, Stack, Unloaded
 from raybench.inputs.options import Options
+from raybench.inputs.scripts import script_comparisons
 from raybench.inputs.table.making import table_track
 from raybench.inputs.trainers import trainers_track
 from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
@@ -41,6 +42,8 @@ Planned = list[PlannedComparison | LoadFailure]
 
 
 def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -> Planned:
+    if options.script is not None:
+        return _checked([PlannedComparison(*parts) for parts in script_comparisons(ideas, options)], options)
     grids = options.grids()
     tracks = tracks_of(options, catalog)
     found = _distinct(catalog.ideas(ideas))
@@ -70,10 +73,18 @@ def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -
         for track in tracks or [catalog.track(naming.track, of=naming)]:
             plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
             planned.append(PlannedComparison(track, baseline, idea, plan))
+    return _checked(planned, options)
+
+
+def _checked(planned: Planned, options: Options) -> Planned:
     pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
+    if options.cpus_per_trial and not all(pairing.idea.trainer for pairing in pairings):
+        raise InputError(
+            "--cpus-per-trial is for scripts and trainers.", "Drop it: a track's run has one thread."
+        )
     _check_track_names(pairings)
     _check_rival_names(pairings)
-    _check_grids(pairings, grids, options.budget)
+    _check_grids(pairings, options.grids(), options.budget)
     return planned
 
 

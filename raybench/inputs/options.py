@@ -19,6 +19,11 @@ from raybench.protocol.plan import Grids
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
 TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
+SCRIPT_OPTIONS = (
+    *("metric", "lower_is_better", "test_metric", "metric_regex", "metric_file"),
+    *("env", "file", "protect", "keep_seed", "folder"),
+)
+NOT_FOR_SCRIPTS = ("track", "data", "baseline", "keep_weights")
 
 
 def _text(value: Any) -> Any:
@@ -27,6 +32,12 @@ def _text(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _assignments(value: Any) -> Any:
+    return (
+        [f"{name}={item}" for name, item in value.items()] if isinstance(value, Mapping) else _listed(value)
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -72,6 +83,17 @@ class Options(BaseModel):
     time: str | None = None
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first"] | None = None
+    script: str | None = None
+    metric: str | None = None
+    lower_is_better: bool | None = None
+    test_metric: str | None = None
+    metric_regex: str | None = None
+    metric_file: Text = None
+    env: Annotated[list[str], BeforeValidator(_assignments)] = []
+    file: Texts = []
+    protect: Texts = []
+    keep_seed: Texts = []
+    folder: Text = None
     baseline: Text = None
     against: Text = None
     grid: Annotated[list[str], BeforeValidator(_grid_flags)] = []
@@ -92,6 +114,7 @@ class Options(BaseModel):
     address: str | None = None
     workers: Count | None = None
     gpus_per_trial: float | None = None
+    cpus_per_trial: Count | None = None
     timeout: float | None = None
     dry_run: bool = False
     quiet: bool = False
@@ -125,6 +148,7 @@ class Options(BaseModel):
     def check(self) -> None:
         """Refuse options that contradict each other, too."""
         self.check_values()
+        self._check_script()
         if self.data and not self.target:
             raise InputError("--data needs the column to predict.", "Name it with --target COLUMN.")
         for option in TABLE_OPTIONS:
@@ -147,12 +171,32 @@ class Options(BaseModel):
             if self.protocol == "v1" and getattr(self, option):
                 raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
 
+    def _check_script(self) -> None:
+        if self.script is None:
+            for option in (option for option in SCRIPT_OPTIONS if getattr(self, option) not in (None, [])):
+                raise InputError(
+                    f"{_flag(option)} is for a script, but none is given.", "Add --script COMMAND."
+                )
+            return
+        if not (self.metric or "").strip() or self.lower_is_better is None:
+            raise InputError(
+                "--script needs the name of its score, and its direction.",
+                "Add --metric NAME, as the script prints it, and --lower-is-better or --higher-is-better.",
+            )
+        for option in (option for option in NOT_FOR_SCRIPTS if getattr(self, option)):
+            raise InputError(
+                f"{_flag(option)} does not apply to a script.", "Drop it. --against names the baseline."
+            )
+        if self.metric_regex and self.metric_file:
+            raise InputError("--metric-regex and --metric-file were both given.", "Keep one.")
+
     def design(self) -> Design:
         margin = None if self.margin is None else Margin.parse(str(self.margin))
         return Design(
             self.protocol,
             self.seeds,
-            self.tune_seeds,
+            # A script with no grid has nothing to choose, and its runs are too dear to spend on that.
+            self.tune_seeds if self.grid or not self.script else 0,
             self.budget,
             self.wins_only,
             margin,
@@ -161,7 +205,16 @@ class Options(BaseModel):
         )
 
     def settings(self, *, keep_ray: bool) -> Settings:
-        return Settings(self.cluster, self.address, self.workers, self.gpus_per_trial, self.timeout, keep_ray)
+        return Settings(
+            self.cluster,
+            self.address,
+            self.workers,
+            self.gpus_per_trial,
+            self.timeout,
+            keep_ray,
+            self.cpus_per_trial,
+            self.script is not None,
+        )
 
     def grids(self) -> Grids:
         spaces: dict[str, dict[str, list[Any]]] = {"": {}, "baseline": {}, "idea": {}}
@@ -178,13 +231,17 @@ class Options(BaseModel):
 
     def command(self, ideas: Sequence[str]) -> str:
         """A command line that repeats the sweep."""
-        words = ["raybench", "sweep", *ideas]
+        words = []
         for option, value in self.model_dump(
             exclude_defaults=True, exclude={"dry_run", "quiet", "verbose"}
         ).items():
+            flag = "--higher-is-better" if (option, value) == ("lower_is_better", False) else _flag(option)
             for item in value if isinstance(value, list) else [value]:
-                words += [_flag(option)] if item is True else [_flag(option), str(item)]
-        return shlex.join(words)
+                words += [flag] if isinstance(item, bool) else [flag, str(item)]
+        like_flags = any(idea.startswith("-") for idea in ideas)
+        return shlex.join(
+            ["raybench", "sweep", *([*words, "--", *ideas] if like_flags else [*ideas, *words])]
+        )
 
 
 def _flag(option: str) -> str:

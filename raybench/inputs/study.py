@@ -66,13 +66,16 @@ def _read(name: str) -> tuple[list[str], Options]:
                 f"`{key}` in {name} stands below [grid], which makes it a knob.",
                 "Move it above [grid]. If it is a knob, put its value in a list.",
             )
+    if isinstance(values.get("higher_is_better"), bool) and "lower_is_better" not in values:
+        values["lower_is_better"] = not values.pop("higher_is_better")
     ideas = values.pop("ideas", [])
     ideas = [ideas] if isinstance(ideas, str) else ideas
     if not isinstance(ideas, list) or not all(isinstance(idea, str) and idea.strip() for idea in ideas):
         raise InputError(f"`ideas` in {name} is {ideas!r}.", 'Write ideas = ["clip", "mine.py"].')
     folder = Path(name).expanduser().parent
-    options = _rebased(Options.read(values, name), folder)
-    ideas = [_rebased_plugin(idea, folder, "interventions") for idea in ideas]
+    options = _rebased(Options.read({"folder": "."} | values if "script" in values else values, name), folder)
+    # A script's arms and paths start at its own folder.
+    ideas = ideas if options.script else [_rebased_plugin(idea, folder, "interventions") for idea in ideas]
     _check_keys(name, ideas, options)
     return ideas, options
 
@@ -84,7 +87,7 @@ def _check_keys(name: str, ideas: list[str], options: Options) -> None:
         "against": (check_idea_exists, [options.against]),
         "track": (check_track_exists, options.track),
     }
-    for key, (check, texts) in references.items():
+    for key, (check, texts) in () if options.script else references.items():
         with _blaming(key, name):
             for text in filter(None, texts):
                 check(text)
@@ -107,9 +110,9 @@ def _rebased(options: Options, folder: Path) -> Options:
         value = getattr(options, key)
         if key == "track":
             changes[key] = [_rebased_plugin(track, folder, "tracks") for track in value]
-        elif key in ("baseline", "against"):
+        elif key in ("baseline", "against") and not options.script:
             changes[key] = _rebased_plugin(value, folder, "interventions")
-        elif key in ("data", "lake") and "://" not in value:
+        elif key in ("data", "lake", "folder") and "://" not in value:
             changes[key] = _rebased_path(value, folder)
     return options.model_copy(update=changes)
 

@@ -25,7 +25,10 @@ def trainers_track(rival: Arm, idea: Arm, options: Options) -> TrackDescription:
                 "Rival trainers must score the same task in the same way.",
             )
     name = theirs.track or Path(rival.parts[0].code.main.path).stem
-    identity = trainers_task_hash(theirs.track, theirs.metric, theirs.lower_is_better, theirs.sampling)
+    threads = None if options.cpus_per_trial == 1 else options.cpus_per_trial
+    identity = trainers_task_hash(
+        theirs.track, theirs.metric, theirs.lower_is_better, theirs.sampling, threads
+    )
     return TrackDescription(
         name=name,
         doc="",
@@ -40,6 +43,7 @@ def trainers_track(rival: Arm, idea: Arm, options: Options) -> TrackDescription:
         batch_size=1,
         grid={},
         warnings=() if theirs.sampling else (UNDECLARED,),
+        threads=threads,
     )
 
 

@@ -106,6 +106,10 @@ class Lake:
                 "Name one with --lake or RAYBENCH_LAKE, or make one with `raybench sweep`.",
             )
 
+    def create(self) -> None:
+        """Make the lake's folder if it is new, with a file that makes git ignore it."""
+        self._storage.create()
+
     def check_writable(self) -> None:
         """Raise an InputError unless a sweep could write here."""
         self._storage.check_writable()
@@ -135,6 +139,15 @@ class Lake:
     def file_names(self, folder: str) -> list[str]:
         """The files that `put_file` has stored in a folder."""
         return [PurePosixPath(entry.path).name for entry in self._storage.entries(folder)]
+
+    def file_paths(self, folder: str) -> list[str]:
+        """Return the files under a folder, by their paths from the lake's top."""
+        return [entry.path for entry in self._storage.entries(folder)]
+
+    def read_file(self, relative_path: str) -> bytes:
+        """Return the content of a file that lies beside the tables."""
+        with self._storage.open(relative_path) as file:
+            return file.read()
 
     def compact(self, sweep_id: str | None = None) -> list[Compacted]:
         """Merge each table's files, or just one sweep's, into one. Safe beside sweeps and readers."""

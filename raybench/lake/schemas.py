@@ -82,6 +82,7 @@ RUNS = TableSchema(
             pa.list_(TEXT),
             "Where a hook took labelled data from the track, beside `run.train`.",
         ),
+        "reseeded": (pa.list_(TEXT), "The calls whose seeds raybench varied in a Python script."),
         "node": (TEXT, "Ray's id of the node."),
         "device": (TEXT, "`cpu` or `cuda`."),
         "gpus": (TEXT, "The GPUs that the run could see, as in `CUDA_VISIBLE_DEVICES`."),
@@ -244,6 +245,7 @@ PROGRESS = TableSchema(
         "decided": (INT, "Comparisons that have stopped."),
         "comparisons": (INT, "Comparisons in all."),
         "seconds_left": (FLOAT, "An estimate, once there is one."),
+        "running": (TEXT, "The runs in training, each with its step and its curve so far, as JSON."),
     },
 )
 

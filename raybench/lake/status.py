@@ -1,5 +1,6 @@
 """What each sweep is doing, as its lake shows it."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,12 +8,10 @@ import polars as pl
 
 from raybench.errors import InputError, suggest
 from raybench.lake.lake import Lake, Location
+from raybench.lake.logs import LOGS
 
 SILENT_SECONDS = 60
 """A sweep writes its progress every 10 seconds. One silent for this long is taken for dead."""
-
-LOGS = "logs"
-"""The folder of a lake that holds each sweep's log."""
 
 _COUNTS = ("trained", "cached", "remaining", "decided", "comparisons", "seconds_left")
 
@@ -44,8 +43,8 @@ def status(lake: Location = None, *, sweep: str | None = None, last: int | None 
         .select("sweep_id", "track", "idea", "verdict")
         .sort("track", "idea")
     )
-    logs = set(lake.file_names(LOGS))
-    folder = f"{lake.location.partition('?')[0]}/{LOGS}"
+    logs = set(lake.file_paths(LOGS))
+    folder = lake.location.partition("?")[0]
     return {
         "lake": lake.location,
         "runs": lake.scan("runs").select(pl.len()).collect().item(),
@@ -55,7 +54,8 @@ def status(lake: Location = None, *, sweep: str | None = None, last: int | None 
                 **row,
                 "started_at": row["started_at"].isoformat(timespec="seconds"),
                 "updated_at": row["updated_at"].isoformat(timespec="seconds"),
-                "log": f"{folder}/{name}" if (name := f"{row['sweep_id']}.log") in logs else None,
+                "log": f"{folder}/{name}" if (name := f"{LOGS}/{row['sweep_id']}.log") in logs else None,
+                "running": json.loads(row["running"] or "[]") if row["state"] == "running" else [],
                 "failures": failures.get(row["sweep_id"], []),
                 "verdicts": verdicts.get(row["sweep_id"], []),
             }
@@ -91,7 +91,7 @@ def _states(lake: Lake, now: datetime) -> pl.DataFrame:
     latest = (
         lake.progress.sort("written_at")
         .unique("sweep_id", keep="last")
-        .select("sweep_id", "state", *_COUNTS, updated_at="written_at")
+        .select("sweep_id", "state", *_COUNTS, "running", updated_at="written_at")
     )
     concluded = lake.scan("verdicts").select("sweep_id").unique().with_columns(concluded=True)
     state, silent = pl.col("state"), pl.col("silent_seconds")
@@ -115,7 +115,7 @@ def _states(lake: Lake, now: datetime) -> pl.DataFrame:
         )
         .select(
             *("sweep_id", "state", "command", "ideas", "tracks", "started_at", "updated_at"),
-            *("silent_seconds", *_COUNTS, "resumed_by"),
+            *("silent_seconds", *_COUNTS, "running", "resumed_by"),
             resume=pl.when(unfinished, pl.col("resumed_by").is_null()).then("command"),
         )
         .reverse()

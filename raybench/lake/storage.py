@@ -61,6 +61,9 @@ class Storage(ABC):
     def check_writable(self) -> None:
         """Raise an error that names the cause unless files can be published here."""
 
+    def create(self) -> None:  # noqa: B027 (a prefix on S3 needs no making)
+        """Make the place for a new lake."""
+
     def remove_abandoned_drafts(self, folder: str) -> None:
         """Delete the drafts, over a day old, that killed writers left in a folder."""
         oldest = time.time_ns() - ABANDONED_AFTER_SECONDS * 10**9
@@ -144,6 +147,13 @@ class LocalStorage(Storage):
                 f"Could not delete {path} from the lake {self.location}: {error.strerror}.",
                 "No row is lost. Run `raybench compact` as a user who may delete it.",
             ) from error
+
+    def create(self) -> None:
+        """Make a new lake's folder, which ignores itself in git. One that holds anything stays as it is."""
+        with suppress(OSError):
+            self.root.mkdir(parents=True, exist_ok=True)
+            if not any(self.root.iterdir()):
+                (self.root / ".gitignore").write_text("*\n")
 
     def check_writable(self) -> None:
         fix = "Name a folder that you can write to with --lake or RAYBENCH_LAKE."

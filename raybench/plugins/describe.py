@@ -25,7 +25,7 @@ from raybench.plugins.loading import import_file, plugins_in, trainers_in
 from raybench.plugins.source import local_modules, parse, read_source
 from raybench.plugins.space import read_space
 from raybench.plugins.track import Track
-from raybench.plugins.trainer import Trainer
+from raybench.plugins.trainer import Trainer, takes_run
 from raybench.plugins.validation import own_classes, validate
 from raybench.plugins.watching import watching
 
@@ -91,11 +91,11 @@ def _first_paragraph(doc: str | None) -> str:
 
 def _describe_trainer(trainer: Trainer, code: Code, source_hash: str) -> IdeaDescription:
     try:
-        inspect.signature(trainer.function).bind("config", "seed")
+        inspect.signature(trainer.function).bind("config", "seed", *["run"] * takes_run(trainer.function))
     except TypeError as error:
         raise InputError(
             f"The trainer {code.class_name} cannot be called as raybench calls it: {error}.",
-            f"Write it as `def {code.class_name}(config, seed)`.",
+            f"Write it as `def {code.class_name}(config, seed)`, or with a third argument `run`.",
         ) from error
     return IdeaDescription(
         name=trainer.name or code.class_name,

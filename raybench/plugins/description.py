@@ -13,6 +13,10 @@ Sampling = Literal["fresh", "resplit", "fixed"]
 PredictionKind = Literal["bound", "monotone", "invariant", "match", "trend", "contrast"]
 
 
+SCRIPT = "<script>"
+"""The class name in the `Code` of a script's arm."""
+
+
 @dataclass(frozen=True)
 class Source:
     """One Python file as it stood when the sweep began."""
@@ -117,6 +121,8 @@ class TrackDescription(Plugin):
     """What the seeds do and do not cover, where more is known than `sampling` says."""
     warnings: tuple[str, ...] = ()
     """Doubts about its data. They are shown before a sweep, and kept in its verdicts."""
+    threads: int | None = None
+    """The threads of a trainer's run, if they are not the usual one."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +187,11 @@ class Arm:
     @property
     def trainer(self) -> TrainerDescription | None:
         return self.parts[0].trainer if self.parts else None
+
+    @property
+    def is_script(self) -> bool:
+        """Whether it is a version of a script. Such an arm counts as a trainer too."""
+        return any(part.code.class_name == SCRIPT for part in self.parts)
 
     @property
     def predictions(self) -> tuple[PredictionDescription, ...]:

@@ -1,14 +1,49 @@
 """The contract for a trainer: a function that trains and scores a model by itself, in any framework."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any, SupportsFloat, get_args
 
 from raybench.errors import InputError
 from raybench.plugins.description import Sampling
 
-Function = Callable[[dict[str, Any], int], Any]
+Function = Callable[..., Any]
+
+
+class TrainerRun:
+    """What a trainer with a third argument is given: the run's id, its folder, and a way to report.
+
+    >>> run.report(step=100, val_loss=0.41, accuracy=0.87)
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self.id: str = context.run_id
+        """The run's id in the lake. It is empty under `raybench check`."""
+        self.curves: dict[str, list[tuple[int, float]]] = {}
+        """The steps and values reported so far, by name."""
+
+    @property
+    def folder(self) -> Path:
+        """The run's own folder. A run that is killed finds it as it was when it is tried again."""
+        return self._context.folder
+
+    def report(self, step: int, **metrics: SupportsFloat) -> None:
+        """Record metrics at a step. They show in `raybench status` at once, and land in the lake's curves."""
+        values = {name: float(value) for name, value in metrics.items()}
+        for name, value in values.items():
+            self.curves.setdefault(name, []).append((int(step), value))
+        self._context.report(int(step), None, values)
+
+
+def takes_run(function: Function) -> bool:
+    """Return whether a trainer has a third required argument."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = (p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD))
+    return sum(parameter.default is parameter.empty for parameter in positional) == 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +61,8 @@ class Trainer:
     name: str | None
     track: str | None
 
-    def __call__(self, config: dict[str, Any], seed: int) -> Any:
-        return self.function(config, seed)
+    def __call__(self, config: dict[str, Any], seed: int, *run: TrainerRun) -> Any:
+        return self.function(config, seed, *run)
 
 
 def trainer(
@@ -46,6 +81,7 @@ def trainer(
 
     The test score may be a function, which is then not called while tuning. A score may be an array with a
     value for each example, which `sampling="fixed"` needs. `track` names the task in reports.
+    One validation score alone is enough. A third required argument is given an `rb.TrainerRun`.
 
     >>> @rb.trainer(metric="RMSE", lower_is_better=True, space={"alpha": [0.1, 1.0, 10.0]})
     ... def ridge(config, seed):

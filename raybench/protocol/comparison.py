@@ -49,7 +49,7 @@ class Comparison:
         arm = self.arm(role)
         return ids.run_ids(
             track=self.track.id,
-            arm_name=arm.name,
+            arm_name="" if arm.is_script else arm.name,
             arm=arm.id,
             config=canonical(config),
             phase=phase,

@@ -14,9 +14,11 @@ def repeats_one_score(scores: Sequence[float | None]) -> bool:
     return len(set(scores)) == 1 and scores[0] not in (None, *SATURATED)
 
 
-def seed_has_no_effect(name: str, score: float | None) -> InputError:
+def seed_has_no_effect(name: str, score: float | None, *, script: bool = False) -> InputError:
     """Return the error that refuses such an arm."""
     return InputError(
         f"{name} scores {score:g} on every seed, so more seeds would only repeat one result.",
-        'Split the data with `seed`. If the test set must stay as it is, declare sampling="fixed".',
+        "Put {seed} where the command takes its seed, and print the score with more digits."
+        if script
+        else 'Split the data with `seed`. If the test set must stay as it is, declare sampling="fixed".',
     )

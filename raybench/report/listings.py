@@ -11,9 +11,10 @@ import polars as pl
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
+from pygments.lexers import get_lexer_by_name
 
 from raybench.lake import Lake
+from raybench.plugins.description import SCRIPT
 
 WHOLE_UP_TO_LINES = 80
 HIGHLIGHTED_UP_TO = 200_000
@@ -64,6 +65,7 @@ class Listings:
         self.of: dict[str, list[Listing]] = defaultdict(list)
         rows = (
             lake.sources.filter(pl.col("owner_id").is_in([arm_id for arm_id in arm_ids if arm_id]))
+            .filter(pl.col("class_name") != SCRIPT)
             .sort("owner_id", "part", "module")
             .select("owner_id", "class_name", "module", "path", "text")
         )
@@ -82,10 +84,10 @@ class Listings:
         return Listing(file.name, file.classes.get(class_name) if class_name else None, anchor)
 
 
-def highlighted(code: str) -> Markup:
-    """Return Python code as HTML with syntax colours. Very long code is only escaped."""
+def highlighted(code: str, language: str = "python") -> Markup:
+    """Return code as HTML with syntax colours. Very long code is only escaped."""
     if len(code) > HIGHLIGHTED_UP_TO:
         return Markup.escape(code)
-    marked = highlight(code, PythonLexer(), HtmlFormatter(nowrap=True))
+    marked = highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
     # Names, operators and punctuation take no colour, and are most of the markup.
     return Markup(re.sub(r'<span class="(?:n|nn|o|p|w)">([^<]*)</span>', r"\1", marked))

@@ -1,14 +1,17 @@
 """`raybench status` as text."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from raybench.analysis.sentences import counted, some
+from raybench.analysis.sentences import counted, number, some
 from raybench.report.escaping import one_line
 from raybench.report.progress import duration
 
 LISTED = 5
+RUNS_LISTED = 16
+BLOCKS = "▁▂▃▄▅▆▇█"
 
 
 def status_lines(status: dict[str, Any]) -> Iterator[str]:
@@ -41,8 +44,10 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         runs = f"{sweep['trained']:,} trained, {sweep['cached'] or 0:,} from the lake"
         unfinished = sweep["remaining"] and sweep["state"] != "finished"
         yield "runs", runs + (f", about {sweep['remaining']:,} to go" if unfinished else "")
+    for run in sweep["running"][:RUNS_LISTED]:
+        yield "running", _running(run)
     if verdicts := Counter(row["verdict"] for row in sweep["verdicts"]):
-        yield "verdicts", ", ".join(f"{verdict}: {number}" for verdict, number in verdicts.most_common())
+        yield "verdicts", ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.most_common())
     elif sweep["comparisons"]:
         yield "decided", f"{sweep['decided'] or 0} of {counted(sweep['comparisons'], 'comparison')}"
     for failure in sweep["failures"][:LISTED]:
@@ -55,3 +60,16 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "resumed", f"by {sweep['resumed_by']}"
     elif sweep["command"]:
         yield "resume" if sweep["resume"] else "command", sweep["command"]
+
+
+def _running(run: dict[str, Any]) -> str:
+    text = f"{run['run_id'][:8]} {run['arm']}, seed {run['seed']}"
+    if run["metric"] is None:
+        return text
+    values = [value for value in run["curve"] if value is not None]
+    low, span = min(values, default=0), max(values, default=0) - min(values, default=0)
+    sparkline = "".join(
+        BLOCKS[round(7 * (value - low) / span) if 0 < span < math.inf else 0] for value in values
+    )
+    step = f"{run['step']:,}" + (f" of {run['steps']:,}" if run["steps"] else "")
+    return f"{text}, step {step}: {run['metric']} {number(run['metrics'].get(run['metric']))} {sparkline}"

@@ -18,6 +18,7 @@ from raybench.analysis.document import (
     read_documents,
 )
 from raybench.analysis.fields import Json
+from raybench.analysis.scripts import script_caveats
 from raybench.analysis.sentences import (
     config_text,
     counted,
@@ -146,6 +147,8 @@ def _verdict(document: Document) -> Lines:
         )
         yield from _labelled("signature", f"{signature.status} ({each})")
     yield from _lost_configs(report)
+    for label, sentence in script_caveats(report):
+        yield from _labelled(label, sentence, "dim")
     if covers := _covers(report):
         yield from _labelled("covers", covers, "dim")
     if reason := report.idea.engine_reason:

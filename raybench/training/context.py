@@ -4,16 +4,18 @@ import shutil
 import tempfile
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from raybench.jobs import Progress, RunEvent
+from raybench.jobs import Progress, RunEvent, RunOutput
 
 PROGRESS_SECONDS = 1.0
 """A run reports at most this often, so one that ends sooner reports nothing but its result."""
+OUTPUT_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,16 @@ class JobContext:
 
 
 class RunContext:
-    """One run's id, folder and progress reports."""
+    """One run's id, folder, output and progress reports."""
 
     def __init__(self, run_id: str = "", job: JobContext | None = None) -> None:
         self.run_id = run_id
         self._job = job or JobContext()
         self._next_report = time.monotonic() + PROGRESS_SECONDS
+        self._progress: Progress | None = None
+        self._unsent: list[str] = []
+        self._ending: deque[str] = deque(maxlen=1000)
+        self._printed = 0
 
     @cached_property
     def folder(self) -> Path:
@@ -64,6 +70,27 @@ class RunContext:
         return time.monotonic() >= self._next_report
 
     def report(self, step: int, steps: int | None, metrics: Mapping[str, float]) -> None:
-        """Say how far the run has come."""
-        self._next_report = time.monotonic() + PROGRESS_SECONDS
-        self._job.send(Progress(self.run_id, step, steps, dict(metrics)))
+        """Say how far the run has come. Of several reports within a second, the last is sent."""
+        self._progress = Progress(self.run_id, step, steps, dict(metrics))
+        self.flush(due_only=True)
+
+    def output(self, text: str) -> None:
+        """Keep what the run has printed. Of a very long output, the start and the end are kept."""
+        self._printed += len(text)
+        if self._printed <= OUTPUT_BYTES:
+            self._unsent.append(text)
+        else:
+            self._ending.append(text[-1000:])
+
+    def flush(self, *, due_only: bool = False) -> None:
+        """Send the output and the progress that are waiting, unless `due_only` and it is too soon."""
+        if due_only and not self.report_due:
+            return
+        if self._ending and not due_only:
+            self._unsent += ["raybench: the middle of this output is left out\n", *self._ending]
+            self._ending.clear()
+        for event in (self._unsent and RunOutput(self.run_id, "".join(self._unsent)), self._progress):
+            if event:
+                self._next_report = time.monotonic() + PROGRESS_SECONDS
+                self._job.send(event)
+        self._unsent, self._progress = [], None

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from raybench.builtin_files import is_engine
-from raybench.errors import InputError, Unfit
+from raybench.errors import InputError, RunFailed, Unfit
 from raybench.jobs import Failure
 from raybench.plugins.environment import redacted
 from raybench.plugins.source import syntax_mistake
@@ -29,6 +29,8 @@ def failure(error: BaseException) -> Failure:
         error = syntax_mistake(error, "")
     if isinstance(error, InputError):
         return Failure("input", redacted(error.cause), error.fix)
+    if isinstance(error, RunFailed):
+        return Failure("crash", error.message, error.detail)
     if isinstance(error, Unfit):
         return Failure("unfit", str(error))
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:

@@ -1,6 +1,6 @@
 """The runner for a user's trainer, which takes the place of a track and of the reference loop."""
 
-import math
+import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,13 +13,15 @@ from raybench.jobs import Check, Checked, RunResult, RunSpec, SmokeResult, Smoke
 from raybench.plugins.description import Code
 from raybench.plugins.loading import load_class
 from raybench.plugins.run import stream_seed
-from raybench.plugins.trainer import Trainer
+from raybench.plugins.trainer import Trainer, TrainerRun, takes_run
+from raybench.processes import THREAD_VARIABLES
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
 from raybench.stats.blocks import block_positions
-from raybench.training.context import JobContext
+from raybench.training.context import JobContext, RunContext
 from raybench.training.factory import seed_globals
 from raybench.training.independence import reset_trainer
+from raybench.training.results import reported_result
 
 CPU = torch.device("cpu")
 
@@ -54,19 +56,27 @@ class FunctionRunner:
         return SmokeResult((None if score is None else score.hex(),), None, results[-1].seconds)
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
+        if job.track.threads:
+            _use_threads(job.track.threads)
         for spec in job.runs:
-            with context.run(spec.run_id):
+            with context.run(spec.run_id) as run_context:
                 trainer = load_trainer(job.arm.parts[0].code)
-                result = run_trainer(trainer, job.arm.name, spec, score_test=job.score_test)
+                result = run_trainer(
+                    trainer, job.arm.name, spec, score_test=job.score_test, context=run_context
+                )
                 yield result
 
 
-def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool) -> RunResult:
+def run_trainer(
+    trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool, context: RunContext | None = None
+) -> RunResult:
     seed_globals(
         stream_seed(spec.seed, "training"), torch.device("cuda" if torch.cuda.is_available() else CPU)
     )
     started = time.perf_counter()
-    val, test = _two_scores(trainer(dict(spec.config), spec.seed), name)
+    run = TrainerRun(context or RunContext())
+    returned = trainer(dict(spec.config), spec.seed, *[run] * takes_run(trainer.function))
+    val, test = _two_scores(returned, trainer, run, name)
     val_metric = float(_values(val, name, "validation").mean())
     test_metric, blocks = None, None
     if score_test or not callable(test):
@@ -80,37 +90,39 @@ def run_trainer(trainer: Trainer, name: str, spec: RunSpec, *, score_test: bool)
         if score_test:
             test_metric = float(values.mean())
             blocks = [float(values[block].mean()) for block in block_positions(len(values))]
-    ok = math.isfinite(val_metric) and math.isfinite(test_metric or 0.0)
-    return RunResult(
-        run_id=spec.run_id,
-        status="ok" if ok else "diverged",
-        val_metric=val_metric if ok else None,
-        test_metric=test_metric if ok else None,
-        test_blocks=blocks if ok else None,
-        steps=None,
-        examples=None,
-        backward_passes=None,
-        parameters=None,
-        model=name,
-        model_shape="",
-        update_norm=None,
-        weight_norm=None,
-        read_validation=None,
+    return reported_result(
+        spec.run_id,
+        name,
+        val=val_metric,
+        test=test_metric,
+        test_blocks=blocks,
         seconds=time.perf_counter() - started,
+        curves=run.curves,
     )
 
 
-def _two_scores(returned: Any, name: str) -> tuple[Any, Any]:
-    if isinstance(returned, Mapping) and "test" in returned:
-        for key in ("val", "validation"):
-            if key in returned:
-                return returned[key], returned["test"]
-    if isinstance(returned, tuple | list) and len(returned) == 2:
-        return returned[0], returned[1]
+def _two_scores(returned: Any, trainer: Trainer, run: TrainerRun, name: str) -> tuple[Any, Any]:
+    """Return the validation score and the test score. With no test score, the validation score is both."""
+    if returned is None and trainer.metric in run.curves:
+        returned = run.curves[trainer.metric][-1][1]
+    if isinstance(returned, Mapping):
+        for key in (key for key in ("val", "validation", trainer.metric) if key in returned):
+            return returned[key], returned.get("test", returned[key])
+    elif isinstance(returned, tuple | list):
+        if len(returned) == 2:
+            return returned[0], returned[1]
+    elif returned is not None:
+        return returned, returned
     raise InputError(
-        f"{name} returned {repr(returned)[:80]}, not a validation score and a test score.",
-        'End it with `return val_score, test_score`, or return {"val": ..., "test": ...}.',
+        f"{name} returned {repr(returned)[:80]}, which holds no validation score.",
+        'End it with `return val_score` or `return val_score, test_score`, or return {"val": ..., "test": ...}.',
     )
+
+
+def _use_threads(count: int) -> None:
+    """Set torch's threads, and those of the libraries and processes that the trainer has yet to start."""
+    torch.set_num_threads(count)
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
 
 
 def _values(score: Any, name: str, split: str) -> np.ndarray:

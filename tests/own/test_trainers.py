@@ -73,7 +73,7 @@ def test_tuning_neither_computes_nor_keeps_nor_heeds_the_test_score():
 
 
 @pytest.mark.parametrize(
-    "returned", [0.5, None, (1, None), ("1", 2), (1, np.ones((3, 2))), {"test": 1}, (1, [])]
+    "returned", [None, (1, 2, 3), (1, None), ("1", 2), (1, np.ones((3, 2))), {"test": 1}, (1, [])]
 )
 def test_anything_else_is_refused(returned):
     with pytest.raises(rb.InputError):
@@ -91,3 +91,22 @@ def test_the_direction_must_be_declared():
         rb.trainer(metric="accuracy")
     with pytest.raises(rb.InputError, match="direction"):
         rb.trainer(lambda config, seed: (0, 0))
+
+
+@pytest.mark.parametrize("returned", [0.5, torch.tensor(0.5), {"val": 0.5}, {"m": 0.5, "epoch": 3}])
+def test_one_validation_number_is_enough(returned):
+    assert (result_of(returned).val_metric, result_of(returned).test_metric) == (0.5, 0.5)
+    assert result_of(returned, score_test=False).test_metric is None
+
+
+def test_only_a_required_third_argument_is_given_the_run():
+    def reports(config, seed, run):
+        (run.folder / "checkpoint").touch()
+        for step in (10, 20):
+            run.report(step, m=1 / step, accuracy=torch.tensor(step / 40))
+
+    result = run_trainer(declared(reports), "t", RunSpec("", {}, 0), score_test=True)
+    assert result.val_metric == 0.05
+    assert result.curves == {"m": ([10, 20], [0.1, 0.05]), "accuracy": ([10, 20], [0.25, 0.5])}
+    optional = declared(lambda config, seed, scale=3: (scale, scale))
+    assert run_trainer(optional, "t", RunSpec("", {}, 0), score_test=True).val_metric == 3

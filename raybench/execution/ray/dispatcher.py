@@ -27,7 +27,6 @@ from raybench.execution.ray.callbacks import UserCallbacks
 from raybench.execution.ray.events import Events
 from raybench.execution.ray.nodes import Nodes, cannot_start
 from raybench.execution.ray.pool import PoolWorker, actor_on
-from raybench.execution.ray.shares import bundle
 from raybench.execution.ray.slots import Assignment, Slot, best_slot
 from raybench.execution.ray.task import Task, TaskOutput
 from raybench.execution.ray.trial import MAILBOX, Device, Mailbox, TrialOrder, trial_config
@@ -62,8 +61,10 @@ class Dispatcher:
         self.request = request
         self.send = send
         self.events = Events()
-        self.share = resources.choose_share(request)
-        self.nodes = Nodes(self.events, self.share > 0, send) if request.address else None
+        self.size = resources.choose_size(request)
+        self.nodes = (
+            Nodes(self.events, self.size.gpus > 0, request.scripts, send) if request.address else None
+        )
         self.files = FileStore(ray.put)
         self.slots: list[Slot] = []
         self.by_trial: dict[str, Slot] = {}
@@ -89,7 +90,7 @@ class Dispatcher:
             self.survey()
             self.arrived(None)
         folder = Path.cwd() / "tune"
-        in_thread(lambda: run_experiments(self, bundle(self.share), folder))
+        in_thread(lambda: run_experiments(self, self.size.bundle, folder))
         in_thread(listen)
         while True:
             handlers = self.events.take(timeout=1)
@@ -125,9 +126,9 @@ class Dispatcher:
     def survey(self) -> None:
         now = self.surveyed = time.monotonic()
         if self.nodes or not self.capacity:
-            offered = resources.slots_by_node(self.share)
+            offered = resources.slots_by_node(self.size)
             if self.capacity != (capacity := sum(offered.values())):
-                log.info("Ray has room for %d trials of %s each", capacity, bundle(self.share))
+                log.info("Ray has room for %d trials of %s each", capacity, self.size.bundle)
             self.capacity = capacity
             self.send(messages.Capacity(min(capacity, self.request.workers or capacity)))
             if self.nodes and capacity and not self.nodes.asked:
@@ -152,9 +153,9 @@ class Dispatcher:
             free, total = ray.available_resources(), ray.cluster_resources()
             counts = (f"{free.get(kind, 0):g} of {total.get(kind, 0):g} {kind}s" for kind in ("CPU", "GPU"))
             log.warning(
-                "No trial has started. Each needs %s, and %s and %s are free", bundle(self.share), *counts
+                "No trial has started. Each needs %s, and %s and %s are free", self.size.bundle, *counts
             )
-            kind = "GPU" if self.share else "CPU"
+            kind = "GPU" if self.size.gpus else "CPU"
             self.send(messages.Printed(f"Waiting for a free {kind} in the cluster.\n"))
 
     def wanted(self) -> int:
@@ -162,15 +163,15 @@ class Dispatcher:
         jobs = self.expected + len(self.queue) + sum(1 for slot in self.slots if slot.assignment)
         if not self.nodes or not self.nodes.first:
             jobs = max(jobs, 1, min(self.capacity, EAGER_SLOTS))
-        if jobs and 0 < self.share < 1:
+        if jobs and 0 < self.size.gpus < 1:
             jobs = max(jobs, self.capacity)  # Fewer would all land on the first GPU.
         most = self.capacity + (max(self.capacity, EAGER_SLOTS) if self.nodes else 0)
         return min(jobs, most, self.request.workers or most)
 
     def resize(self) -> None:
         missing = self.wanted() - len(self.slots)
-        if 0 < self.share < 1 and not (self.slots or self.blockers) and 0 < missing < self.capacity:
-            self.blockers = resources.block_all_but(missing, self.share, self.capacity)
+        if 0 < self.size.gpus < 1 and not (self.slots or self.blockers) and 0 < missing < self.capacity:
+            self.blockers = resources.block_all_but(missing, self.size, self.capacity)
         for _ in range(missing):
             self.slots.append(Slot())
             self.without_trial.append(self.slots[-1])

@@ -15,7 +15,7 @@ from raybench.execution.ray import callback_transfer
 from raybench.execution.ray.addresses import host_and_port
 from raybench.execution.ray.link import Link
 from raybench.execution.ray.messages import Cancel, Expect, FinishCallbacks, ResourceRequest, Submit
-from raybench.execution.ray.shares import default_share, slots_on
+from raybench.execution.ray.shares import embedded_node, trial_size
 from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.jobs import Job
 from raybench.protocol.comparison import Platform
@@ -34,6 +34,8 @@ class Settings:
     timeout: float | None = None
     keep_ray: bool = False
     """Leave the embedded Ray running, for the next sweep of this process."""
+    cpus_per_trial: int | None = None
+    scripts: bool = False
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:
@@ -73,7 +75,13 @@ class RayExecutor:
     def __init__(self, settings: Settings, fork_server: Callable[[], ForkServer]) -> None:
         self.settings = settings
         self._fork_server = fork_server
-        self._request = ResourceRequest(settings.cluster_address, settings.workers, settings.gpus_per_trial)
+        self._request = ResourceRequest(
+            settings.cluster_address,
+            settings.workers,
+            settings.gpus_per_trial,
+            settings.cpus_per_trial,
+            settings.scripts,
+        )
         self._link: Link | None = None
         self._outstanding: dict[int, Job] = {}
         self._expected = 0
@@ -100,7 +108,9 @@ class RayExecutor:
 
     def platform(self) -> Platform:
         if not self._request.address:
-            return machine.platform(use_gpus=self._request.gpus_per_trial != 0)
+            return machine.platform(
+                use_gpus=self._request.gpus_per_trial != 0, any_framework=self._request.scripts
+            )
         link = self._started()
         return link.until(lambda: link.platform)
 
@@ -111,11 +121,8 @@ class RayExecutor:
             self.platform()
         if self._link and self._link.slots is not None:
             return max(1, self._link.slots)
-        gpus = machine.cuda_gpus()
-        share = (
-            default_share(gpus, request.workers) if request.gpus_per_trial is None else request.gpus_per_trial
-        )
-        slots = slots_on(request.workers or machine.cores(), gpus, share)
+        cores, gpus = embedded_node(request)
+        slots = trial_size(request, gpus, cores).slots_on(cores, gpus)
         return max(1, min(slots, request.workers or slots))
 
     def prepare(self) -> None:

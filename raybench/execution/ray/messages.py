@@ -19,6 +19,9 @@ class ResourceRequest:
     """The cluster to attach to, "auto" for this machine's, or None to start an embedded Ray."""
     workers: int | None
     gpus_per_trial: float | None
+    cpus_per_trial: int | None = None
+    scripts: bool = False
+    """Whether scripts are trained. They may use any GPU, and by default all of a machine's cores."""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Host:
 class NodeAgent:
     """Owns a node's fork server, passes on what its jobs print, and cancels them."""
 
-    def open(self, use_gpus: bool) -> Host | RaybenchError:
+    def open(self, use_gpus: bool, any_framework: bool) -> Host | RaybenchError:
         missing = [module for module in NEEDED if not getattr(find_spec(module), "origin", None)]
         if missing:
             packages = " ".join(dict.fromkeys(f"'{NEEDED[module]}'" for module in missing))
@@ -56,7 +56,11 @@ class NodeAgent:
         self._output, writable_end = os.pipe()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._server = ForkServer(writable_end)
-        return Host(node_name(), self._server.address, machine.platform(use_gpus=use_gpus))
+        return Host(
+            node_name(),
+            self._server.address,
+            machine.platform(use_gpus=use_gpus, any_framework=any_framework),
+        )
 
     def printed(self) -> str:
         """Wait for what the jobs print next. The call fails as soon as this actor or its node is lost."""
@@ -77,9 +81,11 @@ def cannot_start(where: str, reason: object) -> RaybenchError:
 class Nodes:
     """Starts an agent on each node when it is first needed, and sees that all nodes train alike."""
 
-    def __init__(self, events: Events, on_gpus: bool, send: Callable[[object], None]) -> None:
+    def __init__(
+        self, events: Events, on_gpus: bool, any_framework: bool, send: Callable[[object], None]
+    ) -> None:
         self._events = events
-        self._on_gpus = on_gpus
+        self._devices = on_gpus, any_framework
         self._send = send
         self._agents: dict[str, Any] = {}
         self._deaths: Counter[str] = Counter()
@@ -95,7 +101,7 @@ class Nodes:
         if node not in self._agents:
             log.info("Starting an agent on node %.8s", node)
             agent = self._agents[node] = actor_on(node, NodeAgent)
-            self._events.when_done(agent.open.remote(self._on_gpus), self._opened, node, agent)
+            self._events.when_done(agent.open.remote(*self._devices), self._opened, node, agent)
 
     def close(self, node: str) -> None:
         self.ready.pop(node, None)

@@ -16,11 +16,11 @@ import ray
 
 from raybench.builtin_files import PACKAGE
 from raybench.errors import InputError, RaybenchError
-from raybench.execution import machine
 from raybench.execution.clock import TICK_SECONDS, AwakeClock
 from raybench.execution.ray import compat
 from raybench.execution.ray.addresses import FORMS, WRONG_TOKEN, require_answer, why_unreachable
 from raybench.execution.ray.messages import ResourceRequest
+from raybench.execution.ray.shares import embedded_node
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,12 @@ def start_embedded(request: ResourceRequest, folder: Path) -> None:
     os.environ.update(EMBEDDED, RAY_TMPDIR=str(folder))
     log.info("Starting Ray %s (%s start-up)", ray.__version__, "quick" if compat.enabled() else "stock")
     compat.speed_up_start(folder)
+    cores, gpus = embedded_node(request)
     with _home_of_a_cluster(folder):
         ray.init(
             address="local",
-            num_cpus=request.workers or machine.cores(),
-            num_gpus=machine.cuda_gpus(),
+            num_cpus=cores,
+            num_gpus=gpus,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             log_to_driver=False,

@@ -14,7 +14,7 @@ from ray.tune.search import Searcher
 from raybench.execution.ray.callbacks import UserCallbacks
 from raybench.execution.ray.task import TaskOutput
 from raybench.execution.ray.trial import OUTPUT, TuningTrial
-from raybench.jobs import Trained
+from raybench.jobs import RunOutput, Trained
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,8 @@ class _Observer(_Hook, tune.Callback):
         self.source.trial_reported(trial.trial_id, output)
         if isinstance(output.result, Trained):
             self._trained.add(trial.trial_id)
-        if (user := self.source.user_callbacks()) and output.events:
+        has_news = any(not isinstance(event, RunOutput) for event in output.events)
+        if (user := self.source.user_callbacks()) and has_news:
             user.tell("on_trial_result", iteration, trial, result=result)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from raybench.execution import processes
+from raybench import processes
 from raybench.execution.sandbox import wire, work
 from raybench.jobs import Failure, LanesRefused, plugins_of
 from raybench.plugins.snapshot import importable_in_pools

@@ -96,7 +96,7 @@ class JobStream:
         events: list[RunEvent] = []
         due: float | None = None
         while (message := self._receive(due)) is not None:
-            if not isinstance(message, Progress | RunResult):
+            if not isinstance(message, RunEvent):
                 self._server = None
                 if result := self._after_attempt(message):
                     return Output(events, result)
@@ -106,7 +106,8 @@ class JobStream:
             if isinstance(message, RunResult):
                 self._runs = [spec for spec in self._runs if spec.run_id != message.run_id]
             # After the last run the result follows at once, and is worth waiting for.
-            if isinstance(message, Progress) or (self._runs and message.seconds >= BATCH_SECONDS):
+            slow = isinstance(message, RunResult) and message.seconds >= BATCH_SECONDS
+            if isinstance(message, Progress) or (slow and self._runs):
                 due = time.monotonic()
         return Output(events)
 

@@ -6,14 +6,13 @@ import threading
 import time
 
 from raybench.execution.process_group import ProcessGroup
+from raybench.processes import THREAD_VARIABLES
 
 STANDARD_ERROR = 2
 RESTARTS_A_MINUTE = 5
 
 ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
+    **dict.fromkeys(THREAD_VARIABLES, "1"),
     # The order of a set of strings must be the same on every machine and in every sweep.
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",

@@ -22,7 +22,7 @@ from typing import NamedTuple, NoReturn
 
 import psutil
 
-from raybench.execution import processes
+from raybench import processes
 from raybench.execution.clock import TICK_SECONDS, AwakeClock
 from raybench.execution.sandbox import wire
 from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest

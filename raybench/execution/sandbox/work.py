@@ -40,6 +40,7 @@ from raybench.training.function import FunctionRunner
 from raybench.training.loop import LoopRunner, loaded_arm
 from raybench.training.probing import measure
 from raybench.training.runner import Runner
+from raybench.training.script import ScriptRunner
 from raybench.training.yardsticks import yardstick_scores
 
 
@@ -101,6 +102,8 @@ def _perform(job: Job, context: JobContext) -> Result:
 
 
 def _runner(arm: Arm) -> Runner:
+    if arm.is_script:
+        return ScriptRunner()
     return FunctionRunner() if arm.trainer else LoopRunner()
 
 

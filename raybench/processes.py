@@ -1,13 +1,28 @@
-"""Ends whole trees of processes, including those that left their process group."""
+"""Ends whole trees of processes, and recovers the environment that the user gave to raybench."""
 
 import ctypes
+import json
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+REPLACED = "RAYBENCH_REPLACED"
+
+
+def environment_with(changes: Mapping[str, str]) -> dict[str, str]:
+    """Return this process's environment with some changes, and a record of what they replaced."""
+    return {**os.environ, **changes, REPLACED: json.dumps({name: os.environ.get(name) for name in changes})}
+
+
+def users_environment() -> dict[str, str]:
+    """Return this process's environment without the changes that raybench made for its own sake."""
+    restored = {**os.environ, **json.loads(os.environ.get(REPLACED, "{}")), REPLACED: None}
+    return {name: value for name, value in restored.items() if value is not None}
 
 
 def adopt_orphans() -> None:

@@ -1,0 +1,55 @@
+"""Gives knobs to the top-level constants of a Python script, by rewriting them in a run's copy of it."""
+
+import ast
+import importlib.util
+import io
+import tokenize
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def constants_in(source: bytes) -> dict[str, ast.expr]:
+    """Return the first value that the script assigns to each name at its top level."""
+    found: dict[str, ast.expr] = {}
+    with suppress(SyntaxError, ValueError):
+        for statement in ast.parse(source).body:
+            match statement:
+                case (
+                    ast.Assign(targets=[ast.Name(id=name)], value=value)
+                    | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                ):
+                    found.setdefault(name, value)
+                case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
+                    for target, value in zip(names, values, strict=False):
+                        if isinstance(target, ast.Name):
+                            found.setdefault(target.id, value)
+    return found
+
+
+def setting_value(text: str, old: ast.expr) -> Any:
+    """Return what a setting's text means for a constant. One that was a string stays a string."""
+    if isinstance(old, ast.Constant) and isinstance(old.value, str):
+        return text
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return WORDS.get(text.lower(), text)
+
+
+def with_constants(source: bytes, knobs: Mapping[str, Any], settings: Mapping[str, str]) -> bytes:
+    """Return the script with those constants replaced. Every line keeps its number."""
+    old = constants_in(source)
+    values = {**knobs, **{name: setting_value(text, old[name]) for name, text in settings.items()}}
+    lines = importlib.util.decode_source(source).encode().split(b"\n")
+    for name in sorted(values, key=lambda name: (old[name].lineno, old[name].col_offset), reverse=True):
+        node = old[name]
+        first, last = node.lineno - 1, (node.end_lineno or 0) - 1
+        literal = (
+            ascii(values[name]) if first == last else "(" + ascii(values[name]) + "\n" * (last - first) + ")"
+        )
+        joined = lines[first][: node.col_offset] + literal.encode() + lines[last][node.end_col_offset :]
+        lines[first : last + 1] = joined.split(b"\n")
+    return b"\n".join(lines).decode().encode(tokenize.detect_encoding(io.BytesIO(source).readline)[0])

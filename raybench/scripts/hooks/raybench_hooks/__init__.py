@@ -1,0 +1,30 @@
+"""Makes a script's Python import its own arm, vary its seeds, and leave the user's files alone."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+from . import files, imports, seeds
+from .run import VARIABLE, Run
+
+
+def install() -> None:
+    if VARIABLE in os.environ:
+        run = Run()
+        finder = imports.Finder(run)
+        sys.meta_path.insert(0, finder)
+        files.guard(run, finder)
+        if run.seed is not None:
+            seeds.Reseeder(run).install(finder)
+        run.note("started", "")
+    _run_hidden_sitecustomize()
+
+
+def _run_hidden_sitecustomize() -> None:
+    ours = os.path.dirname(os.path.dirname(__file__))
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", [p for p in sys.path if p != ours])
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))

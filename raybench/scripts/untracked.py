@@ -1,0 +1,81 @@
+"""Decides what a run sees of the files that git does not track: new source, data, or nothing."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Collection, Iterable
+from itertools import islice
+from pathlib import Path
+
+SOURCE = re.compile(
+    r".*(\.(py|pyx|sh|bash|ya?ml|toml|cfg|ini|gin|json|c|cc|cpp|cu|cuh|h|hpp|rs|go|jl|r|js|mjs|ts|lua|pl|rb|java"
+    r"|scala|swift|mojo)|(^|/)Makefile)",
+    re.IGNORECASE,
+)
+OUTPUTS = re.compile(
+    r"(^|/)((out|outputs?|runs?|logs?|results?|checkpoints?|ckpts?|snapshots?|saved?)([-_.][^/]*)?|wandb|mlruns"
+    r"|lightning_logs|trainer_output|multirun|ray_results|__pycache__|raybench-lake|\.git|\.\w+_cache)/"
+    r"|(^|/)(ckpt|checkpoint)[^/]*$|\.(log|pyc)$",
+    re.IGNORECASE,
+)
+"""Paths that usually hold the output of an earlier run, from which a script might resume."""
+STUDY = re.compile(rb"^script\s*=", re.MULTILINE)
+"""A study file is no part of the arm that it names."""
+LARGEST_SOURCE = 1 << 20
+LARGEST_COPY, COPIED_BYTES = 8 << 20, 64 << 20
+MOST_ENTRIES = 3_000
+"""Past this many files, the remaining folders are linked whole."""
+
+
+def is_under(name: str, folders: Collection[str]) -> bool:
+    """Return whether a path is one of these, or lies inside one."""
+    return any(folder == "." or name == folder or name.startswith(f"{folder}/") for folder in folders)
+
+
+def new_source(root: Path, names: Iterable[str], left_out: Collection[str]) -> list[str]:
+    """Return those of some untracked files that are source code or configuration."""
+    return [
+        name
+        for name in names
+        if SOURCE.fullmatch(name)
+        and not is_under(name, left_out)
+        and (name.endswith(".py") or not OUTPUTS.search(name))
+        and "/site-packages/" not in name
+        and (root / name).is_file()
+        and (root / name).stat().st_size <= LARGEST_SOURCE
+        and not (name.endswith(".toml") and STUDY.search((root / name).read_bytes()))
+    ]
+
+
+def data_files(root: Path, names: Iterable[str], left_out: Collection[str]) -> tuple[list[str], list[str]]:
+    """Return the untracked files to copy for a run, and the files and folders to link to.
+
+    Folders are entered breadth first, so that what a run writes near the top stays its own.
+    """
+    copied: list[str] = []
+    linked: list[str] = []
+    room, waiting, skipped = COPIED_BYTES, deque(sorted(names)), set(left_out)
+    while waiting:
+        name = waiting.popleft()
+        path = root / name
+        if name in skipped or OUTPUTS.search(f"{name}/" if path.is_dir() else name):
+            continue
+        if path.is_file():
+            small = (size := path.stat().st_size) <= min(LARGEST_COPY, room)
+            room -= size * small
+            (copied if small else linked).append(name)
+        elif (inside := _entries(path, MOST_ENTRIES - len(copied) - len(linked) - len(waiting))) is None:
+            linked.append(name)
+        else:
+            waiting += (f"{name}/{entry}" for entry in inside)
+    return copied, linked
+
+
+def _entries(folder: Path, most: int) -> list[str] | None:
+    """Return a folder's entries, or None if it has too many, cannot be listed or is a Python environment."""
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in islice(entries, max(0, most) + 1))
+    except OSError:
+        return None
+    return None if len(names) > most or {"pyvenv.cfg", "conda-meta"} & set(names) else names

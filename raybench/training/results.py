@@ -1,0 +1,47 @@
+"""Builds the result of a run that raybench cannot see inside: a trainer's or a script's."""
+
+import math
+from collections.abc import Mapping
+
+from raybench.jobs import RunResult
+from raybench.training.meter import thinned
+
+
+def reported_result(
+    run_id: str,
+    name: str,
+    *,
+    val: float,
+    test: float | None,
+    seconds: float,
+    curves: Mapping[str, list[tuple[int, float]]],
+    test_blocks: list[float] | None = None,
+    reseeded: list[str] | None = None,
+) -> RunResult:
+    """Return a result in which only the scores, the curves and the time are known. NaN means divergence."""
+    ok = math.isfinite(val) and math.isfinite(test or 0.0)
+    return RunResult(
+        run_id=run_id,
+        status="ok" if ok else "diverged",
+        val_metric=val if ok else None,
+        test_metric=test if ok else None,
+        test_blocks=test_blocks if ok else None,
+        steps=None,
+        examples=None,
+        backward_passes=None,
+        parameters=None,
+        model=name,
+        model_shape="",
+        update_norm=None,
+        weight_norm=None,
+        read_validation=None,
+        seconds=seconds,
+        curves={curve: _thinned_from_the_end(points) for curve, points in curves.items()},
+        reseeded=reseeded,
+    )
+
+
+def _thinned_from_the_end(points: list[tuple[int, float]]) -> tuple[list[int], list[float]]:
+    """Thin a curve and keep its last point, which is the score."""
+    steps, values = thinned(points[::-1])
+    return steps[::-1], values[::-1]
