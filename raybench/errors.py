@@ -40,7 +40,10 @@ class Unfit(Exception):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A fix for an unknown name: the nearest valid names, or all of them when none is near."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.5)
+    by_lower_case = {known_name.lower(): known_name for known_name in names}
+    nearest = [
+        by_lower_case[n] for n in difflib.get_close_matches(name.lower(), by_lower_case, n=3, cutoff=0.5)
+    ]
     if nearest:
         return f"Did you mean {' or '.join(nearest)}?"
     return f"Choose from: {', '.join(names)}."

@@ -106,9 +106,8 @@ def dry_run(plan: Json) -> Lines:
             yield from _labelled("looks", f"at {listing(list(map(str, comparison['looks'])))} seeds")
     runs = plan["runs"]
     yield Text()
-    yield Text(
-        f"{plan['tuning_seeds']} tuning seeds, then looks at {listing(list(map(str, plan['looks'])))} seeds."
-    )
+    tuning = f"{plan['tuning_seeds']} tuning seeds" if plan["tuning_seeds"] else "No tuning"
+    yield Text(f"{tuning}, then looks at {listing(list(map(str, plan['looks'])))} seeds.")
     to_train = f"{runs['least']:,} to {runs['most']:,}" if runs["most"] else "none"
     yield Text(f"Runs: {runs['cached']:,} in the lake, {to_train} to train.")
     yield from (Text(f"Warning: {one_line(warning)}", "yellow") for warning in plan["warnings"])

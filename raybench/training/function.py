@@ -115,7 +115,7 @@ def _two_scores(returned: Any, trainer: Trainer, run: TrainerRun, name: str) -> 
         return returned, returned
     raise InputError(
         f"{name} returned {repr(returned)[:80]}, which holds no validation score.",
-        'End it with `return val_score` or `return val_score, test_score`, or return {"val": ..., "test": ...}.',
+        'End it with `return val` or `return val, test`, or return {"val": ..., "test": ...}.',
     )
 
 

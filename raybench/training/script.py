@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import signal
 import time
 from collections import deque
@@ -167,7 +168,9 @@ class ScriptRun:
             self._metric_file.unlink(missing_ok=True)  # Only what this attempt writes may count.
         self._cwd.mkdir(parents=True, exist_ok=True)
         variables = environment.environment_of(task, self._values, self._spec.run_id, self._notes)
-        return ScriptProcess(command.filled_words(task.words, self._values), self._cwd, variables)
+        words = command.filled_words(task.words, self._values)
+        self._context.output(f"$ {shlex.join(words)}\n")
+        return ScriptProcess(words, self._cwd, variables)
 
     def _follow(self, process: ScriptProcess) -> Iterator[None]:
         for line in process.lines():

@@ -120,19 +120,19 @@ class Reseeder:
         make = self._reseeding(original)
 
         class StandIn(type):
-            __call__ = staticmethod(make)
+            """Treats the stand-in as the original, and a class that is derived from it as usual."""
+
+            def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+                return (make if cls is stand_in else super().__call__)(*arguments, **keywords)
 
             def __instancecheck__(cls, instance: Any) -> bool:
-                return isinstance(instance, original)
+                return (
+                    isinstance(instance, original) if cls is stand_in else super().__instancecheck__(instance)
+                )
 
-            def __subclasscheck__(cls, subclass: type) -> bool:
-                return issubclass(subclass, original)
-
-            def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
-                # A class that a script derives from the stand-in derives from the original.
-                return type(name, tuple(original if isinstance(b, cls) else b for b in bases), namespace)
-
-        return type.__new__(StandIn, original.__name__, (original,), {"__module__": "numpy.random"})
+        members = {"__module__": "numpy.random", "__init__": self._reseeding(original.__init__, 1)}
+        stand_in: type = StandIn(original.__name__, (original,), members)
+        return stand_in
 
     def _patch_torch(self, torch: Any) -> None:
         if self._start is not None:
