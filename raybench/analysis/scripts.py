@@ -29,12 +29,8 @@ def script_caveats(report: BenchReport) -> Iterator[tuple[str, str]]:
     """Yield a label and a sentence for each caveat of a script's or a trainer's verdict."""
     scores = report.idea.per_seed
     if any(scores) and scores == report.idea.val_per_seed and report.idea.cost.steps is None:
-        shared = (
-            "tuning and confirmation share a split, but not seeds"
-            if report.tuning_seeds
-            else "it decides alone"
-        )
-        yield "split", f"There is no separate test score, so {shared}."
+        shared = ", so tuning and confirmation share a split, but not seeds" * bool(report.tuning_seeds)
+        yield "split", f"There is no separate test score{shared}."
     if report.script is None:
         return
     if calls := "; ".join(report.script.reseeded):
