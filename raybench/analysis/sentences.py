@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from raybench.plugins.space import RATES, is_whole_float
 from raybench.analysis.scripts import script_caveats
+from raybench.plugins.space import RATES, is_whole_float
 from raybench.protocol.design import ALPHA
 from raybench.protocol.outcome import ROLES, Role
 from raybench.stats.power import MOST_SEEDS, fewest_seeds

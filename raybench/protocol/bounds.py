@@ -18,7 +18,7 @@ def most_runs(plan: Plan, design: Design, replication: int | None = None) -> int
         new_rates = len(rates_in(idea) - rates_in(own)) + design.rules.extensions * (1 + len(plan.baseline))
         configs += max(configs - len(own), new_rates)
     runs = configs * design.tune_seeds + len(ROLES) * sizes[-1]
-    if not design.rules.cross_checks:
+    if not design.cross_checks:
         return runs
     # Either arm can be the loser at some look, and a race can have other finalists at each.
     runs += FINALISTS * sum(sizes)

@@ -67,6 +67,11 @@ class Design:
     def rules(self) -> Rules:
         return RULES[self.protocol]
 
+    @property
+    def cross_checks(self) -> bool:
+        """Whether a claim is tested against other configs. Arms that are not tuned have no others."""
+        return self.rules.cross_checks and self.tune_seeds > 0
+
     def looks(self, fixed_test_set: bool = False, replication: int | None = None) -> tuple[Stage, ...]:
         """Return the planned looks of a comparison. A replication's are larger, since its level is lower.
 

@@ -70,7 +70,7 @@ class Confirmation:
         # The last look takes the weight of those that will not be made.
         weight = math.fsum(later.weight for later in self.stages if later >= stage) if last else stage.weight
         look = Look(seeds, weight, self._p_value(pairs, margin, weight))
-        if look.p_direct / weight <= ALPHA and self.design.rules.cross_checks:
+        if look.p_direct / weight <= ALPHA and self.design.cross_checks:
             look = yield from self._cross_checked(look, scores, margin)
         return Looked(look, self._claim(pairs), self._stop(look, pairs, margin, stage, last))
 

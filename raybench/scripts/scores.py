@@ -24,7 +24,8 @@ VALUE = rf"""['"]?(?:[ \t]*[:=│|][ \t]*|[ \t]+)['"]?(?:[a-z][\w.]*\(\[?)?(?P<v
 """What follows a name: a separator and a number, which may be quoted or wrapped as in `tensor(0.4)`."""
 WORD = r"[^\W\d][\w/.@-]*"
 PAIR = re.compile(rf"(?<![\w/.@-])(?P<name>{WORD}(?: {WORD}){{0,2}}?){VALUE}", re.IGNORECASE)
-OTHER_STATISTICS = "best|min|max|minimum|maximum|lowest|highest|prev|previous|old|initial|target|running|smoothed|ema|avg|std"
+EXTREMES = "best|min|max|minimum|maximum|lowest|highest"
+OTHER_STATISTICS = f"{EXTREMES}|prev|previous|old|initial|target|running|smoothed|ema|avg|std"
 SPLITS = r"train|training|val|valid|validation|eval|test"
 COUNTERS = ("step", "global_step", "iter", "iteration", "epoch")
 
