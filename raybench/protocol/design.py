@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raybench.errors import InputError
-from raybench.protocol.rules import RULES, ProtocolName, Rules, Stage
+from raybench.protocol.rules import RULES, PlannedLook, ProtocolName, Rules
 from raybench.stats.power import seeds_ratio
 
 ALPHA = 0.05
@@ -72,14 +72,14 @@ class Design:
         """Whether a claim is tested against other configs. Arms that are not tuned have no others."""
         return self.rules.cross_checks and self.tune_seeds > 0
 
-    def looks(self, fixed_test_set: bool = False, replication: int | None = None) -> tuple[Stage, ...]:
+    def looks(self, fixed_test_set: bool = False, replication: int | None = None) -> tuple[PlannedLook, ...]:
         """Return the planned looks of a comparison. A replication's are larger, since its level is lower.
 
         >>> [look.seeds for look in Design().looks(replication=10)]
         [17, 34, 68, 136]
         """
         if self.seeds:
-            return (Stage(self.seeds, 1.0),)
+            return (PlannedLook(self.seeds, 1.0),)
         looks = self.rules.fixed_set_looks if fixed_test_set else self.rules.looks
         level = looks[-1].weight * ALPHA
         growth = seeds_ratio(level / self.rules.alpha_shares(1, replication), level)

@@ -21,7 +21,7 @@ RANGE_SPACINGS = 4
 """A range is treated as a grid with this many spacings."""
 
 
-class Scale:
+class GridPositions:
     """Converts between a knob's values and positions on its grid, where the k-th value is at position k."""
 
     def __init__(self, axis: Axis) -> None:
@@ -75,7 +75,7 @@ def search_nearby(search: Search, space: Mapping[str, Axis]) -> Asking[list[Trie
     A round tries half a grid spacing down and up on each knob, and then the best move on every knob at once.
     If a single step beat the centre, another round starts from the best config so far.
     """
-    scales = {knob: Scale(axis) for knob, axis in space.items() if is_continuous(axis)}
+    scales = {knob: GridPositions(axis) for knob, axis in space.items() if is_continuous(axis)}
     centre, scored = search.best, []
 
     def moved(spacings: Mapping[str, float]) -> Config:

@@ -11,7 +11,7 @@ from raybench.protocol.needs import Asking, Need, Scores
 from raybench.protocol.outcome import CrossCheck, CrossCheckKind, Look, Role, Stop, Verdict
 from raybench.protocol.plan import Plan
 from raybench.protocol.race import Race
-from raybench.protocol.rules import Stage
+from raybench.protocol.rules import PlannedLook
 from raybench.protocol.tuning import Search
 from raybench.stats.pairs import Pairs
 from raybench.stats.power import smallest_p
@@ -59,7 +59,7 @@ class Confirmation:
         self._at_weights: dict[Role, Config] = {}
         self._races = {role: Race(search, plan) for role, search in self.searches.items()}
 
-    def look(self, stage: Stage) -> Asking[Looked]:
+    def look(self, stage: PlannedLook) -> Asking[Looked]:
         """Make one of the planned looks, and cross-check it if it is significant."""
         seeds = confirmation_seeds(stage.seeds, self._replication)
         needs = [Need(role, "confirm", search.best.config, seeds) for role, search in self.searches.items()]
@@ -142,7 +142,7 @@ class Confirmation:
             return "inconclusive"
         return "helps" if self.design.claim == "better" else "no worse"
 
-    def _stop(self, look: Look, pairs: Pairs, margin: float, stage: Stage, last: bool) -> Stop | None:
+    def _stop(self, look: Look, pairs: Pairs, margin: float, stage: PlannedLook, last: bool) -> Stop | None:
         design = self.design
         equivalence = design.claim == "better" and design.rules.finds_no_effect
         if equivalence and (

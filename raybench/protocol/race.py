@@ -6,6 +6,7 @@ only the validation split, and the claim must then hold against each of its fina
 """
 
 import math
+import statistics
 from collections.abc import Iterable
 
 from raybench.plugins.space import Config, canonical
@@ -97,5 +98,10 @@ def _most_gain(pairs: Pairs) -> float:
 
 
 def _clearly_behind(pairs: Pairs) -> bool:
+    # Scores that blew up are so spread that no number of seeds puts their mean three standard errors behind.
+    if pairs.n >= SEEDS_TO_BOUND and pairs.finite.all():
+        least_loss = float((-pairs.sign * pairs.d).min())
+        if least_loss > CLEARLY_BEHIND * statistics.stdev(pairs.baseline.tolist()):
+            return True
     # One seed has no standard error, and a comparison with NaN is false.
     return -pairs.gain > CLEARLY_BEHIND * pairs.sd / math.sqrt(pairs.n)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 ProtocolName = Literal["default", "v1"]
 
 
-class Stage(NamedTuple):
+class PlannedLook(NamedTuple):
     """One planned look at the confirmation seeds."""
 
     seeds: int
@@ -20,8 +20,8 @@ class Stage(NamedTuple):
 class Rules:
     """Everything in which one protocol differs from another. Code reads these fields, and never a name."""
 
-    looks: tuple[Stage, ...]
-    fixed_set_looks: tuple[Stage, ...]
+    looks: tuple[PlannedLook, ...]
+    fixed_set_looks: tuple[PlannedLook, ...]
     """The looks on a fixed test set. They all share its luck, so the last has nearly all the weight."""
     tunes_on_test: bool
     """Whether configs are chosen on the test split of the first confirmation seeds."""
@@ -54,8 +54,13 @@ class Rules:
 
 RULES: dict[ProtocolName, Rules] = {
     "default": Rules(
-        looks=(Stage(8, 0.2), Stage(16, 0.2, 0.5), Stage(32, 0.3, 0.1), Stage(64, 0.3)),
-        fixed_set_looks=(Stage(16, 0.02, 0.5), Stage(32, 0.02, 0.2), Stage(64, 0.96)),
+        looks=(
+            PlannedLook(8, 0.2),
+            PlannedLook(16, 0.2, 0.5),
+            PlannedLook(32, 0.3, 0.1),
+            PlannedLook(64, 0.3),
+        ),
+        fixed_set_looks=(PlannedLook(16, 0.02, 0.5), PlannedLook(32, 0.02, 0.2), PlannedLook(64, 0.96)),
         tunes_on_test=False,
         extensions=3,
         evens_tuning=True,
@@ -65,8 +70,8 @@ RULES: dict[ProtocolName, Rules] = {
         finds_no_effect=True,
     ),
     "v1": Rules(
-        looks=(Stage(8, 1.0),),
-        fixed_set_looks=(Stage(8, 1.0),),
+        looks=(PlannedLook(8, 1.0),),
+        fixed_set_looks=(PlannedLook(8, 1.0),),
         tunes_on_test=True,
         extensions=0,
         evens_tuning=False,

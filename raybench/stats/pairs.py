@@ -109,7 +109,8 @@ class Pairs:
 
     @property
     def sd(self) -> float:
-        return float(self.d.std(ddof=1)) if self.n > 1 else math.nan
+        with np.errstate(over="ignore"):  # A run that blew up can leave a score too large to square.
+            return float(self.d.std(ddof=1)) if self.n > 1 else math.nan
 
     def p_value(self, threshold: float = 0.05) -> float:
         """Return the two-sided p-value. Beyond 36 pairs it is sampled, finely enough for `threshold`."""

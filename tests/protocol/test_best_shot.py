@@ -17,7 +17,7 @@ from benchmarks.twins import Twins
 from raybench.plugins.space import Grid, IntRange, LogRange, Range, canonical
 from raybench.protocol.bounds import most_runs
 from raybench.protocol.design import Design
-from raybench.protocol.local_search import Scale, is_continuous
+from raybench.protocol.local_search import GridPositions, is_continuous
 from raybench.protocol.needs import Scores
 from raybench.protocol.plan import Plan
 from raybench.protocol.tuning import most_configs
@@ -140,7 +140,7 @@ def test_the_search_between_grid_points_nearly_reaches_the_optimum_that_scipy_fi
     ],
 )
 def test_half_a_spacing_stays_inside_the_grid(axis, value, down, up):
-    assert [Scale(axis).moved(value, by) for by in (-0.5, 0.5)] == pytest.approx([down, up], rel=1e-5)
+    assert [GridPositions(axis).moved(value, by) for by in (-0.5, 0.5)] == pytest.approx([down, up], rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -181,3 +181,17 @@ def test_identical_trainers_get_few_claims_in_real_training():
         verdicts.append([twins.sweep(design).verdict in CLAIMS for design in (Unchecked(), Design())])
     unchecked, checked = np.sum(verdicts, axis=0)
     assert checked <= binom.ppf(0.9, 60, 0.05) < unchecked
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("orders", [8, 200])
+def test_a_config_whose_scores_blew_up_is_not_raced(orders):
+    usual = misled("baseline", 0.45)
+
+    def score(role, config, seed):
+        return 10.0 ** (orders - seed % 4) if config["choice"] == "bad" else usual(role, config, seed)
+
+    outcome, asked = judged(TRAINERS, score)
+    assert outcome.verdict == "helps"
+    assert any(need.phase == "tune" and len(need.seeds) > 4 for need in asked)
+    assert all(len(need.seeds) == 4 for need in asked if need.config == {"choice": "bad"})

@@ -34,7 +34,8 @@ def test_a_branch_is_judged_kept_shown_and_replayed(project):
     page = rb.report(output=project.root.parent / "report.html")[0].read_text()
     assert "+LEVEL = 4.0; tag = " in page
     assert "&lt;script&gt;" in page
-    assert not [found for found in rb.audit(document)[0]["findings"] if found["severity"] != "note"]
+    (saved := project.root.parent / "verdict.json").write_text(json.dumps(document))
+    assert not [found for found in rb.audit(saved)[0]["findings"] if found["severity"] != "note"]
     project.git("branch", "--delete", "--force", "better")
     assert rb.replay(run_id)["same"]
 

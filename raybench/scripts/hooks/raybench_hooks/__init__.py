@@ -8,12 +8,12 @@ import os
 import sys
 
 from . import files, imports, seeds
-from .run import VARIABLE, Run
+from .run import VARIABLE, HookedRun
 
 
 def install() -> None:
     if VARIABLE in os.environ:
-        run = Run()
+        run = HookedRun()
         finder = imports.Finder(run)
         sys.meta_path.insert(0, finder)
         files.guard(run, finder)

@@ -9,10 +9,10 @@ import sys
 from typing import Any
 
 from .imports import Finder
-from .run import Run
+from .run import HookedRun
 
 
-def guard(run: Run, finder: Finder) -> None:
+def guard(run: HookedRun, finder: Finder) -> None:
     def opening(file: Any, flags: int) -> None:
         if not isinstance(file, (str, os.PathLike)):
             return

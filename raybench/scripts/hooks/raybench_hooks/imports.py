@@ -10,13 +10,13 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .run import Run
+from .run import HookedRun
 
 
 class Finder:
     """Asks the other finders for each module and redirects what they find. It can also patch a module."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: HookedRun) -> None:
         self._run = run
         self._patches: dict[str, list[Callable[[Any], None]]] = {}
         self._searching: set[str] = set()

@@ -9,7 +9,7 @@ from contextlib import suppress
 VARIABLE = "RAYBENCH_HOOKS"
 
 
-class Run:
+class HookedRun:
     """The settings that raybench put in the environment."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .imports import Finder
-from .run import Run
+from .run import HookedRun
 
 SEEDED = "RAYBENCH_SEEDED_RANK"
 SEED_KEYWORDS = ("seed", "a", "entropy")
@@ -30,7 +30,7 @@ DERIVING = ("torch.utils.data", "torch.cuda", "torch.mps", "torch.xpu", "torch.m
 class Reseeder:
     """Wraps each way of seeding a generator, as its library is imported."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: HookedRun) -> None:
         self._run = run
         self._shift = int.from_bytes(hashlib.sha256(str(run.seed).encode()).digest()[:4], "little")
         # Global generators start from the run's seed, but not in a rank's own workers, which must differ.
