@@ -69,7 +69,7 @@ def sweep_seconds(root: Path, seeds: int) -> float:
         started = time.perf_counter()
         done = subprocess.run(command, cwd=root, env=environment, check=True, stdout=subprocess.PIPE)
         seconds = time.perf_counter() - started
-    if [verdict["verdict"] for verdict in json.loads(done.stdout)["verdicts"]] != ["helps"]:
+    if [document["practical_verdict"] for document in json.loads(done.stdout)] != ["helps"]:
         sys.exit("The sweep did not find that the branch helps, so its time means nothing.")
     return seconds
 

@@ -49,9 +49,8 @@ def trainers_task_hash(
 def script_task_hash(task: "ScriptTask", lower_is_better: bool, packages: Sequence[str]) -> str:
     """Identify what the arms of a script share. Its place and its untracked files do not count."""
     scoring = (task.metric, task.test_metric, task.metric_regex, task.metric_file, lower_is_better)
-    return digest(
-        "script", task.folder, task.words, task.env, scoring, task.kept_seeds, task.threads, packages
-    )
+    resources = (task.threads, task.gpus)
+    return digest("script", task.folder, task.words, task.env, scoring, task.kept_seeds, resources, packages)
 
 
 def script_arm_hash(file_hashes: Mapping[str, str], settings: Mapping[str, str]) -> str:

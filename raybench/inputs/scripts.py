@@ -1,6 +1,7 @@
 """Plans the comparisons of `--script`: its task, its arms, and a place for each of their knobs."""
 
 import hashlib
+import math
 import os
 import posixpath
 import re
@@ -69,6 +70,7 @@ class _Planner:
             options.metric_file and self._metric_file(options.metric_file),
             [self._kept_seed(place) for place in options.keep_seed],
             self._threads(),
+            max(1, math.ceil(options.gpus_per_trial or 1)),
             *project.data_files(),
         )
         self._protected = [self._protected_path(path) for path in options.protect]
@@ -248,6 +250,11 @@ class _Planner:
         assert isinstance(description, ScriptArm)
         if idea.id == baseline.id and idea.space == baseline.space:
             yield f"{version.name} has the same code and settings as {base.name}, so they cannot differ."
+        if version.settings and description.changed and self._options.against is None:
+            yield (
+                f"{version.name} also holds your uncommitted changes to {', '.join(description.changed)}. "
+                "To judge the settings alone, give --against ."
+            )
         if description.protected:
             yield f"{version.name} changes {', '.join(description.protected)}, which --protect names."
         if version.commit and base.commit and version.commit != base.commit:

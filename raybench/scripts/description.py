@@ -44,6 +44,8 @@ class ScriptTask(_Stored):
     kept_seeds: list[list[str]] = field(default_factory=list)
     """The file and the text of each line whose seed is to stay as it is."""
     threads: int | None = None
+    gpus: int = 1
+    """The GPUs that a run may spread over. A launcher starts a process on each, which changes the batch."""
     copied: list[str] = field(default_factory=list)
     """The small untracked files, of which a run gets copies."""
     linked: list[str] = field(default_factory=list)

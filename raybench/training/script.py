@@ -65,6 +65,10 @@ class ScriptRunner:
                 except ScriptKilled:
                     # The fork server tries a killed process again, and the run's folder is still there.
                     os.kill(os.getpid(), signal.SIGKILL)
+                except RunFailed:
+                    # A second attempt could otherwise resume past the crash, and so give a score.
+                    run_context.delete_folder()
+                    raise
                 yield result
 
 

@@ -109,6 +109,7 @@ ELSEWHERE |= {
     "signature_reads_own_log",
 }  # see test_signature
 ELSEWHERE |= {"patches_torch", "hides_schedule"}  # These need real workers: see tests/execution and fairness.
+ELSEWHERE |= {"changes_protected", "seeds_not_set"}  # See tests/scripts.
 
 
 def test_every_code_has_a_case_and_a_line_in_the_manual(request):

@@ -184,3 +184,16 @@ def test_constants_are_replaced_and_every_line_keeps_its_number():
         True,
     ]
     assert rewritten.count(b"\n") == source.count("\n")
+
+
+def test_several_gpus_make_another_task_and_a_share_of_one_does_not(project):
+    one, half, two, four = (planned(project, ".", gpus_per_trial=n).track.id for n in (None, 0.5, 2, 4))
+    assert one == half
+    assert len({one, two, four}) == 3
+
+
+def test_settings_that_carry_uncommitted_edits_are_warned_of(project):
+    assert planned(project, "LEVEL=4").track.warnings == ()
+    project.write({"train.py": BETTER})
+    assert "uncommitted changes to train.py" in planned(project, "LEVEL=4").track.warnings[0]
+    assert planned(project, "LEVEL=4", against=".").track.warnings == ()

@@ -110,6 +110,19 @@ def test_a_crash_after_a_score_is_no_score_and_nan_is_divergence(project):
     assert (diverged["practical_verdict"], scores(diverged)[1]) == ("harms", [None] * 7)
 
 
+def test_a_crashed_run_cannot_resume_past_its_crash(project):
+    resumes = """
+        import pathlib, random, sys
+        print("val_loss", random.random())
+        if not (checkpoint := pathlib.Path(sys.argv[1], "state")).exists():
+            checkpoint.touch()
+            sys.exit("FAIL")
+    """
+    project.branch("crashes", {"train.py": resumes})
+    [document] = project.sweep("crashes", script=f"{PYTHON} train.py {{dir}}", seeds=2)
+    assert document["practical_verdict"] == "not judged"
+
+
 def test_a_killed_run_goes_on_in_its_folder(project):
     resumes = """
         import os, pathlib, random, sys
