@@ -199,10 +199,14 @@ def idea_inactive(document: Document) -> Finding | None:
     scores = baseline.full.per_seed
     identical = idea.per_seed == scores and any(score is not None for score in scores)
     if identical or _tunes_as_the_baseline(baseline, idea):
+        advice = (
+            "Its change may never have run. Look for a cache that both arms load, or an absolute path."
+            if document.bench_report.script
+            else "Check that its hooks run, and that its knobs reach values at which it acts."
+        )
         return finding(
             "idea_inactive",
-            "The idea scores exactly as the baseline does at the same config. "
-            "Check that its hooks run, and that its knobs reach values at which it acts.",
+            f"The idea scores exactly as the baseline does at the same config. {advice}",
             "blocking" if document.practical_verdict in WINS else None,
         )
     return None

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from raybench.analysis.scripts import script_caveats
+from raybench.analysis.script_caveats import script_caveats
 from raybench.plugins.space import RATES, is_whole_float
 from raybench.protocol.design import ALPHA
 from raybench.protocol.outcome import ROLES, Role

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from raybench.errors import InputError, suggest
@@ -12,6 +12,7 @@ from raybench.scripts import trees, untracked
 from raybench.scripts.git import Repository, patched
 from raybench.scripts.trees import Tree
 
+FILE_NAME = re.compile(rb"[\w.-]+")
 SETTINGS = re.compile(r"[^\W\d]\w*=.*", re.DOTALL)
 NEXT_SETTING = re.compile(r",\s*(?=[^\W\d]\w*=)")
 PATCHES = (".patch", ".diff")
@@ -49,8 +50,8 @@ class Project:
     def working_tree(self) -> Tree:
         return _working_tree(self.repository, self.left_out, "The working tree")
 
-    def data_files(self) -> tuple[list[str], list[str]]:
-        """Return the untracked files that a run gets copies of, and those that it gets links to."""
+    def data_files(self) -> tuple[list[str], list[str], list[str]]:
+        """Return the untracked files that a run gets copies of or links to, and its empty folders."""
         return untracked.data_files(
             self.root, self.repository.outside_index(), {*self.left_out, *self.working_tree}
         )
@@ -102,7 +103,7 @@ class Project:
             other = Repository(path)
             return Version(word, _working_tree(other, (), word), None)
         names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
-        copied, linked = self.data_files()
+        copied, linked, _ = self.data_files()
         start = "" if self.prefix == "." or (script and (path / script).exists()) else f"{self.prefix}/"
         kept = (n for n in names if n.endswith(".py") or not untracked.OUTPUTS.search(n))
         data = {*copied, *linked}
@@ -114,5 +115,29 @@ class Project:
 
 
 def _working_tree(repository: Repository, left_out: Collection[str], what: str) -> Tree:
-    new = untracked.new_source(repository.root, repository.untracked(), left_out)
-    return trees.read_files(repository.root, [*repository.tracked(), *new], what)
+    tracked = trees.read_files(repository.root, repository.tracked(), what)
+
+    @cache
+    def committed() -> Tree:
+        head = repository.commit("HEAD")
+        return repository.tree(head, "HEAD") if head else {}
+
+    @cache
+    def new_words() -> set[bytes]:
+        """Return the words, such as file names, that uncommitted edits have added to the tracked files."""
+        before = committed()
+        edited = [name for name, blob in tracked.items() if name in before and blob != before[name]]
+        now, earlier = (
+            {word for name in edited for word in FILE_NAME.findall(tree[name].content)}
+            for tree in (tracked, before)
+        )
+        return now - earlier
+
+    def newly_named(name: str) -> bool:
+        word = os.fsencode(os.path.basename(name))
+        return word in new_words() and not any(word in blob.content for blob in committed().values())
+
+    new = untracked.new_source(repository.root, repository.untracked(), left_out, newly_named)
+    tree = tracked | trees.read_files(repository.root, new, what)
+    trees.check_size({name: len(blob.content) for name, blob in tree.items()}, what)
+    return tree

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from raybench import ids, limits
@@ -25,7 +26,7 @@ from raybench.scripts.constants import constants_in
 from raybench.scripts.description import ScriptArm, ScriptTask, ScriptVersion
 from raybench.scripts.packages import packages_of
 from raybench.scripts.scores import compiled_regex
-from raybench.scripts.untracked import is_under
+from raybench.scripts.untracked import SOURCE, is_under
 
 
 def script_comparisons(
@@ -79,14 +80,18 @@ class _Planner:
         self._base_archive = _saved_archive(self.base.tree)
         self.track = self._describe_task()
 
-    def _from_root(self, text: str) -> str:
-        """Make an absolute path into the checkout lead into the run's copy, or the arms would not differ."""
+    @cached_property
+    def _checkout(self) -> str:
+        """A regular expression for the absolute path of the checkout."""
         roots = {
             str(self._project.root),
             os.path.abspath(os.path.join(self._options.folder or ".", self._up())),
         }
-        pattern = "|".join(map(re.escape, roots))
-        return re.sub(rf"(?<![^=:\s])(?:{pattern})(?=[/:\s]|$)", "{root}", text)
+        return rf"(?<![\w./~}}-])(?:{'|'.join(map(re.escape, roots))})(?![\w.@+-])"
+
+    def _from_root(self, text: str) -> str:
+        """Make an absolute path into the checkout lead into the run's copy, or the arms would not differ."""
+        return re.sub(self._checkout, "{root}", text)
 
     def _up(self) -> str:
         return os.path.relpath(self._project.root, self._project.folder)
@@ -238,6 +243,13 @@ class _Planner:
             raise InputError(
                 f"{version.name} has no {self.task.script}.", "Commit the script, so that both arms have it."
             )
+        script = version.tree.get(self.task.script or "")
+        goes_back = rf"""(?m)^[^#\n]*\b(?:cd|pushd|chdir)[ (]+["']?{self._checkout}"""
+        if script and re.search(os.fsencode(goes_back), script.content):
+            raise InputError(
+                f"{self.task.script} changes to {self._project.root}, so all arms would run the same files.",
+                "Remove that line, or use a relative path. A run starts in a copy of this folder.",
+            )
         for file, line in self.task.kept_seeds:
             if line.encode() not in version.tree.get(file, trees.Blob("", b"")).content:
                 raise InputError(
@@ -254,6 +266,17 @@ class _Planner:
             yield (
                 f"{version.name} also holds your uncommitted changes to {', '.join(description.changed)}. "
                 "To judge the settings alone, give --against ."
+            )
+        checkout = re.compile(os.fsencode(self._checkout))
+        name_of_root = os.fsencode(self._project.root.name)
+        if absolute := [
+            name
+            for name, blob in version.tree.items()
+            if name_of_root in blob.content and SOURCE.fullmatch(name) and checkout.search(blob.content)
+        ]:
+            yield (
+                f"{absolute[0]} holds the path {self._project.root}. Through it a run reads and writes your "
+                "checkout, and not its own arm."
             )
         if description.protected:
             yield f"{version.name} changes {', '.join(description.protected)}, which --protect names."

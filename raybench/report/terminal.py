@@ -18,7 +18,7 @@ from raybench.analysis.document import (
     read_documents,
 )
 from raybench.analysis.fields import Json
-from raybench.analysis.scripts import script_caveats
+from raybench.analysis.script_caveats import script_caveats
 from raybench.analysis.sentences import (
     config_text,
     counted,

@@ -15,6 +15,8 @@ from raybench.errors import InputError
 PLACEHOLDER = re.compile(r"(?<!\$)\{([^\W\d]\w*)\}")
 GIVEN_BY_RAYBENCH = frozenset({"seed", "dir", "root", "port", "gpus", "cpus"})
 OPERATORS = frozenset({"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"})
+CLOSED_QUOTES = re.compile(r"""\A(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", re.DOTALL)
+"""The start of some shell code, up to a quote that is still open at its end."""
 SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
 
 
@@ -44,20 +46,33 @@ def placeholders(texts: Iterable[str]) -> set[str]:
     return {name for text in texts for name in PLACEHOLDER.findall(text)}
 
 
-def filled(text: str, values: Mapping[str, Any], *, quoted: bool = False) -> str:
+def _spelt(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, tuple) else str(value)
+
+
+def filled(text: str, values: Mapping[str, Any]) -> str:
     """Replace each placeholder once, so that a value is never searched for more of them."""
-
-    def spelt(found: re.Match[str]) -> str:
-        value = values[found[1]]
-        word = json.dumps(value) if isinstance(value, tuple) else str(value)
-        return shlex.quote(word) if quoted else word
-
-    return PLACEHOLDER.sub(spelt, text)
+    return PLACEHOLDER.sub(lambda found: _spelt(values[found[1]]), text)
 
 
 def filled_words(words: Sequence[str], values: Mapping[str, Any]) -> list[str]:
-    """Return the words to run. Inside the code of `sh -c`, values are quoted."""
-    return [filled(word, values, quoted=_is_shell_code(words, i)) for i, word in enumerate(words)]
+    """Return the words to run."""
+    return [
+        (_filled_code if _is_shell_code(words, i) else filled)(word, values) for i, word in enumerate(words)
+    ]
+
+
+def _filled_code(code: str, values: Mapping[str, Any]) -> str:
+    """Give shell code its values as variables, which are never run, whatever quotes they stand in."""
+    names = {name: f"raybench_{i}" for i, name in enumerate(sorted(placeholders([code])))}
+
+    def reference(found: re.Match[str]) -> str:
+        open_quote = CLOSED_QUOTES.sub("", code[: found.start()])[:1]
+        variable = f"${{{names[found[1]]}}}"
+        return {'"': variable, "'": f"'\"{variable}\"'"}.get(open_quote, f'"{variable}"')
+
+    settings = (f"{variable}={shlex.quote(_spelt(values[name]))}; " for name, variable in names.items())
+    return "".join(settings) + PLACEHOLDER.sub(reference, code)
 
 
 def _is_shell_code(words: Sequence[str], position: int) -> bool:

@@ -4,16 +4,27 @@ import ast
 import importlib.util
 import io
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def constants_in(source: bytes) -> dict[str, ast.expr]:
-    """Return the first value that the script assigns to each name at its top level."""
-    found: dict[str, ast.expr] = {}
+def constants_in(source: bytes) -> dict[str, list[ast.expr]]:
+    """Return the values that the script assigns to each name at its top level.
+
+    A later value that is computed from the name itself is left out, since it follows the first.
+    """
+    found: dict[str, list[ast.expr]] = {}
+    for name, value in _assignments(source):
+        uses_itself = any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(value))
+        if not (uses_itself and name in found):
+            found.setdefault(name, []).append(value)
+    return found
+
+
+def _assignments(source: bytes) -> Iterator[tuple[str, ast.expr]]:
     with suppress(SyntaxError, ValueError):
         for statement in ast.parse(source).body:
             match statement:
@@ -21,12 +32,11 @@ def constants_in(source: bytes) -> dict[str, ast.expr]:
                     ast.Assign(targets=[ast.Name(id=name)], value=value)
                     | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
                 ):
-                    found.setdefault(name, value)
+                    yield name, value
                 case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
                     for target, value in zip(names, values, strict=False):
                         if isinstance(target, ast.Name):
-                            found.setdefault(target.id, value)
-    return found
+                            yield target.id, value
 
 
 def setting_value(text: str, old: ast.expr) -> Any:
@@ -42,10 +52,10 @@ def setting_value(text: str, old: ast.expr) -> Any:
 def with_constants(source: bytes, knobs: Mapping[str, Any], settings: Mapping[str, str]) -> bytes:
     """Return the script with those constants replaced. Every line keeps its number."""
     old = constants_in(source)
-    values = {**knobs, **{name: setting_value(text, old[name]) for name, text in settings.items()}}
+    values = {**knobs, **{name: setting_value(text, old[name][0]) for name, text in settings.items()}}
     lines = importlib.util.decode_source(source).encode().split(b"\n")
-    for name in sorted(values, key=lambda name: (old[name].lineno, old[name].col_offset), reverse=True):
-        node = old[name]
+    places = [(name, node) for name in values for node in old[name]]
+    for name, node in sorted(places, key=lambda place: (place[1].lineno, place[1].col_offset), reverse=True):
         first, last = node.lineno - 1, (node.end_lineno or 0) - 1
         literal = (
             ascii(values[name]) if first == last else "(" + ascii(values[name]) + "\n" * (last - first) + ")"

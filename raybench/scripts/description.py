@@ -50,6 +50,8 @@ class ScriptTask(_Stored):
     """The small untracked files, of which a run gets copies."""
     linked: list[str] = field(default_factory=list)
     """The large untracked files and folders, to which a run gets links."""
+    empty_folders: list[str] = field(default_factory=list)
+    """The untracked folders that a run finds empty."""
 
     @property
     def takes_seed(self) -> bool:

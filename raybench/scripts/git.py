@@ -132,21 +132,30 @@ class Repository:
 
 def patched(tree: Tree, patch: Path, folder: str, base_name: str) -> Tree:
     """Return a tree with a patch applied. Its paths may start at the root, or at `folder` within it."""
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name, "tree")
-        trees.write_files(tree, scratch)
-        attempts = []
-        for options in ((), (f"--directory={folder}",), ("-p0",), ("-p0", f"--directory={folder}")):
-            if "--directory=." not in options:
-                attempts.append(
-                    _git(scratch, "apply", *options, given=patch.read_bytes(), GIT_CEILING_DIRECTORIES=name)
+    errors = []
+    for strip in ("-p1", "-p0"):
+        results = []
+        for start in dict.fromkeys((".", folder)):
+            with tempfile.TemporaryDirectory() as name:
+                trees.write_files(tree, scratch := Path(name, "tree"))
+                options = [strip, *[f"--directory={start}"] * (start != ".")]
+                done = _git(
+                    scratch, "apply", *options, given=patch.read_bytes(), GIT_CEILING_DIRECTORIES=name
                 )
-                if not attempts[-1].returncode:
+                errors.append(done.stderr)
+                if not done.returncode:
                     files = (path.relative_to(scratch).as_posix() for path in scratch.rglob("*"))
-                    return trees.read_files(scratch, files, patch.name)
+                    results.append(trees.read_files(scratch, files, patch.name))
+        if len(results) > 1:
+            raise InputError(
+                f"{patch.name} applies both at the top of the repository and in {folder}.",
+                "Commit it to a branch, and name that.",
+            )
+        if results:
+            return results[0]
     resaved = re.search(rb"\r\n|\A\xff\xfe", patch.read_bytes())
     raise InputError(
-        f"{patch.name} does not apply to {base_name}: {' '.join(_text(attempts[0].stderr).split())}",
+        f"{patch.name} does not apply to {base_name}: {' '.join(_text(errors[0]).split())}",
         "It was saved with Windows line ends or as UTF-16. Write it with `git diff --output=FILE`."
         if resaved
         else "Make it again with `git diff`, or name the revision that it was made from with --against.",

@@ -40,7 +40,7 @@ class ScriptProcess:
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
             )
         except (OSError, ValueError) as error:
             raise InputError(
@@ -62,25 +62,22 @@ class ScriptProcess:
         return self._process.wait()
 
     def lines(self) -> Iterator[str | None]:
-        """Yield each line of either stream, and None several times a second, until the command ends.
+        """Yield each line that the command prints, and None several times a second, until it ends.
 
-        The streams are split apart, so that a progress bar on one cannot break a line on the other.
+        Both streams share one pipe, since two would lose the order that says which score came last.
         """
-        deadline = None
+        assert self._process.stdout
+        deadline, rest = None, b""
         with selectors.PollSelector() as selector:
-            for stream in (self._process.stdout, self._process.stderr):
-                assert stream
-                selector.register(stream, selectors.EVENT_READ, bytearray())
-            # A process that the command left behind may hold the pipes open.
-            while selector.get_map() and not (deadline and time.monotonic() > deadline):
-                for key, _ in selector.select(POLL_SECONDS):
-                    if not (chunk := os.read(key.fd, 1 << 16)):
-                        selector.unregister(key.fileobj)
-                    *whole, rest = (key.data + (chunk or b"\n" * bool(key.data))).split(b"\n")
-                    key.data[:] = rest[-LONGEST_LINE:]
+            pipe = selector.register(self._process.stdout, selectors.EVENT_READ).fd
+            # A process that the command left behind may hold the pipe open.
+            while not self._all_closed and not (deadline and time.monotonic() > deadline):
+                if selector.select(POLL_SECONDS):
+                    self._all_closed = not (chunk := os.read(pipe, 1 << 16))
+                    *whole, rest = (rest[-LONGEST_LINE:] + chunk).split(b"\n")
                     yield from (line.decode(errors="replace") for line in whole)
                 if deadline is None and self._process.poll() is not None:
                     deadline = time.monotonic() + SECONDS_TO_DRAIN
                 yield None
-            self._all_closed = not selector.get_map()
-            yield from (key.data.decode(errors="replace") for key in selector.get_map().values() if key.data)
+        if rest:
+            yield rest.decode(errors="replace")

@@ -58,6 +58,14 @@ def compiled_regex(pattern: str) -> re.Pattern[str]:
     return regex
 
 
+def _matched_by(regex: re.Pattern[str], by_name: re.Pattern[str], line: str) -> list[str]:
+    """Return the numbers that start at a regex's group, which may have left out an exponent or a NaN."""
+    groups = ((found[1], line[found.start(1) :]) for found in regex.finditer(line) if found[1])
+    texts = [whole[0] if (whole := re.match(NUMBER, rest, re.I)) else group for group, rest in groups]
+    named = (found["value"] for found in by_name.finditer(line) if not found["qualifier"])
+    return texts + [text for text in list(named)[-1:] if not math.isfinite(_number(text))]
+
+
 class ScoreReader:
     """Collects each value that is printed for some metrics, and the other numbers on those lines.
 
@@ -80,7 +88,9 @@ class ScoreReader:
 
     @staticmethod
     def _pattern(metric: str) -> re.Pattern[str]:
-        qualifiers = OTHER_STATISTICS if re.match(SPLITS, metric, re.I) else f"{OTHER_STATISTICS}|{SPLITS}"
+        qualifiers = f"(?:{OTHER_STATISTICS}):?"
+        if not re.match(SPLITS, metric, re.IGNORECASE):
+            qualifiers += f"|(?:{SPLITS})(?: set)?"
         name = r"[ \t]+".join(map(re.escape, metric.split()))
         return re.compile(rf"(?P<qualifier>\b(?:{qualifiers}) +)?(?<![\w/.@-]){name}{VALUE}", re.IGNORECASE)
 
@@ -88,6 +98,8 @@ class ScoreReader:
         """Take one line, and return the values that it adds to the curves."""
         line = settled(raw)[-LONGEST_LINE:]
         line = line[bar.end() :] if (bar := BAR.match(line)) else line
+        if "\r" in raw.rstrip("\r"):  # A score may be printed right after a counter that is being redrawn.
+            line = re.sub(rf"(?<=\d)(?={'|'.join(map(re.escape, self._patterns))})", " ", line)
         if line.strip().endswith(self._source):
             return {}
         found = dict(self._metrics_in(line, raw))
@@ -113,7 +125,7 @@ class ScoreReader:
     def _metrics_in(self, line: str, raw: str) -> Iterator[tuple[str, float]]:
         for position, (metric, pattern) in enumerate(self._patterns.items()):
             if self._regex and position == 0:
-                texts = self._regex.findall(ESCAPES.sub("", raw))
+                texts = _matched_by(self._regex, pattern, ESCAPES.sub("", raw))
             else:
                 texts = [found["value"] for found in pattern.finditer(line) if not found["qualifier"]]
             for text in texts:

@@ -3,13 +3,13 @@
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from pathlib import Path
 
 SOURCE = re.compile(
     r".*(\.(py|pyx|sh|bash|ya?ml|toml|cfg|ini|gin|json|c|cc|cpp|cu|cuh|h|hpp|rs|go|jl|r|js|mjs|ts|lua|pl|rb|java"
-    r"|scala|swift|mojo)|(^|/)Makefile)",
+    r"|scala|swift|mojo|awk|jsonnet|conf|f90|m)|(^|/)Makefile)",
     re.IGNORECASE,
 )
 OUTPUTS = re.compile(
@@ -19,7 +19,9 @@ OUTPUTS = re.compile(
     re.IGNORECASE,
 )
 """Paths that usually hold the output of an earlier run, from which a script might resume."""
-STUDY = re.compile(rb"^script\s*=", re.MULTILINE)
+PLAIN_OUTPUTS = re.compile(r"out|(output|run|log|result|checkpoint|ckpt|snapshot)s?|saved?", re.IGNORECASE)
+"""Folders of output that a script may expect to exist."""
+STUDY = re.compile(rb"^(\xef\xbb\xbf)?script\s*=", re.MULTILINE)
 """A study file is no part of the arm that it names."""
 LARGEST_SOURCE = 1 << 20
 LARGEST_COPY, COPIED_BYTES = 8 << 20, 64 << 20
@@ -32,43 +34,55 @@ def is_under(name: str, folders: Collection[str]) -> bool:
     return any(folder == "." or name == folder or name.startswith(f"{folder}/") for folder in folders)
 
 
-def new_source(root: Path, names: Iterable[str], left_out: Collection[str]) -> list[str]:
-    """Return those of some untracked files that are source code or configuration."""
+def new_source(
+    root: Path, names: Iterable[str], left_out: Collection[str], newly_named: Callable[[str], bool]
+) -> list[str]:
+    """Return those of some untracked files that are source code or configuration.
+
+    Text of any other kind counts if `newly_named` says that only uncommitted code refers to it.
+    """
     return [
         name
         for name in names
-        if SOURCE.fullmatch(name)
-        and not is_under(name, left_out)
+        if not is_under(name, left_out)
         and (name.endswith(".py") or not OUTPUTS.search(name))
         and "/site-packages/" not in name
+        and (SOURCE.fullmatch(name) or newly_named(name))
         and (root / name).is_file()
         and (root / name).stat().st_size <= LARGEST_SOURCE
+        and (SOURCE.fullmatch(name) or b"\0" not in (root / name).read_bytes())
         and not (name.endswith(".toml") and STUDY.search((root / name).read_bytes()))
     ]
 
 
-def data_files(root: Path, names: Iterable[str], left_out: Collection[str]) -> tuple[list[str], list[str]]:
-    """Return the untracked files to copy for a run, and the files and folders to link to.
+def data_files(
+    root: Path, names: Iterable[str], left_out: Collection[str]
+) -> tuple[list[str], list[str], list[str]]:
+    """Return the untracked files to copy for a run, those to link to, and the folders to make empty.
 
     Folders are entered breadth first, so that what a run writes near the top stays its own.
     """
     copied: list[str] = []
     linked: list[str] = []
+    empty: list[str] = []
     room, waiting, skipped = COPIED_BYTES, deque(sorted(names)), set(left_out)
     while waiting:
         name = waiting.popleft()
         path = root / name
-        if name in skipped or OUTPUTS.search(f"{name}/" if path.is_dir() else name):
+        if name in skipped:
             continue
-        if path.is_file():
+        if OUTPUTS.search(f"{name}/" if path.is_dir() else name):
+            empty += [name] * bool(path.is_dir() and PLAIN_OUTPUTS.fullmatch(path.name))
+        elif path.is_file():
             small = (size := path.stat().st_size) <= min(LARGEST_COPY, room)
             room -= size * small
             (copied if small else linked).append(name)
         elif (inside := _entries(path, MOST_ENTRIES - len(copied) - len(linked) - len(waiting))) is None:
             linked.append(name)
         else:
+            empty += [name] * (not inside)
             waiting += (f"{name}/{entry}" for entry in inside)
-    return copied, linked
+    return copied, linked, empty
 
 
 def _entries(folder: Path, most: int) -> list[str] | None:

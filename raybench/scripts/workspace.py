@@ -93,6 +93,9 @@ class Workspace:
         (self._top / "copies").mkdir()
         for name in (*self._spec.copied, *self._spec.linked, *self._declared):
             self._add_data(name)
+        for name in self._spec.empty_folders:
+            with suppress(FileExistsError, NotADirectoryError):
+                (self.root / name).mkdir(parents=True)
         self._save_stamps()
 
     def _save_stamps(self) -> None:
@@ -104,6 +107,11 @@ class Workspace:
         # A write in the same tick of the clock would otherwise leave the time stamp as it is.
         earlier = time.time() - 2
         for name in files:
+            if (path := self.root / name).is_symlink():
+                target = os.path.normpath(os.path.join(os.path.dirname(name), os.readlink(path)))
+                if target.startswith("../"):  # From the copy, such a link would lead nowhere.
+                    path.unlink()
+                    path.symlink_to(os.path.normpath(Path(self._spec.root, target)))
             os.utime(self.root / name, (earlier, earlier), follow_symlinks=False)
 
     def _stand_in_for_git(self) -> None:

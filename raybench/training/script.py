@@ -98,6 +98,8 @@ class ScriptRun:
             deque(self._follow(process), maxlen=0)
             self._check_status(process.wait())
         seconds, notes = time.perf_counter() - started, environment.read_notes(self._notes)
+        if notes and notes["crashed"]:
+            raise RunFailed(f"{notes['crashed'][0]}, though its command exited with status 0", self._ending())
         self._workspace.check_fresh_start(notes["read"] if notes else None)
         found = self._scores()
         self._workspace.give_back()

@@ -18,6 +18,7 @@ ADDED_KEYS = (
     "reads_other_rows",
     "data_sources",
     "hides_schedule",
+    "script",
 )
 
 

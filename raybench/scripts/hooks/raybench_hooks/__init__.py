@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.machinery
 import importlib.util
 import os
@@ -20,7 +21,19 @@ def install() -> None:
         if run.seed is not None:
             seeds.Reseeder(run).install(finder)
         run.note("started", "")
+        atexit.register(_note_a_crash, run, os.getcwd())
     _run_hidden_sitecustomize()
+
+
+def _note_a_crash(run: HookedRun, folder: str) -> None:
+    """Report an uncaught exception in one of the arm's programs, since a pipe can hide its exit status."""
+    program = os.path.join(folder, sys.argv[0] if sys.argv else "")
+    if (
+        hasattr(sys, "last_value")
+        and os.path.isfile(program)
+        and os.path.realpath(program).startswith(run.copy)
+    ):
+        run.note("crashed", f"{os.path.basename(program)} raised {type(sys.last_value).__name__}")
 
 
 def _run_hidden_sitecustomize() -> None:
