@@ -1,9 +1,10 @@
 """The time that raybench adds to each run of a script, in a large repository with ignored data.
 
-    python benchmarks/scripts.py [--files 2000] [--data-mb 1000] [--seeds 8 32]
+    python benchmarks/scripts.py [--files 2000] [--data-mb 1000] [--seeds 8 64]
 
 The script does almost nothing, and the peer is a plain loop that runs it in the checkout. Two sweeps of
-different sizes separate what is paid for each run from what is paid once. One run trains at a time.
+different sizes separate what is paid for each run from what is paid for each sweep. An earlier one fills the
+cache. One run trains at a time.
 """
 
 import argparse
@@ -60,12 +61,12 @@ def plain_seconds(root: Path, runs: int) -> float:
 
 
 def sweep_seconds(root: Path, seeds: int) -> float:
-    """Return the seconds for a whole sweep, from an empty lake and an empty cache."""
+    """Return the seconds for a whole sweep, from an empty lake."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "raybench", "sweep", "idea", "--json", "--seeds", str(seeds)]
         command += ["--script", f"{sys.executable} train.py", "--metric", "val_loss", "--lower-is-better"]
         command += ["--cpus-per-trial", str(len(os.sched_getaffinity(0))), "--lake", f"{scratch}/lake"]
-        environment = {**os.environ, "XDG_CACHE_HOME": f"{scratch}/cache"}
+        environment = {**os.environ, "XDG_CACHE_HOME": str(root.with_name("cache"))}
         started = time.perf_counter()
         done = subprocess.run(command, cwd=root, env=environment, check=True, stdout=subprocess.PIPE)
         seconds = time.perf_counter() - started
@@ -78,17 +79,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--files", type=int, default=2000)
     parser.add_argument("--data-mb", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, nargs=2, default=[8, 32])
+    parser.add_argument("--seeds", type=int, nargs=2, default=[8, 64])
     arguments = parser.parse_args()
     few, many = arguments.seeds
     with tempfile.TemporaryDirectory() as scratch:
         make_project(root := Path(scratch, "project"), arguments.files, arguments.data_mb)
         plain = plain_seconds(root, 2 * many)
-        small, large = sweep_seconds(root, few), sweep_seconds(root, many)
+        first, small, large = (sweep_seconds(root, seeds) for seeds in (few, few, many))
     each = (large - small) / (2 * (many - few))
     print(f"plain loop     {plain:.3f} s a run")
     print(f"raybench       {each:.3f} s a run, {each / plain:.1f}x the plain loop")
-    print(f"added          {each - plain:.3f} s a run, and {small - 2 * few * each:.1f} s once")
+    print(f"added          {each - plain:.3f} s a run, and {small - 2 * few * each:.1f} s a sweep")
+    print(f"first sweep    {first - small:.1f} s more, to parse the Python files")
     print(f"all included   {large / (2 * many) - plain:.3f} s a run over {2 * many} runs")
 
 
