@@ -131,6 +131,7 @@ def _find(name: str, folder: Path) -> importlib.machinery.ModuleSpec | None:
     for location in package.submodule_search_locations:
         # By its last name alone, since a nested namespace package would look for its parent in sys.modules.
         loader = (importlib.machinery.SourceFileLoader, [".py"])
-        if spec := importlib.machinery.FileFinder(location, loader).find_spec(last):
+        # Some packages, such as transformers, list a Path here, and FileFinder takes only strings.
+        if spec := importlib.machinery.FileFinder(str(location), loader).find_spec(last):
             return spec
     return None

@@ -1,9 +1,13 @@
 import gc
+import importlib.util
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from raybench.plugins.description import Source
-from raybench.plugins.source import parse
+from raybench.plugins.source import local_modules, parse
 
 
 def test_files_can_be_parsed_by_several_threads_at_once():
@@ -20,3 +24,17 @@ def test_files_can_be_parsed_by_several_threads_at_once():
             assert set(pool.map(statements, range(1, 21))) == {5}
     finally:
         gc.callbacks.remove(let_another_thread_run)
+
+
+@pytest.mark.parametrize(("place", "local"), [("site-packages", []), (".", ["lazy", "lazy.part"])])
+def test_a_package_may_list_its_folder_as_a_path_as_transformers_does(tmp_path, monkeypatch, place, local):
+    folder = tmp_path / place / "lazy"
+    folder.mkdir(parents=True)
+    for name in ("__init__.py", "part.py"):
+        (folder / name).touch()
+    spec = importlib.util.spec_from_file_location(
+        "lazy", folder / "__init__.py", submodule_search_locations=[folder]
+    )
+    monkeypatch.setitem(sys.modules, "lazy", importlib.util.module_from_spec(spec))
+    main = Source(str(tmp_path / "idea.py"), "from lazy import Model, part")
+    assert list(local_modules(main, [])) == local
