@@ -16,6 +16,7 @@ from raybench.execution.sandbox import client
 from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.jobs import Cancelled, Check, Checked, Describe, Failure, Progress, RunResult
 from raybench.plugins.description import Arm
+from raybench.processes import private_bytes
 
 
 def server_of(server):
@@ -238,6 +239,8 @@ def test_idle_children_are_bounded_in_bytes(kit):
             assert isinstance(
                 perform(server, replace(job, track=replace(job.track, training_hash=str(number)))), Pack
             )
+        held = [private_bytes(child.pid) for child in server_of(server).children()]
+        assert max(held) >= 150 << 20, "the idea no longer hoards, so the bound is not put to the test"
         wait_until(lambda: sum(map(is_alive, server_of(server).children())) <= 2, 30)
 
 

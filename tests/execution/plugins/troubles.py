@@ -136,5 +136,6 @@ class Spawns(rb.Intervention):
 
 class Hoards(rb.Intervention):
     def model(self, run, model):
-        Hoards.kept = torch.ones(150 << 20, dtype=torch.uint8)
+        # A leak, because what a run leaves on its class or in its module is taken away after it.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(torch.ones(150 << 20, dtype=torch.uint8)))
         return model
