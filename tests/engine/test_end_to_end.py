@@ -233,9 +233,9 @@ def test_edits_retrain_what_they_touch_and_nothing_else(folder, result, write):
     trained_by(body, "SIZE = 1")
     assert set(trained_by(body, "SIZE = 2")[0]["arm"]) == {"mine"}
     body = body.replace("batch.y +", "batch.y -")
-    runs, document = trained_by(body, "SIZE = 2")
+    earlier, document = trained_by(body, "SIZE = 2")
     assert (
-        set(runs["arm"]),
+        set(earlier["arm"]),
         document["bench_report"]["mechanism_signature"]["predictions"][0]["status"],
     ) == (
         {"mine"},
@@ -244,8 +244,12 @@ def test_edits_retrain_what_they_touch_and_nothing_else(folder, result, write):
     runs, document = trained_by(body.replace("at_most=12)]", "at_most=11)]  # words"), "SIZE = 2  # two")
     assert (runs.height, document["bench_report"]["mechanism_signature"]["status"]) == (0, "refuted")
     runs, _ = trained_by(body.replace("[0.0, 0.5]", "[0.0, 0.5, 0.25]"), "SIZE = 2")
-    # The losing idea's best shot also tries values between those of its grid.
-    assert set(runs.filter(arm="mine")["hp_shift"]) & {0.0, 0.5, 0.25} == {0.25}
+    # If the idea loses, its best shot tries values between those of its grid, and old ones on more seeds.
+    on_the_first_seeds = runs.filter(
+        pl.col("seed").is_in(earlier["seed"].to_list()), arm="mine", phase="tune"
+    )
+    assert set(on_the_first_seeds["hp_shift"]) & {0.0, 0.5, 0.25} == {0.25}
+    assert runs.join(earlier, on=["arm", "phase", "config", "seed"]).is_empty()
     assert "draws" not in runs["arm"]
 
 
