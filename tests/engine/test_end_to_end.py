@@ -218,6 +218,7 @@ def test_edits_retrain_what_they_touch_and_nothing_else(folder, result, write):
         write("helper.py", helper, header="")
         write("mine.py", body)
         done = rb.sweep("mine.py", folder / "ideas.py:Draws", track=folder / "small.py", seeds=8, quiet=True)
+        assert [document["failure"] for document in done] == [None, None]
         return done.lake.runs.filter(sweep_id=done.sweep_id).collect(), done[0]
 
     body = """

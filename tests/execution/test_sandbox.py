@@ -38,6 +38,20 @@ def test_a_child_is_reused_only_for_its_own_arm_and_gpus(server, kit):
     assert pid(job) not in (pid(job, ("1",)), pid(replace(job, arm=stacked)))
 
 
+def test_a_child_is_not_reused_once_a_comment_in_a_local_module_has_changed(server, kit, tmp_path):
+    idea = "import helper, raybench as rb\nclass Mine(rb.Intervention):\n    def self_check(self): assert {}"
+    arms = []
+    for number in (1, 2):
+        # The new check makes a child load the arm again.
+        (tmp_path / "idea.py").write_text(idea.format(number))
+        (tmp_path / "helper.py").write_text(f"SIZE = 2  # edit {number}")
+        arms.append(Arm("mine", tuple(perform(server, Describe(str(tmp_path / "idea.py"))).ideas)))
+    assert arms[0].id == arms[1].id
+    first, second = (perform(server, replace(kit.job(), arm=arm)) for arm in arms)
+    assert isinstance(second, Pack), second
+    assert scores(first) == scores(second)
+
+
 def test_patching_torch_reaches_no_other_arm(server, kit):
     before = scores(perform(server, kit.job()))
     patched = scores(perform(server, kit.job("patches_torch")))

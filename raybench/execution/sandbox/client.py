@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raybench.errors import RaybenchError
 from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
+from raybench.ids import digest
 from raybench.jobs import (
     Check,
     Failure,
@@ -22,6 +23,7 @@ from raybench.jobs import (
     RunResult,
     Train,
     Trained,
+    plugins_of,
     uses_lanes,
 )
 
@@ -44,8 +46,14 @@ class ServerGone(RaybenchError):
 
 
 def reuse_key(job: Job) -> str | None:
-    """Return the key for reusing a child process: the track, the arm and the device."""
-    return f"{job.track.id}/{job.arm.id}/{job.device}" if isinstance(job, Check | Train) else None
+    """Return the key for reusing a child process: the track, the arm, the device and the local modules.
+
+    An edit to a comment changes no id, but a child can hold only one text of each local module.
+    """
+    if not isinstance(job, Check | Train):
+        return None
+    modules = [{name: source.text for name, source in part.code.modules.items()} for part in plugins_of(job)]
+    return f"{job.track.id}/{job.arm.id}/{job.device}/{digest(modules)}"
 
 
 def cancel(address: str, ticket: int) -> None:
