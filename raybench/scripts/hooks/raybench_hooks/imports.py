@@ -30,6 +30,7 @@ class Finder:
 
     def _in_copy(self, path: str) -> str:
         """Return where a path of the checkout lies in the copy. An environment inside it stays as it is."""
+        path = os.fspath(path)  # Some packages list their folders as Path objects.
         if (
             "site-packages" in path
             or not os.path.isabs(path)
@@ -64,7 +65,7 @@ class Finder:
             if not os.path.exists(origin):
                 raise ModuleNotFoundError(f"No module named {spec.name!r} in this arm", name=spec.name)
             return importlib.util.spec_from_file_location(spec.name, origin)
-        folders = list(spec.submodule_search_locations or ())
+        folders = list(map(os.fspath, spec.submodule_search_locations or ()))
         if (moved := [self._in_copy(folder) for folder in folders]) != folders:
             spec.submodule_search_locations = moved
         return spec
