@@ -1,0 +1,98 @@
+"""The part of a document that holds the comparison's statistics."""
+
+from pydantic import Field
+
+from raybench.analysis.fields import Bool, Float, Int, Interval, JsonModel, KnobValues, SeedLabel, Str
+
+
+class Divergences(JsonModel):
+    """The number of seeds on which each arm diverged."""
+
+    baseline: Int | None = None
+    idea: Int | None = None
+
+    @property
+    def idea_has_more(self) -> bool:
+        """Whether the idea diverged more often than the baseline, which rules out a win."""
+        return (self.idea or 0) > (self.baseline or 0)
+
+
+class WorstSeed(JsonModel):
+    """The pair that is least favourable to the idea. `diff` is None if a run of it diverged."""
+
+    seed: SeedLabel | None = None
+    diff: Float | None = None
+
+
+class SeedsNeeded(JsonModel):
+    """The number of seeds that finds `effect` 80% of the time. It is None if no number would do."""
+
+    effect: Float | None = None
+    seeds: Int | None = None
+
+
+class PlainStatistics(JsonModel):
+    """The statistics that follow from the paired scores alone, whatever else was tested."""
+
+    n_pairs: Int | None = None
+    per_seed_diffs: list[Float | None] = []
+    delta_mean: Float | None = None
+    delta_rel_pct: Float | None = None
+    idea_wins: Int | None = None
+    failures: Divergences = Field(default_factory=Divergences)
+    p_value: Float | None = None
+    p_exact: Float | None = None
+    ci95: Interval = [None, None]
+    mde: Float | None = None
+    mde_rel_pct: Float | None = None
+    mde80: Float | None = None
+    test_set_error: Float | None = None
+    generator_seed: Int | None = None
+    worst_seed: WorstSeed | None = None
+    failure_rate_bound: Float | None = None
+
+
+class AdjustedStatistics(JsonModel):
+    """The statistics that a verdict rests on, adjusted for the looks and for the other comparisons."""
+
+    p_adjusted: Float | None = None
+    ci_adjusted: Interval = [None, None]
+    alpha_adjusted: Float | None = None
+    mde80_adjusted: Float | None = None
+    comparisons: Int | None = None
+    claim: Str | None = None
+    margin: Float | None = None
+    verdict: Str | None = None
+    system_worked: Bool = False
+    seeds_needed: SeedsNeeded | None = None
+
+
+class CrossCheckReport(JsonModel):
+    """The losing arm's second test, at another config. `kind` says how that config was chosen."""
+
+    loser: Str = ""
+    cfg: KnobValues = {}
+    p_value: Float = 1.0
+    kind: Str | None = None
+
+
+class LookReport(JsonModel):
+    """One test of the comparison, on its first `n_seeds` seeds."""
+
+    n_seeds: Int = 0
+    weight: Float = 1.0
+    p_direct: Float = 1.0
+    p: Float = 1.0
+    cross_check: CrossCheckReport | None = None
+
+
+class ComparisonReport(AdjustedStatistics, PlainStatistics):
+    """The plain and the adjusted statistics, followed by the protocol's way to the verdict."""
+
+    looks: list[LookReport] = []
+    stop: Str | None = None
+    step_size_only: Bool = False
+    tuning_luck: Bool = False
+    replication: Int | None = None
+    replicated: Bool = False
+    earlier_tests: Int = 0
