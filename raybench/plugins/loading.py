@@ -1,5 +1,7 @@
 """Turning a file, or a snapshot of one, into classes. This runs users' code, so the driver never calls it."""
 
+import ast
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ from raybench.plugins.base import PluginBase
 from raybench.plugins.description import Code, Source
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.snapshot import import_main, import_snapshot
-from raybench.plugins.source import read_source
+from raybench.plugins.source import imports_in, parse, read_source
 from raybench.plugins.trainer import Trainer
 
 
@@ -22,8 +24,14 @@ def load_file(path: str | Path) -> list[type[Any]]:
 
 
 def import_file(source: Source) -> ModuleType:
-    """Import a file as `python file.py` would find its neighbours."""
-    folder = str(Path(source.path).parent)
+    """Import a file as `python file.py` would find its neighbours, except that it never hides a package.
+
+    A file named `muon.py` can therefore begin with `import muon`.
+    """
+    folder, name = str(Path(source.path).parent), Path(source.path).stem
+    statements = [node for node in parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    if name in (module.partition(".")[0] for node in statements for module in imports_in(node, "")):
+        importlib.import_module(name)
     sys.path.insert(0, folder)
     try:
         return import_main(source, source.path)
