@@ -14,6 +14,7 @@ from raybench.inputs.arguments import as_words
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import LoadFailure, Planned, PlannedComparison, plan_comparisons, tracks_of
 from raybench.inputs.options import Options
+from raybench.inputs.pinning import pinned
 from raybench.inputs.study import with_study
 from raybench.jobs import (
     REFERENCE,
@@ -65,10 +66,8 @@ def _plan_comparisons(words: Sequence[str], options: Options, catalog: Catalog) 
     if not (tracks := tracks_of(options, catalog)):
         raise InputError("Nothing was given to check.", "Name an idea or a track: `raybench check mine.py`.")
     plain = Arm(BASELINE)
-    return [
-        PlannedComparison(track, plain, plain, make_plan(track, plain, plain, options.grids()))
-        for track in tracks
-    ]
+    plans = [(track, make_plan(track, plain, plain, options.grids())) for track in tracks]
+    return [PlannedComparison(pinned(track, plain, plain, plan), plain, plain, plan) for track, plan in plans]
 
 
 def _holds_only_tracks(word: str, catalog: Catalog) -> bool:

@@ -32,7 +32,7 @@ def run_here(
     try:
         with _as_on_a_worker(codes, device), nullcontext() if debug else redirect_stdout(sys.stderr):
             if codes[0].class_name:
-                run = partial(train_run, load_arm(codes, device).factory)
+                run = partial(train_run, load_arm(codes, device, spec.config).factory)
             else:
                 run = partial(run_trainer, load_trainer(codes[1]), name)
             with _stopping_in(codes[1:] or codes) if debug else nullcontext():

@@ -7,6 +7,7 @@ from raybench import limits
 from raybench.errors import InputError, suggest
 from raybench.inputs.catalog import Catalog, Stack, Unloaded
 from raybench.inputs.options import Options
+from raybench.inputs.pinning import pinned
 from raybench.inputs.scripts import script_comparisons
 from raybench.inputs.table.making import table_track
 from raybench.inputs.trainers import trainers_track
@@ -72,7 +73,7 @@ def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -
         naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
         for track in tracks or [catalog.track(naming.track, of=naming)]:
             plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
-            planned.append(PlannedComparison(track, baseline, idea, plan))
+            planned.append(PlannedComparison(pinned(track, baseline, idea, plan), baseline, idea, plan))
     return _checked(planned, options)
 
 

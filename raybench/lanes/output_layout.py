@@ -16,7 +16,7 @@ from raybench.training.scoring import SplitScores, saved_weights, summarise
 
 
 class Counts(NamedTuple):
-    """The counters of a run at a moment when it may end: after an epoch, or after its last evaluation."""
+    """The counters of a run at a moment when it may end: at a pause, or after its last evaluation."""
 
     step: int
     losses: int
@@ -56,9 +56,9 @@ class OutputLayout:
     update_norms: list[int] = field(default_factory=list)
     weight_norm: int = 0
     logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
-    epochs: list[Counts] = field(default_factory=list)
+    pauses: list[Counts] = field(default_factory=list)
     curve: dict[int, Scoring] = field(default_factory=dict)
-    """By epoch."""
+    """By the position of the pause."""
     val: Scoring | None = None
     test: Scoring | None = None
     rows_interact: Kept | None = None
@@ -68,8 +68,8 @@ class OutputLayout:
     def result(self, inputs: RunInputs, kept: np.ndarray, stages: frozenset[Stage]) -> RunResult:
         """Build the result that the reference loop would give, from a replayed lane's kept bytes.
 
-        A lane always runs to the end, but the reference loop stops after the first epoch whose loss is not
-        finite. The result of such a run is therefore cut off at that epoch.
+        A lane always runs to the end, but the reference loop stops at the first pause whose loss is not
+        finite. The result of such a run is therefore cut off there.
         """
         assert self.val
         assert self.end
@@ -78,7 +78,7 @@ class OutputLayout:
         curves: dict[str, list[tuple[int, Any]]] = {}
         scores: SplitScores | None = None
         score_test = Stage.TEST in stages
-        for epoch, ended in enumerate(self.epochs):
+        for pause, ended in enumerate(self.pauses):
             if ended.losses > done:
                 with np.errstate(all="ignore"):
                     mean = float(losses[done : ended.losses].sum()) / (ended.losses - done)
@@ -87,8 +87,8 @@ class OutputLayout:
                 if not math.isfinite(mean):
                     scores, counts = SplitScores(math.nan), ended
                     break
-            if Stage.CURVE in stages and epoch in self.curve:
-                point = summarise(track, self.curve[epoch].read(kept), None, False).val
+            if Stage.CURVE in stages and pause in self.curve:
+                point = summarise(track, self.curve[pause].read(kept), None, False).val
                 curves.setdefault("val_metric", []).append((ended.step, point))
         if scores is None:
             test = self.test.read(kept) if score_test and self.test else None

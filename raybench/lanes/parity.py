@@ -37,6 +37,7 @@ NORM_TOLERANCE = 0.02
 FLOAT32_TOLERANCE = 1e-4
 FIRST_EPOCH_TOLERANCE = 2e-3
 """Float32 has code of its own in the native kernel, for which float64 cannot vouch."""
+SHORT_RUN_STEPS = 16
 STAGES = stages_of(score_test=True, curve=False)
 
 
@@ -131,7 +132,7 @@ class _ParityCheck:
             configs = (recorded, test_case.spec.config)
             if not doubt:
                 with suppress(Refused, _NoFloat64):
-                    if not self.differs_in_float64(*({**config, "epochs": 1} for config in configs)):
+                    if not self.differs_in_float64(*map(self._shortened, configs)):
                         return
             # Rounding can grow in float32 until it looks like a fault. A whole run in float64 settles it.
             with suppress(_NoFloat64):
@@ -139,6 +140,10 @@ class _ParityCheck:
         if doubt:
             line = hooks_line(self.factory.idea)
             raise Refused(f"{line} gave another {doubt} in lanes than in the reference loop")
+
+    def _shortened(self, config: Config) -> Config:
+        steps = self.factory.budget(config)
+        return {**config, "epochs": 1} if steps is None else {**config, "steps": min(steps, SHORT_RUN_STEPS)}
 
     def differs_in_float64(self, recorded: Config, replayed: Config) -> str | None:
         with in_float64(self.factory) as exact:

@@ -11,6 +11,8 @@ from types import CodeType
 from typing import Any
 
 from raybench.errors import InputError
+from raybench.ids import digest
+from raybench.plugins import track_knobs
 from raybench.plugins.dependencies import DependencyFinder
 from raybench.plugins.description import (
     Code,
@@ -132,6 +134,10 @@ def _describe_track(cls: type[Track], shared: dict[str, Any]) -> TrackDescriptio
             f"{cls.__name__}.grid has no lr, so the baseline could not be tuned.",
             'Add "lr": [0.001, 0.003, 0.01], or remove `grid` to use the default.',
         )
+    knobs, steps = track_knobs.settable(cls), track_knobs.budget_in_steps(cls)
+    if steps or knobs.keys() & grid.keys():
+        # Version 0.1.0 ignored both, so its runs of the same source are not this track's.
+        shared["training_hash"] = digest(shared["training_hash"], "knobs")
     return TrackDescription(
         **shared,
         model_name=str(cls.model_name),
@@ -141,6 +147,9 @@ def _describe_track(cls: type[Track], shared: dict[str, Any]) -> TrackDescriptio
         epochs=cls.epochs,
         batch_size=cls.batch_size,
         grid=grid,
+        steps=steps,
+        knobs=knobs,
+        data_knobs=track_knobs.task_knobs(cls),
     )
 
 

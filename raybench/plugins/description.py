@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from raybench import ids
 from raybench.plugins.space import Axis
@@ -123,6 +123,14 @@ class TrackDescription(Plugin):
     """Doubts about its data. They are shown before a sweep, and kept in its verdicts."""
     threads: int | None = None
     """The threads of a trainer's run, if they are not the usual one."""
+    steps: int | None = None
+    """The budget, if it is in steps and not in epochs."""
+    knobs: dict[str, Any] = field(default_factory=dict)
+    """The attributes that a knob of the same name sets, with their defaults."""
+    data_knobs: tuple[str, ...] = ()
+    """Those of them that the data or the scoring depends on. Each has one value in a comparison."""
+    pinned: dict[str, Any] = field(default_factory=dict)
+    """The values that this version of the track gives to data knobs, in place of their defaults."""
 
 
 @dataclass(frozen=True)

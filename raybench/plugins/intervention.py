@@ -47,7 +47,8 @@ class Intervention(PluginBase):
 
     def batches(self, run: Run) -> Iterable[Batch]:
         """One epoch's batches, in the order that both arms share."""
-        for indices in run.order().split(run.hp.batch_size):
+        done, run._skip = run._skip, 0
+        for indices in run.order().split(run.hp.batch_size)[done:]:
             yield run.train[indices]
 
     def loss(self, run: Run, batch: Batch) -> Tensor:

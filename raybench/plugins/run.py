@@ -63,7 +63,16 @@ class Run:
     _work: Work
     _track_state: TrackState
 
-    def __init__(self, track: Track, config: Mapping[str, Any], seed: int, train: Split, val: Split) -> None:
+    def __init__(
+        self,
+        track: Track,
+        config: Mapping[str, Any],
+        seed: int,
+        train: Split,
+        val: Split,
+        steps: int | None = None,
+    ) -> None:
+        """`steps` is the budget, unless that is in epochs."""
         self.track = track
         defaults = {"weight_decay": 0.0, "epochs": track.epochs, "batch_size": track.batch_size}
         self.hp = Knobs({**defaults, **config})
@@ -71,8 +80,16 @@ class Run:
         self.device = train.device
         self.train = train.for_run()
         self.step = 0
-        self.steps: int = self.hp.epochs * math.ceil(len(train) / self.hp.batch_size)
+        steps_in_epoch = math.ceil(len(train) / self.hp.batch_size)
+        self.budget_in_steps = steps is not None
+        self.steps: int = self.hp.epochs * steps_in_epoch if steps is None else steps
+        if steps is not None:
+            vars(self.hp).update(steps=steps, epochs=math.ceil(steps / steps_in_epoch))
         self.epoch = 0
+        self.position = 0
+        """How many of this epoch's batches have been trained on."""
+        self._skip = 0
+        """How many batches the default `batches` hook leaves out when it is next called, as on resuming."""
         self.generator = torch.Generator(self.device).manual_seed(stream_seed(seed, "idea"))
         """The idea's own random stream, on `device`."""
         self.logs: dict[str, list[tuple[int, Any]]] = {}

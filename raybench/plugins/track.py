@@ -20,6 +20,7 @@ class Track(PluginBase):
     """Owns the data, the model, the loss, the metric and the baseline.
 
     Each seed gets its own instance, so `data` may leave on `self` what `metric` needs, such as a scale.
+    A knob sets the attribute of the same name, so `model` can read a knob `width` as `self.width`.
     """
 
     task: str = "regression"
@@ -30,6 +31,10 @@ class Track(PluginBase):
     sampling: Sampling = "fresh"
     """What a new seed does to the data: draws it afresh, splits one set anew, or keeps a fixed test set."""
     epochs: int = 10
+    steps: int | None = None
+    """The budget as a number of updates, in place of `epochs`. The schedule spans it."""
+    validate_every: int | None = None
+    """The steps between the points of a confirmation run's validation curve. By default it has five."""
     batch_size: int = 64
     grid: Mapping[str, Any] = {"lr": [0.001, 0.003, 0.01, 0.03], "weight_decay": [0.0, 1e-4, 1e-3]}
 

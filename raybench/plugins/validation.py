@@ -9,6 +9,7 @@ from raybench.errors import InputError
 from raybench.plugins.description import BASELINE, Sampling
 from raybench.plugins.predictions import Prediction
 from raybench.plugins.track import Track
+from raybench.plugins.track_knobs import budget_in_steps, keeps_own_steps
 
 MISTAKEN_FOR = {
     "grid": "space",
@@ -42,6 +43,7 @@ def validate(cls: type[Any], contract: type[Any], mentioned: Collection[str]) ->
     _check_declarations(cls)
     if contract is Track:
         _check_track(cls)
+        _check_budget(cls, mentioned)
     else:
         _check_idea(cls)
 
@@ -132,3 +134,13 @@ def _check_track(cls: type[Track]) -> None:
                 f"{cls.__name__}.{count} is {getattr(cls, count)!r}.",
                 "Give a whole number of 1 or more. To search it, list it in `grid`.",
             )
+
+
+def _check_budget(cls: type[Track], mentioned: Collection[str]) -> None:
+    if keeps_own_steps(cls) and "steps" not in mentioned:
+        if type(cls.steps) is int:
+            raise InputError(f"{cls.__name__} sets both `epochs` and `steps`.", "Keep one, as its budget.")
+        raise InputError(f"{cls.__name__}.steps is {cls.steps!r}.", "Give a whole number, such as 10_000.")
+    for name, count in (("steps", budget_in_steps(cls)), ("validate_every", cls.validate_every)):
+        if count is not None and (type(count) is not int or count < 1):
+            raise InputError(f"{cls.__name__}.{name} is {count!r}.", "Give a whole number of 1 or more.")

@@ -17,8 +17,8 @@ WIDE_RATIO = 2.5
 
 def can_extend(knob: str, axis: Axis) -> bool:
     """Return whether a knob's grid may grow, which takes at least three numbers."""
-    # More epochs nearly always score better, so the largest is a budget and not an edge.
-    return knob != "epochs" and len(axis.values) >= 3 and on_one_scale(axis.values)
+    # A longer run nearly always scores better, so the largest is a budget and not an edge.
+    return knob not in ("epochs", "steps") and len(axis.values) >= 3 and on_one_scale(axis.values)
 
 
 def beyond(knob: str, axis: Axis, value: Any) -> float | int | None:

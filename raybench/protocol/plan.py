@@ -42,10 +42,13 @@ def make_plan(
 ) -> Plan:
     """Decide which knobs each arm searches. Unless the arms are `rivals`, the idea builds on the baseline."""
     own = idea if rivals else Arm(idea.name, idea.parts[: len(idea.parts) - len(baseline.parts)])
-    common = {**track.grid, **_among(grids.both, (*track.grid, *RATES, *COUNTS))}
+    # An arm's own knob is left to it, even where the track has an attribute of that name.
+    free = {"steps", *track.knobs} - {*baseline.space, *idea.space}
+    standard = (*RATES, *COUNTS, *free, *["steps"] * bool(track.steps))
+    common = {**track.grid, **_among(grids.both, (*track.grid, *standard))}
 
     def space_of(arm: Arm) -> Space:
-        declared = {**(common if arm.descends else {}), **arm.space}
+        declared = {**(common if arm.descends else _among(common, tuple(track.knobs))), **arm.space}
         return {**declared, **_among(grids.both, declared)}
 
     baseline_space, idea_space = space_of(baseline), space_of(idea)
@@ -56,11 +59,11 @@ def make_plan(
         searched |= baseline.space.keys()
     inherited = tuple(knob for knob in idea_space if knob in baseline_space and knob not in searched)
     idea_space = {knob: axis for knob, axis in idea_space.items() if knob not in inherited}
-    baseline_space |= _applicable(grids.baseline, baseline, baseline_space)
+    baseline_space |= _applicable(grids.baseline, baseline, baseline_space, standard)
     tunes_decay = "weight_decay" in baseline_space and len(baseline_space["weight_decay"].values) != 1
     return Plan(
         baseline=baseline_space,
-        idea={**idea_space, **_applicable(grids.idea, idea, space_of(idea))},
+        idea={**idea_space, **_applicable(grids.idea, idea, space_of(idea), standard)},
         inherited=inherited,
         lower_is_better=track.lower_is_better,
         fixed_test_set=track.sampling == "fixed",
@@ -69,8 +72,8 @@ def make_plan(
     )
 
 
-def _applicable(grids: Space, arm: Arm, declared: Space) -> Space:
-    return _among(grids, (*declared, *((*RATES, *COUNTS) if arm.descends else ())))
+def _applicable(grids: Space, arm: Arm, declared: Space, standard: tuple[str, ...]) -> Space:
+    return _among(grids, (*declared, *(standard if arm.descends else ())))
 
 
 def _among(grids: Mapping[str, Axis], knobs: tuple[str, ...] | Space) -> Space:

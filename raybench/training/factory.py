@@ -7,12 +7,14 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from raybench.errors import InputError
 from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config
 from raybench.plugins.streams import seed_globals, stream_seed
 from raybench.plugins.track import Track
+from raybench.plugins.track_knobs import budget_in_steps, keeps_own_steps, settable, task_knobs
 from raybench.training.context import RunContext
 from raybench.training.data_cache import DataCache
 from raybench.training.data_sources import watch_attributes
@@ -92,6 +94,7 @@ class RunFactory:
         self.idea = idea
         self.device = torch.device(device)
         self.dtype = dtype
+        self._knobs, self._task_knobs = settable(track), task_knobs(track)
         self.identity: str | None = None
         """Names the code of the track and the arm, so that processes can share what lanes record."""
         self.keep_weights = False
@@ -138,7 +141,8 @@ class RunFactory:
     def start(self, config: Config, seed: int, context: RunContext | None = None) -> Run:
         """A run that is ready for its first step, with the global generators seeded for training."""
         self.rewind(self.seed_data(seed))
-        run = self._new_run(self.seed_data(seed), config, seed)
+        steps = self._configure(self.seed_data(seed).track, config)
+        run = self._new_run(self.seed_data(seed), config, seed, steps)
         run._context = context or RunContext()
         run.model = self.initial_model(seed)
         self._guard(run)
@@ -152,8 +156,27 @@ class RunFactory:
         self._enter_stream(seed, "training")
         return run
 
-    def _new_run(self, seed_data: SeedData, config: Config, seed: int) -> Run:
-        return Run(seed_data.track, config, seed, seed_data.train, seed_data.val)
+    def _configure(self, track: Track, config: Config) -> int | None:
+        """Set the attributes that the config names, and return the budget if it is in steps."""
+        given = track_settings(self.track, self.idea, config)
+        for knob in given.keys() & self._task_knobs:
+            if (value := given.pop(knob)) != getattr(self.track, knob, None):
+                raise InputError(
+                    f"The track's data depends on {knob}, and was not drawn with {knob}={value!r}.",
+                    f"Give it one value for the whole sweep, with --grid {knob}=VALUE.",
+                )
+        vars(track).update({knob: given[knob] for knob in given.keys() & self._knobs})
+        return self.budget(config)
+
+    def budget(self, config: Config) -> int | None:
+        """Return the steps that a config is trained for, or None if its budget is in epochs."""
+        given = track_settings(self.track, self.idea, config)
+        if "steps" in given and not keeps_own_steps(self.track):
+            return int(given["steps"])
+        return None if "epochs" in given else budget_in_steps(self.track)
+
+    def _new_run(self, seed_data: SeedData, config: Config, seed: int, steps: int | None) -> Run:
+        return Run(seed_data.track, config, seed, seed_data.train, seed_data.val, steps)
 
     def _guard(self, run: Run) -> None:
         """Save the track and start counting, just before the first line of the idea runs."""
@@ -164,6 +187,13 @@ class RunFactory:
 
     def _place(self, model: nn.Module) -> nn.Module:
         return model.to(self.device, self.dtype)
+
+
+def track_settings(track: type[Track], idea: type[Intervention], config: Config) -> Config:
+    """Return the config without the knobs that only the idea declares, which never reach the track."""
+    shared = {*track.grid, "epochs", *["steps"] * bool(budget_in_steps(track))}
+    own = {knob for kind in idea.__mro__ for knob in vars(kind).get("space", ())} - shared
+    return {knob: value for knob, value in config.items() if knob not in own}
 
 
 def returned_module(module: Any, hook: str) -> nn.Module:

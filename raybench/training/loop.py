@@ -16,11 +16,12 @@ from raybench.plugins.files import check_unchanged
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.loading import load_class, stack
 from raybench.plugins.space import Config
+from raybench.plugins.track_knobs import task_knobs, with_attributes
 from raybench.training import torch_compat
 from raybench.training.checking import check_arm
 from raybench.training.context import JobContext
 from raybench.training.data_sources import watch_functions
-from raybench.training.factory import RunFactory, seed_globals
+from raybench.training.factory import RunFactory, seed_globals, track_settings
 from raybench.training.independence import SharedState
 from raybench.training.patching import Patches
 from raybench.training.reference import train_run
@@ -78,13 +79,13 @@ def loaded_arm(job: TrackJob, arm: Arm) -> LoadedArm:
         codes = [plugin.code for plugin in (job.track, *arm.parts)]
         for code in codes:
             check_unchanged(code)
-        _LOADED[key] = load_arm(codes, job.device)
+        _LOADED[key] = load_arm(codes, job.device, job.track.pinned)
         _LOADED[key].factory.identity = key
     return _LOADED[key]
 
 
-def load_arm(codes: Sequence[Code], device: str) -> LoadedArm:
-    """Import the code of a track, and then that of each idea in the stack."""
+def load_arm(codes: Sequence[Code], device: str, config: Config | None = None) -> LoadedArm:
+    """Import the code of a track, and then that of each idea in the stack. `config` sets the data knobs."""
     if device == "cuda":
         make_cuda_repeatable()
     classes = []
@@ -97,7 +98,10 @@ def load_arm(codes: Sequence[Code], device: str) -> LoadedArm:
             os.chdir(code.folder)
     _import_copies_of_the_track(codes)
     shared = SharedState(codes, partial(watch_functions, classes[0]))
-    return LoadedArm(RunFactory(classes[0], stack(classes[1:]), device, shared=shared), classes[1:])
+    idea = stack(classes[1:])
+    given = track_settings(classes[0], idea, config or {})
+    track = with_attributes(classes[0], {knob: given[knob] for knob in given.keys() & task_knobs(classes[0])})
+    return LoadedArm(RunFactory(track, idea, device, shared=shared), classes[1:])
 
 
 def _import_copies_of_the_track(codes: Sequence[Code]) -> None:

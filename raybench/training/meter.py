@@ -28,7 +28,7 @@ def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
 
 
 class Meter:
-    """Watches one run of the reference loop. It reads from the device once an epoch, and for a report."""
+    """Watches one run of the reference loop. It reads from the device at a pause, and for a report."""
 
     def __init__(self, run: Run, context: RunContext | None = None) -> None:
         self.run = run
@@ -64,7 +64,8 @@ class Meter:
             metrics = {"train_loss": self._losses[-1].item()} if self._losses else {}
             self._context.report(self.run.step, self.run.steps, metrics)
 
-    def end_epoch(self) -> None:
+    def read_losses(self) -> None:
+        """Add the mean of the losses since the last pause to the training curve."""
         if self._losses:
             mean = torch.stack(self._losses).double().mean().item()
             self._bad_loss |= not math.isfinite(mean)

@@ -16,8 +16,9 @@ from raybench.training.arithmetic import ArithmeticCounter
 from raybench.training.context import RunContext
 from raybench.training.factory import RunFactory, SeedData, optimizers_of, returned_module
 from raybench.training.meter import Meter
+from raybench.training.milestones import Milestones
 from raybench.training.rates import Rates
-from raybench.training.scoring import evaluate, validation_epochs
+from raybench.training.scoring import evaluate
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
 
@@ -69,9 +70,10 @@ def train(
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter
     try:
-        descend(run, seed_data, meter, validation_epochs(run.hp.epochs) if curve else set(), around_step)
+        descend(run, seed_data, meter, Milestones(run, curve), around_step)
+        meter.read_losses()
     except Exception:
-        # The loss is read once an epoch, to spare the GPU a sync. A solver that chokes on NaN before
+        # The loss is read only at a pause, to spare the GPU a sync. A solver that chokes on NaN before
         # then has only found the divergence first.
         if not meter.diverged():
             raise
@@ -79,7 +81,7 @@ def train(
 
 
 def descend(
-    run: Run, seed_data: SeedData, meter: Meter, validate_after: set[int], around_step: AroundStep
+    run: Run, seed_data: SeedData, meter: Meter, milestones: Milestones, around_step: AroundStep
 ) -> None:
     idea, rates = run.idea, Rates()
 
@@ -94,20 +96,31 @@ def descend(
         idea.gradients(run)
         return loss.detach()
 
+    def goes_on(validate: bool) -> bool:
+        """Read the losses since the last pause, and validate unless the run is over."""
+        meter.read_losses()
+        if run.stopped or meter.diverged():
+            return False
+        if validate:
+            meter.validate(seed_data)
+        return True
+
     with run._work.watching_inputs():
-        for epoch in range(run.hp.epochs):
-            run.epoch = epoch
+        while True:
             for batch in idea.batches(run):
                 run.batch = batch
                 rates.apply(optimizers_of(run), idea.lr_scale(run, min(run.step / run.steps, 1.0)))
                 with around_step(run), meter.step():
                     idea.step(run, backward)
                 run.step += 1
+                run.position += 1
                 meter.report_progress()
-                if run.stopped:
-                    break
-            meter.end_epoch()
-            if run.stopped or meter.diverged():
+                if run.stopped or milestones.spent():
+                    return
+                if milestones.pauses_after_step() and not goes_on(milestones.validates_after_step()):
+                    return
+            if milestones.pauses_after_epoch() and not goes_on(milestones.validates_after_epoch()):
                 return
-            if run.epoch in validate_after:
-                meter.validate(seed_data)
+            if milestones.is_last_epoch():
+                return
+            run.epoch, run.position = run.epoch + 1, 0

@@ -23,7 +23,6 @@ from raybench.training.row_check import rows_interact
 from raybench.training.state import SavedState
 from raybench.training.work import uncounted
 
-VALIDATION_POINTS = 5
 EVALUATION_BATCHES = 16
 """Evaluation keeps no graph, so it takes this many training batches at a time."""
 BUFFER_BYTES = 16 << 20
@@ -45,11 +44,6 @@ class Evaluation(NamedTuple):
 
     scores: SplitScores
     facts: dict[str, Any]
-
-
-def validation_epochs(epochs: int) -> set[int]:
-    """The epochs, short of the last, after which a confirmation run adds to its validation curve."""
-    return {math.ceil(epochs * k / VALIDATION_POINTS) - 1 for k in range(1, VALIDATION_POINTS)} - {epochs - 1}
 
 
 @contextmanager

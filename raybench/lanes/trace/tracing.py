@@ -33,6 +33,7 @@ from raybench.plugins.track import Track
 from raybench.training.factory import RunFactory, SeedData
 from raybench.training.failures import summary
 from raybench.training.meter import Meter
+from raybench.training.milestones import Milestones
 from raybench.training.reference import descend
 from raybench.training.row_check import rows_interact
 from raybench.training.scoring import (
@@ -42,7 +43,6 @@ from raybench.training.scoring import (
     modules_called,
     predicting,
     undisturbed,
-    validation_epochs,
 )
 from raybench.training.state import SavedState
 from raybench.training.track_state import TrackState
@@ -106,13 +106,8 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
         # It may give a lane its own copy of a constant, which the later steps then use.
         meter.needed.add(Stage.CURVE)
     recorder.cut()
-    descend(
-        run,
-        seed_data,
-        meter,
-        validation_epochs(run.hp.epochs) if Stage.CURVE in stages else set(),
-        lambda _: nullcontext(),
-    )
+    descend(run, seed_data, meter, Milestones(run, Stage.CURVE in stages), lambda _: nullcontext())
+    meter.read_losses()
     meter.outputs.weight_norm = meter.keep(meter.weight_norm())
     with meter.evaluating() as model:
         with modules_called() as called:
@@ -154,8 +149,8 @@ class _TracedFactory(RunFactory):
         )
         return split
 
-    def _new_run(self, seed_data: SeedData, config: Config, seed: int) -> Run:
-        run = _TracedRun(seed_data.track, config, seed, seed_data.train, seed_data.val)
+    def _new_run(self, seed_data: SeedData, config: Config, seed: int, steps: int | None) -> Run:
+        run = _TracedRun(seed_data.track, config, seed, seed_data.train, seed_data.val, steps)
         run.recorder = self.recorder
         self.recorder.watch.adopt(run.generator)
         return run
@@ -244,9 +239,9 @@ class _TracedMeter(Meter):
         if self.run.step == 0:
             check_step(list(self.recorder.recording.forms)[-1], self.run.steps, self.run.device)
 
-    def end_epoch(self) -> None:
+    def read_losses(self) -> None:
         self.recorder.watch.check_foreign()
-        self.outputs.epochs.append(self.counts())
+        self.outputs.pauses.append(self.counts())
         self._tick()
 
     def counts(self, facts: dict[str, Any] | None = None) -> Counts:
@@ -262,7 +257,9 @@ class _TracedMeter(Meter):
         logs = {name: list(points) for name, points in self.outputs.logs.items()}
         with self.optional(Stage.CURVE):
             with leaving_no_trace(self.run), self.evaluating() as model:
-                self.outputs.curve[self.run.epoch] = self.score(seed_data.track, model, seed_data.val)
+                self.outputs.curve[len(self.outputs.pauses) - 1] = self.score(
+                    seed_data.track, model, seed_data.val
+                )
             self.outputs.logs = logs
 
     @contextmanager

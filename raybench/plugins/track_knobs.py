@@ -1,0 +1,138 @@
+"""Finds the attributes of a track that a knob of the same name sets, and which of them shape its task.
+
+A knob that the data or the scoring depends on cannot be tuned: two of its values are two tasks, whose scores
+say nothing of each other. The track's bytecode shows which those are, so a sweep is refused before it trains.
+"""
+
+import dis
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from raybench.builtin_files import PACKAGE, is_engine
+from raybench.plugins.source import is_local
+from raybench.plugins.space import RATES
+from raybench.plugins.track import Track
+
+TASK_METHODS = ("__init__", "data", "collate", "counted", "metric", "further_metrics", "summarise")
+
+
+def budget_in_steps(track: type[Track]) -> int | None:
+    """Return the track's own budget in steps, or None if it is in epochs. The latest to be set counts."""
+    latest = next(kind for kind in track.__mro__ if {"steps", "epochs"} & vars(kind).keys())
+    return None if "epochs" in vars(latest) or keeps_own_steps(track) else track.steps
+
+
+def keeps_own_steps(track: type[Track]) -> bool:
+    """Return whether `steps` means something else to the track, such as the length of its sequences."""
+    setter = next(kind for kind in track.__mro__ if "steps" in vars(kind))
+    return track.steps is not None and ("epochs" in vars(setter) or type(track.steps) is not int)
+
+
+def settable(track: type[Track]) -> dict[str, Any]:
+    """Return the attributes that the track reads and a knob may set, with their defaults."""
+    reserved = {*dir(Track), "name", *RATES} - ({"steps"} if track.steps is not None else set())
+    methods = {name for kind in track.__mro__ for name in vars(kind)}
+    return {
+        name: getattr(track, name, None)
+        for name in sorted(_attributes_read(track, methods) - reserved)
+        if (_is_plain(inspect.getattr_static(track, name)) if hasattr(track, name) else name in track.grid)
+        and not name.startswith("_")
+    }
+
+
+def task_knobs(track: type[Track]) -> tuple[str, ...]:
+    """Return those of the settable attributes on which the track's data or its scores depend."""
+    methods = [*TASK_METHODS, *["criterion"] * (track.metric is Track.metric)]
+    return tuple(sorted(_attributes_read(track, methods) & settable(track).keys()))
+
+
+def with_attributes(track: type[Track], values: Mapping[str, Any]) -> type[Track]:
+    """Return the track with other values for some of its attributes."""
+    if not values:
+        return track
+    return type(track.__name__, (track,), {**values, "name": track.name, "__module__": track.__module__})
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
+
+
+def _attributes_read(track: type[Track], methods: Iterable[str]) -> set[str]:
+    """Follow `methods` through the others that they call, and into any helper that they hand `self` to."""
+    read, seen, waiting = set[str](), set[str](), list(methods)
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        for function in _functions(vars(kind).get(name) for kind in track.__mro__):
+            loads = list(_attribute_loads(function.__code__))
+            own = {attribute for owner, attribute in loads if owner == "self" and attribute}
+            if ("self", "") in loads:
+                own |= _read_by_helpers(function)
+            read |= own
+            waiting += own
+    return read
+
+
+def _read_by_helpers(method: FunctionType) -> set[str]:
+    """Return what a method, and the functions and classes that it names, read from anything but `self`."""
+    read, seen, waiting = set[str](), set[FunctionType](), [method]
+    while waiting:
+        if (function := waiting.pop()) in seen:
+            continue
+        seen.add(function)
+        read |= {name for owner, name in _attribute_loads(function.__code__) if owner not in ("self", "hp")}
+        names = {name for code in _nested(function.__code__) for name in code.co_names}
+        named = [function.__globals__.get(name) for name in names]
+        named += [vars(item).get(name) for item in named if isinstance(item, ModuleType) for name in names]
+        members = [member for item in named if isinstance(item, type) for member in vars(item).values()]
+        waiting += _functions([*named, *members])
+    return read
+
+
+def _functions(members: Iterable[Any]) -> Iterator[FunctionType]:
+    """Yield the user's functions among `members`, from inside any property or decorator."""
+    for member in members:
+        if isinstance(member, ModuleType):
+            continue
+        for wrapped in ("fget", "func", "__func__"):
+            member = getattr(member, wrapped, member) if hasattr(type(member), "__get__") else member
+        function = inspect.unwrap(member) if hasattr(type(member), "__get__") else None
+        if isinstance(function, FunctionType) and _is_users(function):
+            yield function
+
+
+def _is_users(function: FunctionType) -> bool:
+    path = Path(function.__code__.co_filename).resolve()
+    return not is_engine(path) if path.is_relative_to(PACKAGE) else is_local(path)
+
+
+def _attribute_loads(code: CodeType) -> Iterator[tuple[str, str]]:
+    """Yield each `owner.attribute` that is read. Any other use of `self` has an empty attribute."""
+    for inner in _nested(code):
+        owner = ""
+        for step in dis.get_instructions(inner):
+            if step.opname == "EXTENDED_ARG":
+                continue
+            if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                yield owner, step.argval
+            elif owner == "self" and step.opname != "STORE_ATTR":
+                yield owner, ""
+            # Newer Pythons load two variables with one instruction.
+            loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            if step.opname.startswith("LOAD_FAST") and "self" in loaded[:-1]:
+                yield "self", ""
+            named = "LOAD" in step.opname and step.opname not in ("LOAD_CONST", "LOAD_CLOSURE")
+            owner = str(loaded[-1]) if named and loaded else ""
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,169 @@
+"""Budgets in steps, and knobs that reach the track."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import raybench as rb
+from raybench import lanes
+from raybench.errors import InputError
+from raybench.inputs.pinning import pinned
+from raybench.jobs import RunSpec
+from raybench.lanes.parity import difference
+from raybench.plugins.describe import describe_file
+from raybench.plugins.description import BASELINE, Arm
+from raybench.plugins.snapshot import loading_apart
+from raybench.plugins.track_knobs import budget_in_steps, settable, task_knobs
+from raybench.protocol.plan import Grids, make_plan
+from raybench.training.factory import RunFactory
+from raybench.training.loop import load_arm
+from raybench.training.reference import train, train_run
+
+
+def noisy(track, x):
+    return x + track.noise * torch.randn_like(x)
+
+
+class Line(rb.Track):
+    epochs, batch_size, width, examples, noise, unread = 3, 8, 4, 30, 0.1, 1
+
+    def data(self, seed):
+        return rb.Data(*(self._draw() for _ in range(3)))
+
+    def _draw(self):
+        x = torch.randn(self.examples, 2)
+        return x, noisy(self, x.sum(1))
+
+    def model(self):
+        return nn.Sequential(nn.Linear(2, self.width), nn.Tanh(), nn.Linear(self.width, 1))
+
+    def criterion(self, output, y):
+        return (output[:, 0] - y) ** 2
+
+    def lr_scale(self, progress):
+        return 1 - progress
+
+
+class InSteps(Line):
+    steps = 10
+
+
+def result(track, idea=rb.Intervention, curve=True, **config):
+    spec = RunSpec("", {"lr": 0.03, **config}, 1)
+    return train_run(RunFactory(track, idea), spec, score_test=True, curve=curve)
+
+
+def test_a_budget_in_steps_of_whole_epochs_is_the_same_run():
+    assert result(Line, steps=12).test_metric == result(Line).test_metric
+    assert result(InSteps, epochs=3).test_metric == result(Line).test_metric
+
+
+@pytest.mark.parametrize("steps", [1, 3, 10, 103])
+def test_the_schedule_spans_the_steps(steps):
+    factory, rates = RunFactory(InSteps), []
+    run = factory.start({"lr": 1.0, "steps": steps}, 0)
+    run.optimizer.register_step_pre_hook(lambda one, *_: rates.append(one.param_groups[0]["lr"]))
+    meter = train(run, factory.seed_data(0))
+    assert rates == pytest.approx([1 - step / steps for step in range(steps)])
+    assert meter.curves["train_loss"][-1][0] == steps
+
+
+def test_validation_along_the_way_changes_nothing():
+    class Often(InSteps):
+        validate_every = 3
+
+    assert result(InSteps).curves["val_metric"][0] == [2, 4, 6, 8, 10]
+    assert result(Often).curves["val_metric"][0] == [3, 6, 9, 10]
+    assert result(Often).test_metric == result(InSteps, curve=False).test_metric
+
+
+def test_an_idea_with_short_epochs_still_gets_its_steps_and_one_with_none_ends():
+    class Short(rb.Intervention):
+        def batches(self, run):
+            yield run.train[run.order()[:8]]
+
+    class Empty(rb.Intervention):
+        def batches(self, run):
+            return []
+
+    assert [result(InSteps, idea).steps for idea in (Short, Empty)] == [10, 0]
+
+
+def test_steps_that_mean_something_else_are_no_budget():
+    class Iterating(rb.Intervention):
+        space = {"steps": [5], "width": [9]}
+
+    class Sequences(Line):
+        epochs, steps = 3, 5
+
+    assert result(Line, Iterating, steps=5, width=9).test_metric == result(Line).test_metric
+    assert budget_in_steps(Sequences) is None and result(Sequences).steps == 12
+
+
+def test_a_knob_reaches_the_model_for_one_run():
+    factory = RunFactory(Line)
+    widths = [factory.start({"lr": 0.1, **knobs}, 0).model[0].out_features for knobs in ({"width": 64}, {})]
+    assert widths == [64, 4]
+
+
+def test_the_knobs_of_the_data_are_found_through_methods_and_helpers():
+    assert settable(Line) == {"examples": 30, "noise": 0.1, "width": 4}
+    assert task_knobs(Line) == ("examples", "noise")
+    with pytest.raises(InputError, match="was not drawn with examples=5"):
+        result(Line, examples=5)
+
+
+def test_lanes_agree_on_a_budget_in_steps_and_a_width():
+    factory, config = RunFactory(InSteps), {"lr": 0.03, "width": 6}
+    found = lanes.qualify(factory, [config])
+    assert found.kernels, found.reason
+    wanted = {"score_test": True, "curve": True, "tick": lambda: None}
+    [got] = lanes.train_pack(factory, found.kernels[0], [RunSpec("", config, 1)], **wanted)
+    assert got.parameters == 25 and difference(got, result(InSteps, width=6), 1e-4, 1e-3) is None
+
+
+SIZED = """
+import torch, raybench as rb
+class Sized(rb.Track):
+    steps, examples, width = 5, 16, 2
+    def data(self, seed): return rb.Data(*[(torch.ones(self.examples, 2), torch.ones(self.examples))] * 3)
+    def model(self): return torch.nn.Linear(2, self.width)
+    def criterion(self, output, y): return (output[:, 0] - y) ** 2
+"""
+
+
+def planned(tmp_path, text=SIZED, **grids):
+    (tmp_path / "sized.py").write_text(text)
+    [track] = describe_file(str(tmp_path / "sized.py"))[1]
+    arms = Arm(BASELINE), Arm("idea")
+    return track, pinned(track, *arms, make_plan(track, *arms, Grids(**grids)))
+
+
+def test_a_data_knob_makes_another_task(tmp_path):
+    plain, track = planned(tmp_path, both={"examples": rb.Grid([40]), "width": rb.Grid([2, 3])})
+    assert (track.name, track.pinned) == ("sized(examples=40)", {"examples": 40}) and track.id != plain.id
+    with loading_apart([track.code]):
+        assert len(load_arm([track.code], "cpu", track.pinned).factory.seed_data(0).train) == 40
+    assert replace(plain, code=None) == replace(
+        planned(tmp_path, both={"examples": rb.Grid([16])})[1], code=None
+    )
+
+
+@pytest.mark.parametrize(
+    ("grids", "message"),
+    [
+        ({"both": {"examples": rb.Grid([16, 40])}}, "two tasks"),
+        ({"idea": {"examples": rb.Grid([40])}}, "two tasks"),
+        ({"baseline": {"steps": rb.Grid([0.5])}}, "not a count"),
+    ],
+)
+def test_arms_on_different_data_are_refused(tmp_path, grids, message):
+    with pytest.raises(InputError, match=message):
+        planned(tmp_path, **grids)
+
+
+def test_two_budgets_are_refused(tmp_path):
+    with pytest.raises(InputError, match="both `epochs` and `steps`"):
+        planned(tmp_path, SIZED.replace("steps, examples, width = ", "epochs, steps, examples, width = 1, "))
