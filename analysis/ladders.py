@@ -31,8 +31,11 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
         .unnest("rungs")
         .sort("track", "idea", "baseline", "knob", "value")
         .select(
-            *("idea", "track", "knob", "value", "verdict", *spread("gain")),
+            *("idea", "track", "knob", "value", "verdict"),
+            *spread("gain"),
             pl.col("gain_pct").struct.field("estimate").alias("gain_pct"),
-            *("shape", "effect", *spread("trend"), "per"),
+            *("shape", "effect"),
+            *spread("trend"),
+            "per",
         )
     )

@@ -7,11 +7,10 @@ import polars as pl
 
 import raybench as rb
 
-RATIO = {"estimate": pl.Float64, "ci95": pl.List(pl.Float64)}
+RATIO = pl.Struct({"estimate": pl.Float64, "ci95": pl.List(pl.Float64)})
 COSTS = ("steps", "arithmetic", "time")
-SPEEDUP = pl.Struct(
-    RATIO | dict.fromkeys(COSTS, pl.Struct(RATIO)) | dict.fromkeys(("saves", "loses"), pl.List(pl.String))
-)
+WORDS = dict.fromkeys(("saves", "loses"), pl.List(pl.String))
+SPEEDUP = pl.Struct({**RATIO.to_schema(), **dict.fromkeys(COSTS, RATIO), **WORDS})
 
 
 def query(lake: rb.Lake) -> pl.LazyFrame:
@@ -25,7 +24,9 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
 
     found = pl.col("found")
     return (
-        lake.verdicts.with_columns(found=pl.col("document").str.json_path_match("$.bench_report.comparison.speedup"))
+        lake.verdicts.with_columns(
+            found=pl.col("document").str.json_path_match("$.bench_report.comparison.speedup")
+        )
         .drop_nulls("found")
         .sort("written_at")
         .unique(["track", "idea", "baseline"], keep="last")
@@ -34,7 +35,7 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
             *("idea", "track", "verdict"),
             *spread(found, "speedup"),
             *(column for cost in COSTS for column in spread(found.struct.field(cost), cost)),
-            *(found.struct.field(key).list.join(", ") for key in ("saves", "loses")),
+            *(found.struct.field(key).list.join(", ") for key in WORDS),
         )
         .sort("track", -pl.col("speedup_low"), "idea", nulls_last=True)
     )

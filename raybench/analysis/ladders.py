@@ -28,7 +28,10 @@ def ladder_report(search: LadderSearch, rung: Rung) -> LadderReport:
         report.rungs.append(measured)
     if trend := search.trend:
         report.shape, report.effect = trend.shape, trend.effect
-        report.trend, report.trend_pct = estimate_report(trend.slope), estimate_report(trend.relative_slope, 100)
+        report.trend, report.trend_pct = (
+            estimate_report(trend.slope),
+            estimate_report(trend.relative_slope, 100),
+        )
     report.sentence = _sentence(report, search.trend)
     if report.cut_short:
         report.sentence += f" Not all of it was measured: {report.cut_short.rstrip('.')}."
@@ -58,4 +61,6 @@ def _sentence(report: LadderReport, trend: Trend | None) -> str:
     if trend.shape != "not known":
         return f"The {trend.effect} {trend.shape} {span}."
     reason = "neither a steady change nor its absence is shown" if trend.effect else "no rung shows one"
-    return f"How the {trend.effect or 'gain'} changes {span} is not known: {reason} on {report.n_seeds} seeds."
+    return (
+        f"How the {trend.effect or 'gain'} changes {span} is not known: {reason} on {report.n_seeds} seeds."
+    )

@@ -33,7 +33,9 @@ def run_costs(lake: Lake, decided: Sequence[tuple[Comparison, Outcome]]) -> dict
     if not seeds:
         return {}
     tracks = {comparison.track.id for comparison, _ in decided}
-    runs = lake.scan("runs").filter(pl.col("seed").is_in(seeds), pl.col("track_id").is_in(tracks), status="ok")
+    runs = lake.scan("runs").filter(
+        pl.col("seed").is_in(seeds), pl.col("track_id").is_in(tracks), status="ok"
+    )
     return {row["run_id"]: row for row in runs.select("run_id", *COLUMNS.values()).collect().to_dicts()}
 
 
@@ -53,7 +55,7 @@ def speedup_report(comparison: Comparison, search: SpeedupSearch, costs: Mapping
                 value=config.get(report.knob, search.usual),
                 ratio=ratio,
                 cfg=dict(config),
-                mean=np.mean(baseline.finite),
+                mean=float(np.mean(baseline.finite)),
                 failures=len(search.seeds) - len(baseline.finite),
                 gain=estimate_report(search.leads[ratio].estimate(ALPHA)),
                 run_ids=comparison.run_ids("baseline", "confirm", config, search.seeds),

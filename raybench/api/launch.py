@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from raybench.api.result import DryRun, SweepResult
@@ -17,6 +18,7 @@ from raybench.execution.ray.addresses import is_jobs_api
 from raybench.execution.ray.executor import RayExecutor
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import plan_comparisons, warnings_about
+from raybench.inputs.scaling import plan_scaling
 from raybench.inputs.study import with_study
 from raybench.lake import Lake
 from raybench.report.progress import watching
@@ -50,7 +52,7 @@ def launch(
         if not options.dry_run:
             # A file that has to be described is new or edited, so there will probably be runs to train.
             local.on_start = executor.prepare
-        planned = plan_comparisons(ideas, options, Catalog(local))
+        planned = plan_scaling(options, partial(plan_comparisons, ideas, catalog=Catalog(local)))
         if not head:
             if options.dry_run:
                 return DryRun(dry_run(planned, options, lake, executor.platform()))

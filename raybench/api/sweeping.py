@@ -53,6 +53,9 @@ class SweepKeywords(TypedDict, total=False):
     margin: str | float | None
     claim: Literal["better", "no-worse"] | None
     replicate: bool
+    speedup: bool
+    length: str | None
+    across: Mapping[str, Sequence[float]] | str | None
     allow: str | Sequence[str] | None
     fail_unless: Literal["helps", "no-worse", "replicated"] | None
     lake: str | os.PathLike[str] | Lake | None

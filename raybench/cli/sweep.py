@@ -47,6 +47,11 @@ from raybench.cli.options import (
     "--replicate", is_flag=True, help="Tune and confirm on seeds that nothing in this lake has used."
 )
 @click.option(
+    "--speedup", is_flag=True, help="Find how long the tuned baseline must train to match the idea."
+)
+@click.option("--length", metavar="KNOB[=N]", help="The knob that sets a script's length, for --speedup.")
+@click.option("--across", metavar="KNOB=V1,V2,V3", help="Compare at each value, and give the gain's trend.")
+@click.option(
     "--protocol", type=click.Choice(["default", "v1"]), help="v1 tunes on the test seeds, and flatters ideas."
 )
 @allow_option

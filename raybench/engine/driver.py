@@ -29,8 +29,8 @@ from raybench.jobs import (
     Yardsticks,
     job_label,
 )
-from raybench.protocol.campaign import Campaign
 from raybench.protocol.design import SIGNATURE_SEEDS
+from raybench.protocol.follow_ups import FollowedCampaign
 from raybench.protocol.outcome import ROLES, Role
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class Driver:
         self._store = store
         self._platform = executor.platform()
         self._size = len(planned)
-        self._campaign = Campaign(self._design, self._size)
+        self._campaign = FollowedCampaign(self._design, self._size)
         self._demand = Demand(store, keep_weights=options.keep_weights)
         self._scheduler = Scheduler(
             executor,
@@ -157,7 +157,10 @@ class Driver:
         """Order the runs that a comparison's open request lacks, or answer it if it lacks none."""
         assert state.comparison
         lacking = self._demand.ask(state.index, state.comparison, state.needs)
-        if reason := state.fatal_failure(self._demand.failures(state.index)):
+        # A run that fails in a follow-up costs only that, and leaves the verdict as it is.
+        if not self._campaign.finished and (
+            reason := state.fatal_failure(self._demand.failures(state.index))
+        ):
             self._give_up(state, reason)
             return
         for need, specs in lacking:
@@ -172,7 +175,7 @@ class Driver:
 
     def _answer(self, state: ComparisonState) -> None:
         scores = self._demand.scores(state.index)
-        if reason := state.review(scores):
+        if not self._campaign.finished and (reason := state.review(scores)):
             self._store.add_failure(
                 state.planned.track, state.planned.idea, reason.stage, Failure("input", *reason[2:])
             )
@@ -299,7 +302,7 @@ class Driver:
             state.comparison, state.probed = replace(state.comparison, kernel=REFERENCE), False
         if any(self._campaign.has_looked(state.index) for state in again):
             # Its looks may have swayed a round, so all is decided afresh. The others' runs are in the lake.
-            self._campaign = Campaign(self._design, self._size)
+            self._campaign = FollowedCampaign(self._design, self._size)
             for index in self._unjudged:
                 self._campaign.fail(index)
             again = self._admitted()

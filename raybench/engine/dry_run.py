@@ -18,6 +18,7 @@ from raybench.protocol.bounds import most_runs
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
+from raybench.protocol.follow_ups import FollowedCampaign, follow_up_runs
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.tuning import most_configs, opening_configs
 
@@ -26,7 +27,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     """Return the arms, the grids and the least and most runs to train, as `--dry-run --json` prints them."""
     store = Store(lake, "", planned)
     design = options.design()
-    campaign = Campaign(design, len(planned))
+    campaign = FollowedCampaign(design, len(planned))
     pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
     numbers = reserved(store.lake)
     unused = count(max(numbers.values(), default=0) + 1)
@@ -56,6 +57,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
         max(0, most_runs(plans[index], design, replications.get(index)) - own_cached[index])
         for index in unfinished
     )
+    most += sum(follow_up_runs(plans[index], design) for index in unfinished)
     # A replication tunes on seeds of its own, so it shares no run of the baseline.
     shared = {(pairings[i].track.name, replications.get(i)): plans[i].baseline for i in unfinished}
     most += sum(most_configs(space, design) * design.tune_seeds for space in shared.values())

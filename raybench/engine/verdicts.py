@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from raybench.analysis.document import Document, verdict_row
 from raybench.analysis.fields import Json
+from raybench.analysis.ladders import ladder_report
+from raybench.analysis.speedups import run_costs, speedup_report
 from raybench.analysis.verdicts import SweepContext, judge, not_judged
 from raybench.inputs.comparisons import Planned, PlannedComparison
 from raybench.lake import Lake
@@ -47,6 +49,7 @@ def _documents(
     planned: Planned, decisions: list[Decision], lake: Lake, context: SweepContext
 ) -> Iterator[Document]:
     decided = [item for item in decisions if not isinstance(item, Unjudged)]
+    costs = run_costs(lake, decided)
     with closing(judge(lake, decided, context)) as judged:
         for entry, decision in zip(planned, decisions, strict=True):
             if isinstance(decision, Unjudged):
@@ -57,4 +60,9 @@ def _documents(
             document = next(judged)
             caveats = [document.limitations, entry.track.scope, *entry.track.warnings]
             document.limitations = " ".join(filter(None, caveats))
+            (comparison, outcome), report = decision, document.bench_report
+            if outcome.speedup:
+                report.comparison.speedup = speedup_report(comparison, outcome.speedup, costs)
+            if outcome.ladder and entry.plan.rung:
+                report.ladder = ladder_report(outcome.ladder, entry.plan.rung)
             yield document

@@ -63,6 +63,14 @@ def _grid_flags(value: Any) -> Any:
     return flags
 
 
+def _one_grid_flag(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if len(value) != 1:
+        raise ValueError("a ladder has one knob")
+    return _grid_flags(value)[0]
+
+
 Text = Annotated[str | None, BeforeValidator(_text)]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1)]
@@ -105,6 +113,9 @@ class Options(BaseModel):
     margin: str | float | None = None
     claim: Literal["better", "no-worse"] = "better"
     replicate: bool = False
+    speedup: bool = False
+    length: str | None = None
+    across: Annotated[str | None, BeforeValidator(_one_grid_flag)] = None
     allow: Texts = []
     fail_unless: Literal["helps", "no-worse", "replicated"] | None = None
     lake: Text = None
@@ -167,7 +178,7 @@ class Options(BaseModel):
             )
         if self.fail_unless == "replicated" and not self.replicate:
             raise InputError("--fail-unless replicated cannot pass without --replicate.", "Add --replicate.")
-        for option in ("wins_only", "margin", "replicate"):
+        for option in ("wins_only", "margin", "replicate", "speedup", "across"):
             if self.protocol == "v1" and getattr(self, option):
                 raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
 
@@ -226,7 +237,7 @@ class Options(BaseModel):
                     f"--grid {flag} cannot be read.",
                     "Write --grid lr=0.01,0.1, with `baseline.` or `idea.` in front for one arm only.",
                 )
-            spaces[role].setdefault(knob, []).extend(_read_values(values))
+            spaces[role].setdefault(knob, []).extend(read_values(values))
         return Grids(*(read_space(space, "--grid") for space in spaces.values()))
 
     def command(self, ideas: Sequence[str]) -> str:
@@ -253,7 +264,7 @@ def _sentence(message: str) -> str:
     return message[0].upper() + message[1:]
 
 
-def _read_values(text: str) -> list[Any]:
+def read_values(text: str) -> list[Any]:
     try:
         return json.loads(f"[{text}]")
     except ValueError:

@@ -22,7 +22,7 @@ from raybench.plugins.description import SCRIPT, Arm, Code, TrackDescription, Tr
 from raybench.protocol.outcome import Role
 from raybench.protocol.plan import Plan, Space, make_plan
 from raybench.scripts import command, trees
-from raybench.scripts.constants import constants_in
+from raybench.scripts.constants import constants_in, numbers_in
 from raybench.scripts.description import ScriptArm, ScriptTask, ScriptVersion
 from raybench.scripts.packages import packages_of
 from raybench.scripts.scores import compiled_regex
@@ -166,6 +166,7 @@ class _Planner:
             epochs=1,
             batch_size=1,
             grid={},
+            knobs=numbers_in(self.base.tree[task.script].content) if task.script in self.base.tree else {},
         )
         return with_file_hashes(description)
 

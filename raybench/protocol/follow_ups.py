@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Protocol
 
 from raybench.protocol.campaign import Campaign, Request
 from raybench.protocol.design import Design
@@ -12,7 +13,16 @@ from raybench.protocol.outcome import ROLES, WINS, Outcome
 from raybench.protocol.plan import Plan
 from raybench.protocol.speedup import SpeedupSearch, speedup_runs
 
-FollowUp = LadderSearch | SpeedupSearch
+
+class FollowUp(Protocol):
+    """A measurement that is made after the verdicts. It keeps what it has found in itself."""
+
+    asking_for: int
+    """The comparison to which the needs that it yielded last belong."""
+    cut_short: str | None
+    """Why it could not train all that it wanted to."""
+
+    def steps(self) -> Asking[None]: ...
 
 
 class FollowedCampaign(Campaign):
@@ -106,7 +116,9 @@ class FollowedCampaign(Campaign):
             search = self._queued[first].pop(0)
             self._continue(first, search, search.steps(), None)
 
-    def _continue(self, first: int, search: FollowUp, steps: Asking[None], scores: list[Scores] | None) -> None:
+    def _continue(
+        self, first: int, search: FollowUp, steps: Asking[None], scores: list[Scores] | None
+    ) -> None:
         try:
             needs = next(steps) if scores is None else steps.send(scores)
         except StopIteration:

@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from raybench.plugins.space import Config
+
+if TYPE_CHECKING:
+    from raybench.protocol.ladder import LadderSearch
+    from raybench.protocol.speedup import SpeedupSearch
 
 Role = Literal["baseline", "idea"]
 ROLES: tuple[Role, Role] = ("baseline", "idea")
@@ -26,6 +30,8 @@ class Tuning:
     """The size of the full grid, if the budget allowed only a sample of it."""
     errors: Mapping[int, str] = field(default_factory=dict)
     """The error of each config that could not be trained, by its position in `configs`."""
+    scores: tuple[tuple[float | None, ...], ...] = ()
+    """Each config's score on each tuning seed that it was given."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,8 @@ class Outcome:
     replication: int | None = None
     """The number j, if this is the lake's j-th replication."""
     fixed_test_set: bool = False
+    ladder: "LadderSearch | None" = None
+    speedup: "SpeedupSearch | None" = None
 
     @property
     def replicated(self) -> bool:

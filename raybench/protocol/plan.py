@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from raybench.plugins.description import Arm, TrackDescription
 from raybench.plugins.space import COUNTS, RATES, Axis
@@ -10,6 +11,24 @@ Space = dict[str, Axis]
 
 CAN_DECAY = frozenset({"loss", "gradients", "step", "optimizer"})
 """The hooks in which an idea can shrink the weights."""
+
+
+class Length(NamedTuple):
+    """The knob that sets how long a run trains, and the baseline's value of it unless its config has one."""
+
+    knob: str
+    value: float | None
+
+
+class Rung(NamedTuple):
+    """A comparison's place on a ladder, whose rungs follow each other in the sweep from the smallest."""
+
+    knob: str
+    value: float
+    track: str
+    """The name of the track without the rung."""
+    first: int
+    """The position in the sweep of the ladder's first rung."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +45,9 @@ class Plan:
     """Whether both arms go through the gradient loop, so that their step sizes can be matched."""
     may_decay: bool = False
     """Whether an arm may shrink the weights by itself, as the baseline's tuned decay could have done."""
+    length: Length | None = None
+    """This is set if the idea's speed-up is to be measured."""
+    rung: Rung | None = None
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Rules:
     """Whether the p-value is the exact one. Otherwise it is sampled, and must be strictly below the level."""
     finds_no_effect: bool
     """Whether a comparison can end with the verdict `no effect`."""
+    measuring_seeds: int = 16
+    """The seeds on which a speed-up is measured, and those of the first look at a ladder's trend."""
+    retuning_seeds: int | None = None
+    """The most tuning seeds for each config when a speed-up tunes the baseline for another length."""
 
     def alpha_shares(self, comparisons: int, replication: int | None = None) -> int:
         """Return the number by which `ALPHA` is divided to give one comparison's level.

@@ -50,7 +50,7 @@ class SpeedupSearch:
     @property
     def usual(self) -> float:
         """The baseline's length in the comparison itself, in the knob's units."""
-        return self.outcome.baseline.best.get(self.length.knob, self.length.value)
+        return self.outcome.baseline.best.get(self.length.knob) or self.length.value or 0
 
     def estimate(self) -> Estimate:
         """Return the multiple of its usual length at which the baseline matches the idea."""
@@ -118,7 +118,9 @@ class SpeedupSearch:
             self.cut_short = f"the baseline failed at {self.length.knob} {self.value_at(ratio):g}: {reason}"
             return False
         if any(known.scores.metrics == baseline.scores.metrics for known in self.baselines.values()):
-            self.cut_short = f"{self.length.knob} {self.value_at(ratio):g} changed none of the baseline's scores"
+            self.cut_short = (
+                f"{self.length.knob} {self.value_at(ratio):g} changed none of the baseline's scores"
+            )
             return False
         self.baselines[ratio] = baseline
         self.leads[ratio], _ = lead_of(self.idea, baseline, self.plan)

@@ -111,7 +111,8 @@ class Search:
     def result(self) -> Tuning:
         configs = tuple(tried.config for tried in self.tried.values())
         errors = {position: tried.error for position, tried in enumerate(self.tried.values()) if tried.error}
-        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from, errors)
+        scores = tuple(tried.metrics for tried in self.tried.values())
+        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from, errors, scores)
 
     def _tried(self, config: Config, scores: Scores) -> Tried:
         if scores.error:

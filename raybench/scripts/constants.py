@@ -24,6 +24,15 @@ def constants_in(source: bytes) -> dict[str, list[ast.expr]]:
     return found
 
 
+def numbers_in(source: bytes) -> dict[str, float]:
+    """Return the top-level constants that are assigned once, to a number that is written out."""
+    return {
+        name: value.value
+        for name, (value, *later) in constants_in(source).items()
+        if not later and isinstance(value, ast.Constant) and isinstance(value.value, int | float)
+    }
+
+
 def _assignments(source: bytes) -> Iterator[tuple[str, ast.expr]]:
     with suppress(SyntaxError, ValueError):
         for statement in ast.parse(source).body:

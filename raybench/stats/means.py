@@ -1,4 +1,4 @@
-"""A mean over seeds that keeps each source of its error, so that sums of such means get the right interval."""
+"""A mean over seeds that keeps each source of its error, so that a sum of means gets the right interval."""
 
 import math
 from collections.abc import Sequence

@@ -11,7 +11,7 @@ from raybench.stats.means import Estimate, NoisyMean, weighted_sum
 Shape = Literal["grows", "holds", "fades", "reverses", "not known"]
 
 HOLDS_WITHIN = 0.5
-"""A gain holds if it is shown to change, from the first rung to the last, by less than this share of its mean."""
+"""A gain holds if it is shown to change along the whole ladder by less than this share of its mean."""
 
 
 @dataclass(frozen=True)

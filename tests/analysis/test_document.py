@@ -19,6 +19,8 @@ ADDED_KEYS = (
     "data_sources",
     "hides_schedule",
     "script",
+    "speedup",
+    "ladder",
 )
 
 

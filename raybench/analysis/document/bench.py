@@ -5,6 +5,7 @@ from pydantic import Field
 from raybench.analysis.document.arms import ArmReport, BaselineReport, Costs, IdeaReport, ScoreSummary
 from raybench.analysis.document.comparison import ComparisonReport
 from raybench.analysis.document.mechanism import SignatureReport
+from raybench.analysis.document.scaling import LadderReport
 from raybench.analysis.fields import Float, Int, JsonModel, Str
 from raybench.protocol.outcome import Role
 from raybench.protocol.rules import RULES, ProtocolName, Rules
@@ -54,6 +55,7 @@ class BenchReport(JsonModel):
     cost_ratio: Costs = Field(default_factory=Costs)
     mechanism_signature: SignatureReport = Field(default_factory=SignatureReport)
     script: ScriptReport | None = None
+    ladder: LadderReport | None = None
 
     def arm(self, role: Role) -> ArmReport:
         """Return the baseline's arm or the idea's."""

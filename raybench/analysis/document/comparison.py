@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from raybench.analysis.document.scaling import SpeedupReport
 from raybench.analysis.fields import Bool, Float, Int, Interval, JsonModel, KnobValues, SeedLabel, Str
 
 
@@ -96,3 +97,4 @@ class ComparisonReport(AdjustedStatistics, PlainStatistics):
     replication: Int | None = None
     replicated: Bool = False
     earlier_tests: Int = 0
+    speedup: SpeedupReport | None = None
