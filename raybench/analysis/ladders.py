@@ -5,7 +5,7 @@ from raybench.analysis.sentences import error_line, interval, number
 from raybench.analysis.speedups import estimate_report
 from raybench.protocol.ladder import LadderSearch
 from raybench.protocol.plan import Rung
-from raybench.stats.trend import Trend
+from raybench.stats.trend import GainTrend
 
 
 def ladder_report(search: LadderSearch, rung: Rung) -> LadderReport:
@@ -46,7 +46,7 @@ def trend_text(report: LadderReport) -> str:
     return f"{slope} for each {report.per} of {report.knob}"
 
 
-def _sentence(report: LadderReport, trend: Trend | None) -> str:
+def _sentence(report: LadderReport, trend: GainTrend | None) -> str:
     knob = report.knob
     if trend is None:
         return f"How the gain changes with {knob} is not known, since fewer than two rungs were measured."

@@ -17,7 +17,7 @@ from raybench.protocol.outcome import Outcome, Tuning
 from raybench.protocol.plan import Plan, Rung
 from raybench.protocol.samples import both_arms, lead_of
 from raybench.stats.means import NoisyMean
-from raybench.stats.trend import Trend, trend_of
+from raybench.stats.trend import GainTrend, trend_of
 
 
 class Judged(NamedTuple):
@@ -49,7 +49,7 @@ class LadderSearch:
     gains: dict[int, NoisyMean] = field(default_factory=dict)
     """The gain at each rung that could be measured, by the position of its comparison."""
     baselines: dict[int, NoisyMean] = field(default_factory=dict)
-    trend: Trend | None = None
+    trend: GainTrend | None = None
     asking_for: int = 0
     """The comparison to which the needs that were yielded last belong."""
     cut_short: str | None = None

@@ -15,7 +15,7 @@ HOLDS_WITHIN = 0.5
 
 
 @dataclass(frozen=True)
-class Trend:
+class GainTrend:
     """The slope of the gain along a ladder, and what may be claimed from it."""
 
     slope: Estimate
@@ -31,7 +31,7 @@ class Trend:
 
 def trend_of(
     positions: Sequence[float], gains: Sequence[NoisyMean], baselines: Sequence[NoisyMean], alpha: float
-) -> Trend:
+) -> GainTrend:
     """Fit a line to the gains at these rising positions. `baselines` has the baseline's score at each.
 
     A gain can be flat in the metric's units or as a share of the baseline's score, and a larger model often
@@ -50,19 +50,19 @@ def trend_of(
 
     shown = [sign for gain in gains if (sign := gain.sign(alpha / len(gains)))]
     if not shown:
-        return Trend(*estimates, "not known")
+        return GainTrend(*estimates, "not known")
     side = shown[0]
     effect: Literal["gain", "harm"] = "gain" if side > 0 else "harm"
     if -side in shown:
         turns_once = shown == sorted(shown, reverse=side > 0)
-        return Trend(*estimates, "reverses" if turns_once and direction == -side else "not known", effect)
+        return GainTrend(*estimates, "reverses" if turns_once and direction == -side else "not known", effect)
     if direction:
-        return Trend(*estimates, "grows" if direction == side else "fades", effect)
+        return GainTrend(*estimates, "grows" if direction == side else "fades", effect)
     # All of these tests must pass, so they need no correction for their number.
     if all(gain.sign(alpha) == side for gain in gains):
         for scale, slope in zip(scales, slopes, strict=True):
             room = weighted_sum(scale, [side * HOLDS_WITHIN / len(scale)] * len(scale))
             change = slope * (positions[-1] - positions[0])
             if (room - change).sign(alpha) == (room + change).sign(alpha) == 1:
-                return Trend(*estimates, "holds", effect, holds_as_share=scale is not gains)
-    return Trend(*estimates, "not known", effect)
+                return GainTrend(*estimates, "holds", effect, holds_as_share=scale is not gains)
+    return GainTrend(*estimates, "not known", effect)
