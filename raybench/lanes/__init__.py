@@ -8,20 +8,22 @@ explains the design.
 Importing this package raises `ImportError` on a torch that lacks one of the names in `compat`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.kernels.library import start_building, wait_for_library
-from raybench.lanes.packs import WIDTH, Pack, best_kernel, stages_of
+from raybench.lanes.packs import Pack, best_kernel, stages_of, width_of
 from raybench.lanes.parity import check_parity
 from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
-from raybench.lanes.size_limits import PACK_BYTES
 from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory
-from raybench.training.failures import summary
+from raybench.training.failures import reraise_hardware_fault, summary
 
 __all__ = ["Qualification", "Refused", "qualify", "share_programs", "train_pack", "warm_up"]
 
@@ -57,15 +59,17 @@ def qualify(
     """Decide whether an arm may train as lanes, by recording it and running the parity check.
 
     `configs` should take every path through the arm's code. `tick` is called now and then, to show that the
-    work has not hung. An arm that fails for any reason gets a `Qualification` with no kernels.
+    work has not hung. An arm that fails gets a `Qualification` with no kernels, unless the hardware is at
+    fault: that error is raised.
     """
     wait_for_library(tick)
     kernel = best_kernel(factory.device)
     try:
-        programs = check_parity(factory, kernel, configs, tick)
+        with _without_tf32(factory.device):
+            programs = check_parity(factory, kernel, configs, tick)
     except Exception as error:
         return Qualification((), str(_as_refusal(error)))
-    return Qualification((kernel,), lanes=min(WIDTH, PACK_BYTES // max(program.size for program in programs)))
+    return Qualification((kernel,), lanes=min(map(width_of, programs)))
 
 
 def train_pack(
@@ -85,13 +89,35 @@ def train_pack(
     wait_for_library(tick)
     stages = stages_of(score_test=score_test, curve=curve, weights=factory.keep_weights)
     try:
-        return Pack(factory, kernel, stages, tick).train(specs)
-    except Refused:
-        raise
+        with _without_tf32(factory.device):
+            return Pack(factory, kernel, stages, tick).train(specs)
     except Exception as error:
-        raise _as_refusal(error) from error
+        if (refusal := _as_refusal(error)) is error:
+            raise
+        raise refusal from error
+
+
+@contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
+    """Have cuDNN compute in float32, as the primitives do. Its default rounds a convolution at about 1e-3."""
+    if device.type != "cuda":
+        yield
+        return
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 def _as_refusal(error: Exception) -> Refused:
-    """Turn any error into a refusal. If the fault is the user's, the reference loop will report it."""
+    """Turn an error into a refusal. If the fault is the user's, the reference loop will report it.
+
+    A fault of the hardware is raised instead, since the lake would keep a refusal for good.
+    """
+    try:
+        reraise_hardware_fault(error)
+    except Exception as fault:
+        fault.add_note("This happened in lanes. `--engine reference` trains without them, in less memory.")
+        raise
     return error if isinstance(error, Refused) else Refused(f"lanes raised {summary(error)}")

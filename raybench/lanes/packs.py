@@ -20,10 +20,11 @@ from raybench.lanes.kernels.native import NativeInterpreter
 from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
 from raybench.lanes.run_inputs import RunInputs
+from raybench.lanes.size_limits import PACK_BYTES
 from raybench.lanes.trace.tracing import trace
 from raybench.plugins.intervention import overrides
 from raybench.training.factory import RunFactory
-from raybench.training.failures import summary
+from raybench.training.failures import reraise_hardware_fault, summary
 from raybench.training.reference import train_run
 
 NATIVE, BATCHED = "native", "batched"
@@ -41,6 +42,11 @@ def cache_of(factory: RunFactory) -> ProgramCache:
 
 def best_kernel(device: torch.device) -> str:
     return NATIVE if device.type == "cpu" and library() else BATCHED
+
+
+def width_of(program: Program) -> int:
+    """Return how many lanes of a program fit in the memory of one pack."""
+    return min(WIDTH, PACK_BYTES // program.size)
 
 
 def stages_of(*, score_test: bool, curve: bool, weights: bool = False) -> frozenset[Stage]:
@@ -88,9 +94,12 @@ def replay(
     tick: Tick,
 ) -> None:
     """Run a program for each lane, leaving either its kept bytes or its error on the lane."""
-    # A GPU's libraries choose their order of summing by size, so there the width never changes.
-    width = min(len(lanes), WIDTH) if kernel == BATCHED and device.type == "cpu" else WIDTH
+    # A GPU's libraries choose their order of summing by size, so there a program's width never changes.
+    width = width_of(program)
+    width = min(len(lanes), width) if kernel == BATCHED and device.type == "cpu" else width
     _interpreter(kernel, program, device, width).run(lanes, stages, tick)
+    for lane in lanes:
+        reraise_hardware_fault(lane.error)
 
 
 class Pack:
@@ -152,11 +161,13 @@ class Pack:
 
         Solvers and assertions raise errors on NaN, and that is no reason to refuse lanes to the whole arm.
         """
+        reraise_hardware_fault(refusal)
         self.tick()
         try:
             score_test, curve = Stage.TEST in self.stages, Stage.CURVE in self.stages
             result = train_run(self.factory, run.spec, score_test=score_test, curve=curve)
-        except Exception:
+        except Exception as error:
+            reraise_hardware_fault(error)
             raise refusal from None
         if result.status == "ok":
             raise refusal

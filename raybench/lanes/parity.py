@@ -17,7 +17,7 @@ from torch import Tensor
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.compile.compiler import Program
 from raybench.lanes.kernels.interpreter import GuardFailed
-from raybench.lanes.packs import Tick, cache_of, lane_for, record, record_stages, replay, stages_of
+from raybench.lanes.packs import BATCHED, Tick, cache_of, lane_for, record, record_stages, replay, stages_of
 from raybench.lanes.refusal import Refused, hooks_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
 from raybench.lanes.size_limits import check_data
@@ -26,7 +26,7 @@ from raybench.plugins.intervention import overrides
 from raybench.plugins.space import Config
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.factory import RunFactory
-from raybench.training.failures import summary
+from raybench.training.failures import reraise_hardware_fault, summary
 from raybench.training.reference import train_run
 
 RECORDED_SEED, REPLAYED_SEED = FIRST_TUNING_SEED, FIRST_TUNING_SEED + 1
@@ -151,6 +151,7 @@ class _ParityCheck:
                 test_case = _inputs(exact, replayed, REPLAYED_SEED)
                 expected = train_run(exact, test_case.spec, score_test=True)
             except Exception as error:
+                reraise_hardware_fault(error)
                 raise _NoFloat64 from error
             program = record_stages(exact, _inputs(exact, recorded, RECORDED_SEED), STAGES, self.tick)
             return difference(self.replayed(program, test_case), expected, TOLERANCE, NORM_TOLERANCE)
@@ -164,6 +165,10 @@ class _ParityCheck:
             lanes.append(lane)
         for poisoned in lanes[:-1]:
             poisoned.numbers[:] = math.nan
+            if self.kernel == BATCHED:
+                # A lane with an error runs only the primitives, which alone could mix lanes. Torch's own
+                # operations may assert on NaN, and on a GPU that leaves the process unusable.
+                poisoned.error = FloatingPointError()
         replay(self.kernel, program, lanes, STAGES, self.factory.device, self.tick)
         kept, error = lanes[-1].kept, lanes[-1].error
         if isinstance(error, GuardFailed):

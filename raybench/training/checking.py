@@ -14,8 +14,9 @@ from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config, canonical
 from raybench.protocol.design import FIRST_TUNING_SEED
+from raybench.training.cuda_state import synchronize
 from raybench.training.factory import RunFactory, seed_globals
-from raybench.training.failures import MACHINE_FAULTS, own_traceback
+from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.reference import train
 
 TRIAL_STEPS = 3
@@ -31,9 +32,8 @@ def check_arm(
         seed_globals(0, factory.device)
         try:
             part().self_check()
-        except MACHINE_FAULTS:
-            raise
         except Exception as error:
+            reraise_machine_fault(error)
             return Checked("self_check_failed", own_traceback(error)), ()
     configs = [*job.configs, *(config for config in job.spare_configs if config not in job.configs)]
     try:
@@ -80,8 +80,10 @@ def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
 
     @contextmanager
     def timed(run: Run) -> Iterator[None]:
+        synchronize(run.device)
         started = time.perf_counter()
         yield
+        synchronize(run.device)
         times.append(time.perf_counter() - started)
         if len(times) == TRIAL_STEPS:
             run.stop()

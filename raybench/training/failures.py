@@ -1,5 +1,6 @@
 """Turning an exception in users' code into a result that names the cause."""
 
+import re
 import traceback
 from pathlib import Path
 
@@ -11,8 +12,12 @@ from raybench.jobs import Failure
 from raybench.plugins.environment import redacted
 from raybench.plugins.source import syntax_mistake
 
-MACHINE_FAULTS = (ImportError, OSError, MemoryError, torch.OutOfMemoryError)
-"""The lake must not remember one of these as an idea's own."""
+NO_MEMORY = re.compile(
+    r"can't allocate memory|CUDA (driver )?error: out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
+    r"|RESOURCE_EXHAUSTED|^(ResourceExhausted|OutOfMemory)Error"
+)
+"""Torch's allocators, CUDA's libraries, JAX, TensorFlow and CuPy each say it in their own way."""
+CODES_OWN_CUDA_ERROR = re.compile("device-side assert|captur")
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
 ADVICE = {
     "Expected more than 1 value per channel": "BatchNorm met a last batch of one example. Change the track's "
@@ -39,11 +44,32 @@ def failure(error: BaseException) -> Failure:
             f"The module {error.name} is not installed{_place(error)}.",
             f"Install it wherever training runs: pip install {DISTRIBUTIONS.get(error.name, error.name)}",
         )
-    exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(
-        error
-    )
     advice = "".join(f"{text}\n" for sign, text in ADVICE.items() if sign in str(error))
-    return Failure("out_of_memory" if exhausted else "error", summary(error), own_traceback(error) + advice)
+    detail = own_traceback(error) + advice
+    return Failure("out_of_memory" if lacks_memory(error) else "error", summary(error), detail)
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Return whether an error says that the machine or its GPU has run out of memory."""
+    return isinstance(error, MemoryError) or bool(NO_MEMORY.search(f"{type(error).__name__}: {error}"))
+
+
+def reraise_hardware_fault(error: BaseException | None) -> None:
+    """Raise an error, or the one that caused it, if it is a lack of memory or a fault of the GPU."""
+    seen = []  # An error can be its own cause.
+    while error and error not in seen:
+        seen.append(error)
+        of_cuda = isinstance(error, torch.AcceleratorError) and not CODES_OWN_CUDA_ERROR.search(str(error))
+        if of_cuda or lacks_memory(error):
+            raise error from None
+        error = error.__cause__
+
+
+def reraise_machine_fault(error: Exception) -> None:
+    """Raise an error that may not recur on another machine, which the lake must not keep as an idea's own."""
+    if isinstance(error, ImportError | OSError):
+        raise error
+    reraise_hardware_fault(error)
 
 
 def summary(error: BaseException) -> str:

@@ -31,10 +31,16 @@ def _matmul_precision() -> str:
     return getattr(torch.backends.cuda.matmul, "fp32_precision", None) or torch.get_float32_matmul_precision()
 
 
+def _convolution_precision() -> str | bool:
+    cudnn = torch.backends.cudnn
+    return cudnn.conv.fp32_precision if hasattr(cudnn, "conv") else cudnn.allow_tf32
+
+
 SETTINGS: dict[str, Callable[[], Any]] = {
     "torch's default dtype": torch.get_default_dtype,
     "torch's number of threads": torch.get_num_threads,
     "torch's precision of matrix products": _matmul_precision,
+    "torch's precision of convolutions": _convolution_precision,
     "the hooks of all modules": lambda: [
         len(hooks) for name, hooks in vars(torch.nn.modules.module).items() if _is_hooks(name, hooks)
     ],

@@ -18,7 +18,7 @@ from raybench.plugins.predictions import Prediction
 from raybench.plugins.run import Knobs, Run, stream_seed
 from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory, optimizers_of, seed_globals
-from raybench.training.failures import MACHINE_FAULTS, own_traceback
+from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.reference import train
 from raybench.training.scoring import predicting, undisturbed, validation_score
 
@@ -109,9 +109,8 @@ class _Probe:
             seed_globals(stream_seed(run.seed, f"probe/{run.step}"), run.device)
             try:
                 self._keep(self._resume(last) if self._spans_step else self.prediction.probe(view))
-            except MACHINE_FAULTS:
-                raise
             except Exception as error:
+                reraise_machine_fault(error)
                 self._error = own_traceback(error)
             self._grad_enabled = last or self._waiting is None or torch.is_grad_enabled()
 

@@ -30,6 +30,7 @@ class Idea(rb.Intervention):
         ),
         ("torch.set_default_dtype(torch.float64)", "pass", ("torch's default dtype",)),
         ("torch.set_float32_matmul_precision('high')", "pass", ("torch's precision of matrix products",)),
+        ("torch.backends.cudnn.allow_tf32 = False", "pass", ("torch's precision of convolutions",)),
     ],
 )
 def test_a_check_names_what_an_idea_patched(server, kit, tmp_path, at_import, in_a_step, patched):

@@ -6,13 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from raybench.training import cuda_state
+
 Launch = Callable[[], Any]
 
 
 def capture(launch: Launch) -> Launch:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        launch()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+    try:
+        with torch.cuda.graph(graph):
+            launch()
+    except RuntimeError:
+        # If ending the capture fails too, torch stays on the capture's stream and keeps its memory pool.
+        torch.cuda.set_stream(stream)
+        cuda_state.mark_damaged()
+        raise
     return graph.replay
 
 
@@ -50,7 +58,8 @@ class Graphed:
             replay = self._capture(self._one_by_one)
             self._memory.copy_(before)
             replay()
-            self.replay = replay if torch.equal(self._memory, expected) else None
+            # Lane by lane, since on a GPU `equal` makes a temporary as large as its operands.
+            self.replay = replay if all(map(torch.equal, self._memory, expected)) else None
         except RuntimeError:
             self.replay = None
         self._memory.copy_(expected)
