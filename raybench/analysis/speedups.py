@@ -84,6 +84,8 @@ def cost_ratio(
 
     A cost is taken to be linear in the length. If it is `timed`, the interval also allows for its scatter.
     """
+    from scipy.special import stdtrit
+
     ratios, means = np.array(list(baseline)), np.array([np.mean(runs) for runs in baseline.values()])
     rate, start = np.polyfit(ratios, means, 1, w=1 / means) if len(ratios) > 1 else (0.0, 0.0)
     if rate <= 0 or start < 0:
@@ -94,9 +96,11 @@ def cost_ratio(
     if not timed:
         return EstimateReport(estimate=value, ci95=[low, high])
     misfit = np.log(means / (start + rate * ratios))
-    scatter = max(LEAST_TIMING_ERROR, math.sqrt(misfit @ misfit / max(1, len(ratios) - 2)))
-    errors = [max(scatter, np.std(np.log(runs)) / math.sqrt(len(runs))) for runs in (idea, baseline[1.0])]
-    reach = 2 * math.hypot(*errors)
+    # Runs that train side by side share the machine's load, so only the lengths are separate timings.
+    freedom = max(2, len(ratios) - 2)
+    between_lengths = stdtrit(freedom, 1 - ALPHA / 2) * math.sqrt(misfit @ misfit / freedom)
+    errors = [np.std(np.log(runs)) / math.sqrt(len(runs)) for runs in (idea, baseline[1.0])]
+    reach = math.hypot(*(max(between_lengths, 2 * error, 2 * LEAST_TIMING_ERROR) for error in errors))
 
     def widened(end: float | None, side: int) -> float | None:
         centre = value or end

@@ -8,6 +8,7 @@ from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
 from raybench.report.entries import Curve, Entry
 from raybench.report.scales import number_text
+from raybench.report.scaling import speedup_charts
 from raybench.report.tuning import tuning_charts
 
 VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
@@ -17,7 +18,8 @@ LOGGED_CURVES_SHOWN = 4
 
 def charts_of(entry: Entry) -> list[Chart]:
     """Return every chart of one verdict, in the order of the page."""
-    return [*pair_charts(entry), *tuning_charts(entry), *learning_charts(entry), *signature_charts(entry)]
+    tested = [*speedup_charts(entry.document), *pair_charts(entry)]
+    return [*tested, *tuning_charts(entry), *learning_charts(entry), *signature_charts(entry)]
 
 
 def pair_charts(entry: Entry) -> Iterator[Chart]:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from raybench.analysis.sentences import shortened
-from raybench.report import charts
+from raybench.report import charts, scaling
 from raybench.report.drawing import Area, Chart, Label, Line, Marker
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
@@ -57,13 +57,17 @@ STYLE: dict[Any, Any] = {
 
 
 def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator[Path]:
-    """Write the forest plot and a folder of charts for each verdict, and yield each file's path."""
+    """Write the forest plot and a folder of charts for each ladder and verdict, and yield the paths."""
     plotted = [entry for entry in entries if entry.row["gain_pct"] is not None]
     for page, start in enumerate(range(0, len(plotted), FOREST_ROWS), 1):
         rows = plotted[start : start + FOREST_ROWS]
         chart = charts.forest(rows, "forest" if page == 1 else f"forest-{page}")
         yield _write(chart, folder / f"{chart.name}.{form}", (6.8, 1.3 + 0.2 * len(rows)), grid="x")
     folders = Slugs()
+    for ladder in scaling.ladders_in([entry.document for entry in entries]):
+        own = folder / folders.new(ladder.heading)
+        for chart in scaling.ladder_charts(ladder):
+            yield _write(chart, own / f"{chart.name}.{form}", (3.6, 2.7), grid="y")
     for entry in entries:
         own, names = folder / folders.new(entry.heading), Slugs()
         for chart in charts.charts_of(entry):

@@ -38,7 +38,8 @@ def as_html(documents: Sequence[Document], footer: str) -> str:
     """Return a table of the verdicts, with the terminal's text folded under it."""
     head = "".join(f"<th>{heading}</th>" for heading in HEADINGS)
     rows = "".join(map(_row, terminal.wins_first(documents)))
-    details = terminal.as_text(line for document in documents for line in terminal.verdicts([document]))
+    lines = (line for document in documents for line in terminal.verdicts([document], ladders=False))
+    details = terminal.as_text([*lines, *terminal.ladder_lines(documents)])
     # These classes keep a notebook from reading a name with dollar signs as TeX.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'

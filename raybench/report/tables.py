@@ -7,6 +7,7 @@ from raybench.analysis.sentences import probability
 from raybench.report import escaping
 from raybench.report.entries import Entry
 from raybench.report.scales import number_text, typeset
+from raybench.report.scaling import NOTHING, TextTable, scaling_tables
 
 HEADINGS = (
     "Idea",
@@ -25,7 +26,6 @@ EXPLANATION = (
     "is better. The interval is plain; the verdict rests on the adjusted p."
 )
 LONG_TABLE_ROWS = 35
-NOTHING = "–"
 
 
 def percent(value: float | None, missing: str = NOTHING) -> str:
@@ -83,30 +83,46 @@ def _cells(entry: Entry) -> list[str]:
     ]
 
 
+def _tables(entries: Sequence[Entry], note: str) -> list[TextTable]:
+    leaderboard = TextTable(f"{EXPLANATION} {note}", HEADINGS, list(map(_cells, entries)), TEXT_COLUMNS)
+    return [leaderboard, *scaling_tables([entry.document for entry in entries])]
+
+
 def markdown(entries: Sequence[Entry], note: str) -> str:
-    """Return the leaderboard as a Markdown table, followed by its explanation and `note`."""
-    rule = ["---"] * TEXT_COLUMNS + ["---:"] * (len(HEADINGS) - TEXT_COLUMNS)
-    rows = [HEADINGS, rule, *([escaping.markdown(cell) for cell in _cells(entry)] for entry in entries)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{EXPLANATION} {note}\n"
+    """Return the leaderboard, any speed-ups and each ladder as Markdown tables, each with its explanation."""
+    leaderboard, *others = _tables(entries, note)
+    # Unlike the leaderboard's, these explanations hold users' names.
+    others = [table._replace(explanation=escaping.markdown(table.explanation)) for table in others]
+    return "\n".join(map(_markdown, [leaderboard, *others]))
+
+
+def _markdown(table: TextTable) -> str:
+    rule = ["---"] * table.text_columns + ["---:"] * (len(table.headings) - table.text_columns)
+    headings, *rows = ([escaping.markdown(cell) for cell in row] for row in (table.headings, *table.rows))
+    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, rule, *rows)) + f"\n{table.explanation}\n"
 
 
 def latex(entries: Sequence[Entry], note: str) -> str:
-    """Return the leaderboard as a bare LaTeX table. One too long for a page is a `longtable`."""
-    kind = "longtable" if len(entries) > LONG_TABLE_ROWS else "tabular"
+    """Return the same tables as bare LaTeX. One too long for a page is a `longtable`."""
+    return "\n".join(map(_latex, _tables(entries, note)))
+
+
+def _latex(table: TextTable) -> str:
+    kind = "longtable" if len(table.rows) > LONG_TABLE_ROWS else "tabular"
 
     def line(cells: Sequence[str]) -> str:
-        text = " & ".join(map(escaping.latex, cells))
+        text = " & ".join(map(escaping.latex, cells)).replace("×", r"$\times$")
         return text.replace("−", "$-$").replace("∞", r"$\infty$").replace(NOTHING, "--") + r" \\"
 
+    columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
     lines = [
         rf"% Needs \usepackage{{booktabs{',longtable' if kind == 'longtable' else ''}}}.",
-        f"% {EXPLANATION}",
-        f"% {note}",
-        rf"\begin{{{kind}}}{{{'l' * TEXT_COLUMNS}{'r' * (len(HEADINGS) - TEXT_COLUMNS)}}}",
+        f"% {escaping.one_line(table.explanation)}",
+        rf"\begin{{{kind}}}{{{columns}}}",
         r"\toprule",
-        line(HEADINGS),
+        line(table.headings),
         r"\midrule" + (r" \endhead" if kind == "longtable" else ""),
-        *(line(_cells(entry)) for entry in entries),
+        *map(line, table.rows),
         r"\bottomrule",
         rf"\end{{{kind}}}",
     ]

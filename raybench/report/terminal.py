@@ -30,6 +30,7 @@ from raybench.analysis.sentences import (
     some,
 )
 from raybench.protocol.outcome import ROLES, WINS
+from raybench.report import scaling
 from raybench.report.escaping import one_line
 from raybench.report.progress import Status
 
@@ -58,7 +59,7 @@ def as_text(lines: Iterable[Text]) -> str:
     return "\n".join(line.plain for line in lines)
 
 
-def verdicts(given: Sequence[Document | Json]) -> Lines:
+def verdicts(given: Sequence[Document | Json], *, ladders: bool = True) -> Lines:
     """Yield the verdicts in full, then the failures, and then a table if there are several documents."""
     documents = read_documents(given)
     judged = [document for document in documents if document.system_judged]
@@ -68,7 +69,20 @@ def verdicts(given: Sequence[Document | Json]) -> Lines:
     yield from failures(documents)
     if len(documents) > 1:
         yield from _table(documents)
-        yield from _across_tracks(documents)
+        yield from _across_tracks([d for d in documents if not d.bench_report.ladder])
+        if speedups := scaling.speedup_table(documents):
+            yield Text("Speed-ups", "bold")
+            yield from _text_table(speedups)
+    if ladders:
+        yield from ladder_lines(documents)
+
+
+def ladder_lines(documents: Sequence[Document]) -> Lines:
+    """Yield the sentence and the table of each ladder that these documents stand on."""
+    for ladder in scaling.ladders_in(documents):
+        yield Text.assemble((one_line(ladder.heading), "bold"), ": ", (ladder.word, "bold"))
+        yield from _wrapped(ladder.report.sentence)
+        yield from _text_table(scaling.rung_table(ladder.report))
 
 
 def failures(documents: Sequence[Document | Json]) -> Lines:
@@ -137,6 +151,8 @@ def _verdict(document: Document) -> Lines:
     p_values = f"{probability(comparison.p_value)}, adjusted {probability(comparison.p_adjusted)}"
     yield from _labelled("p", f"{p_values}, on {counted(comparison.n_pairs or 0, 'paired seed')}")
     yield from _labelled("cost", _cost(report.cost_ratio))
+    for label, sentence in scaling.speedup_lines(comparison.speedup):
+        yield from _labelled(label, sentence)
     if document.practical_verdict in WINS:
         yield from _labelled("risk", _risk(comparison))
     if signature.status != "undeclared":
@@ -246,6 +262,18 @@ def _table(documents: Sequence[Document]) -> Lines:
         counts = Counter(document.practical_verdict for document in documents)
         totals = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ORDER if counts[verdict])
         yield Text(f"\n{totals}. `raybench report` shows each in full.")
+    yield Text()
+
+
+def _text_table(table: scaling.TextTable) -> Lines:
+    rows = [[Text(one_line(cell)) for cell in row] for row in (table.headings, *table.rows)]
+    for position, column in enumerate(zip(*rows, strict=True)):
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.align("left" if position < table.text_columns else "right", width)
+    for position, row in enumerate(rows):
+        yield Text("  ", "" if position else "dim") + Text("  ").join(row)
+    yield from _wrapped(table.explanation, style="dim")
     yield Text()
 
 

@@ -41,9 +41,16 @@ def board(lake, *columns):
     return rb.query("leaderboard", lake).select(columns).rows()
 
 
+NEED_A_FLAG = {"ladders", "speedups"}
+"""These have no rows in a lake of plain sweeps, and are tested with their flags."""
+
+
 @pytest.mark.parametrize("name", ready_made())
 def test_each_query_gives_the_same_rows_in_every_format(cli, swept, lake, name):
     table = rb.query(name, swept)
+    if name in NEED_A_FLAG:
+        assert table.is_empty() and table.width
+        return
     assert table.height
     cli("query", name, "-o", "out/result.parquet")
     assert pl.read_parquet("out/result.parquet").equals(table)
