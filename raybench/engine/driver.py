@@ -49,12 +49,13 @@ class Driver:
         executor: Executor,
         *,
         trial_for_each_run: bool = False,
+        campaign: FollowedCampaign | None = None,
     ) -> None:
         self._design = options.design()
         self._store = store
         self._platform = executor.platform()
         self._size = len(planned)
-        self._campaign = FollowedCampaign(self._design, self._size)
+        self._campaign = campaign or FollowedCampaign(self._design, self._size)
         self._demand = Demand(store, keep_weights=options.keep_weights)
         self._scheduler = Scheduler(
             executor,

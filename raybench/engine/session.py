@@ -21,6 +21,7 @@ from raybench.execution.executor import Executor
 from raybench.inputs.comparisons import Planned
 from raybench.inputs.options import Options
 from raybench.lake import Lake
+from raybench.protocol.errand import Errand
 from raybench.report.progress import Status
 
 log = logging.getLogger(__name__)
@@ -57,8 +58,13 @@ class Completed:
     status: Status
 
 
-def run_sweep(request: SweepRequest, lake: Lake, executor: Executor, watcher: Watcher) -> Completed:
-    """Decide every planned comparison and store its verdict. The executor is closed when training ends."""
+def run_sweep(
+    request: SweepRequest, lake: Lake, executor: Executor, watcher: Watcher, errand: Errand | None = None
+) -> Completed:
+    """Decide every planned comparison and store its verdict. The executor is closed when training ends.
+
+    With an `errand`, the sweep trains only what that asks for, and gives no verdict.
+    """
     lake.create()
     with SweepLog(lake, request.sweep_id, verbose=request.options.verbose) as sweep_log:
         log.info("Sweep %s: %s", request.sweep_id, request.command)
@@ -67,14 +73,21 @@ def run_sweep(request: SweepRequest, lake: Lake, executor: Executor, watcher: Wa
         store = Store(lake, request.sweep_id, request.planned)
         record_sweep(store, request.planned, design, request.command, platform.device)
         driver = Driver(
-            request.planned, request.options, store, executor, trial_for_each_run=request.trial_for_each_run
+            request.planned,
+            request.options,
+            store,
+            executor,
+            trial_for_each_run=request.trial_for_each_run,
+            campaign=errand,
         )
         heartbeat = _Heartbeat(driver.progress, store, sweep_log, watcher)
         try:
             decisions = driver.run(heartbeat.beat)
             executor.close()
             context = SweepContext(store.sweep_id, design, request.command, frozenset(request.options.allow))
-            documents = write_verdicts(request.planned, decisions, lake, context, heartbeat.beat)
+            documents = write_verdicts(
+                [] if errand else request.planned, decisions, lake, context, heartbeat.beat
+            )
         except BaseException as error:
             with suppress(RaybenchError, OSError):
                 heartbeat.record("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
