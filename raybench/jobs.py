@@ -98,6 +98,17 @@ class SmokeResult:
 
 
 @dataclass(frozen=True)
+class CheckpointPlan:
+    """Where and how often the runs of a pack are saved."""
+
+    folder: str
+    """Each run's latest checkpoint lies here under the run's id. A run that finds one resumes from it."""
+    seconds: float
+    may_stretch: bool = False
+    """Whether the interval may grow if saving is slow."""
+
+
+@dataclass(frozen=True)
 class Train(TrackJob):
     """Train a pack: runs of one arm on one kernel."""
 
@@ -109,6 +120,7 @@ class Train(TrackJob):
     keep_weights: bool = False
     after_failure: "Failure | None" = None
     """If this is the second attempt at a single run, the failure of the first."""
+    checkpoints: CheckpointPlan | None = None
 
 
 @dataclass(frozen=True)
@@ -168,6 +180,17 @@ class RunOutput:
 
     run_id: str
     text: str
+
+
+@dataclass(frozen=True)
+class CheckpointNews:
+    """Says that a run was saved or resumed at a step, or what kept it from that."""
+
+    run_id: str
+    kind: Literal["saved", "resumed", "problem"]
+    step: int
+    message: str = ""
+    """For a problem, a sentence that lacks its subject, which is the arm."""
 
 
 @dataclass(frozen=True)
@@ -254,7 +277,7 @@ Result = (
     | Cancelled
 )
 """The last thing that a job sends."""
-RunEvent = Progress | RunOutput | RunResult
+RunEvent = Progress | RunOutput | CheckpointNews | RunResult
 """What a pack sends while it trains."""
 
 

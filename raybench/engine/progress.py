@@ -9,7 +9,7 @@ from typing import Any
 
 from raybench.analysis.fields import json_value
 from raybench.engine.demand import Demand
-from raybench.jobs import Progress, RunEvent, RunResult, RunSpec, Train
+from raybench.jobs import CheckpointNews, Progress, RunEvent, RunResult, RunSpec, Train
 from raybench.protocol.design import Design
 from raybench.protocol.needs import Need
 from raybench.protocol.plan import Plan
@@ -37,6 +37,8 @@ class _Running:
     reports: int = 0
     stride: int = 1
     next_log: float = 0.0
+    checkpoint: int | None = None
+    """The step of its latest checkpoint."""
 
     def add(self, progress: Progress) -> None:
         self.latest = progress
@@ -97,6 +99,7 @@ class ProgressTracker:
         self._trained = 0
         self._first_results: tuple[float, int] | None = None
         self._running: dict[str, _Running] = {}
+        self._problems: set[str] = set()
 
     def note(self, text: str) -> None:
         log.warning("%s", text)
@@ -122,9 +125,19 @@ class ProgressTracker:
                 )
             if isinstance(event, Progress):
                 self._running[event.run_id].add(event)
+            elif isinstance(event, CheckpointNews):
+                self._checkpoint_news(job, event)
         # The pace is taken from the first results on, since start-up does not recur.
         if self._trained and not self._first_results:
             self._first_results = now, self._trained
+
+    def _checkpoint_news(self, job: Train, news: CheckpointNews) -> None:
+        if news.kind != "problem":
+            self._running[news.run_id].checkpoint = news.step
+            log.info("Run %.8s of %s was %s at step %d", news.run_id, job.arm.name, news.kind, news.step)
+        elif (text := f"{job.arm.name} {news.message}.") not in self._problems:
+            self._problems.add(text)
+            self.note(text)
 
     def ended(self, job: Train) -> None:
         for spec in job.runs:

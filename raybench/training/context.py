@@ -65,6 +65,13 @@ class RunContext:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
+    def has_files(self) -> bool:
+        return "folder" in vars(self) and any(self.folder.iterdir())
+
+    def send(self, event: RunEvent) -> None:
+        self._job.send(event)
+
+    @property
     def report_due(self) -> bool:
         """Whether it is time for a report. Ask first if its values are costly to read, as a GPU's are."""
         return time.monotonic() >= self._next_report

@@ -19,6 +19,7 @@ from raybench.plugins.space import Config
 from raybench.plugins.track_knobs import task_knobs, with_attributes
 from raybench.training import torch_compat
 from raybench.training.checking import check_arm
+from raybench.training.checkpoints.checkpointer import Checkpointer
 from raybench.training.context import JobContext
 from raybench.training.data_sources import watch_functions
 from raybench.training.factory import RunFactory, seed_globals, track_settings
@@ -60,13 +61,16 @@ class LoopRunner:
         factory.keep_weights = job.keep_weights
         for spec in job.runs:
             with context.run(spec.run_id) as run_context:
-                yield train_run(
+                train = partial(
+                    train_run,
                     factory,
                     spec,
                     score_test=job.score_test,
                     curve=job.phase == "confirm",
                     context=run_context,
                 )
+                plan = job.checkpoints
+                yield Checkpointer(plan, factory, run_context).around(train) if plan else train()
 
 
 _LOADED: dict[str, LoadedArm] = {}

@@ -1,6 +1,5 @@
 """The reference loop, which defines what a run means. Both arms go through it."""
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from raybench.plugins.data import Batch
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
 from raybench.training.arithmetic import ArithmeticCounter
+from raybench.training.checkpoints.checkpointer import NoCheckpoints
 from raybench.training.context import RunContext
 from raybench.training.factory import RunFactory, SeedData, optimizers_of, returned_module
 from raybench.training.meter import Meter
@@ -33,26 +33,29 @@ def train_run(
     score_test: bool,
     curve: bool = False,
     context: RunContext | None = None,
+    checkpoints: NoCheckpoints | None = None,
 ) -> RunResult:
     """Train and score one run. `curve` also scores the validation split along the way."""
+    checkpoints = checkpoints or NoCheckpoints()
 
-    def attempt() -> tuple[RunResult, int]:
+    def attempt(counted: bool = False) -> tuple[RunResult, int]:
         factory.seed_data(spec.seed)  # Drawing the data is not part of the run's time.
-        started = time.perf_counter()
+        checkpoints.start_clock()
         run = factory.start(spec.config, spec.seed, context)
         seed_data = factory.seed_data(spec.seed)
         try:
-            meter = train(run, seed_data, curve=curve, context=context)
+            checkpoints.begin(run, counted=counted)
+            meter = train(run, seed_data, curve=curve, context=context, checkpoints=checkpoints)
             wanted = {"score_test": score_test, "keep_weights": factory.keep_weights}
             evaluation = None if meter.diverged() else evaluate(run, seed_data, **wanted)
-            return meter.result(spec.run_id, evaluation, time.perf_counter() - started), run._work.flops
+            return meter.result(spec.run_id, evaluation, checkpoints.seconds()), run._work.flops
         finally:
             factory.rewind(seed_data)
 
     if score_test and spec.seed % COUNT_ARITHMETIC_EVERY == 0:
         # Some code cannot run under the counter. An error of its own comes again in the plain attempt.
         with suppress(Exception), ArithmeticCounter():
-            result, flops = attempt()
+            result, flops = attempt(counted=True)
             return replace(result, flops=flops)
     return attempt()[0]
 
@@ -64,13 +67,14 @@ def train(
     curve: bool = False,
     around_step: AroundStep = lambda _: nullcontext(),
     context: RunContext | None = None,
+    checkpoints: NoCheckpoints | None = None,
 ) -> Meter:
     meter = Meter(run, context)
     if overrides(type(run.idea), "fit"):
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter
     try:
-        descend(run, seed_data, meter, Milestones(run, curve), around_step)
+        descend(run, seed_data, meter, Milestones(run, curve), around_step, checkpoints)
         meter.read_losses()
     except Exception:
         # The loss is read only at a pause, to spare the GPU a sync. A solver that chokes on NaN before
@@ -81,9 +85,14 @@ def train(
 
 
 def descend(
-    run: Run, seed_data: SeedData, meter: Meter, milestones: Milestones, around_step: AroundStep
+    run: Run,
+    seed_data: SeedData,
+    meter: Meter,
+    milestones: Milestones,
+    around_step: AroundStep,
+    checkpoints: NoCheckpoints | None = None,
 ) -> None:
-    idea, rates = run.idea, Rates()
+    idea, rates, checkpoints = run.idea, Rates(), checkpoints or NoCheckpoints()
 
     def backward(batch: Batch | None = None, *, accumulate: bool = False) -> Tensor:
         if not accumulate:
@@ -106,8 +115,9 @@ def descend(
         return True
 
     with run._work.watching_inputs():
+        checkpoints.resume(meter, rates)
         while True:
-            for batch in idea.batches(run):
+            for batch in checkpoints.batches(run):
                 run.batch = batch
                 rates.apply(optimizers_of(run), idea.lr_scale(run, min(run.step / run.steps, 1.0)))
                 with around_step(run), meter.step():

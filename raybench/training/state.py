@@ -138,6 +138,13 @@ def is_users_class(kind: type) -> bool:
     return is_users_module(sys.modules.get(kind.__module__))
 
 
+def is_restored(kind: type) -> bool:
+    """Return whether the attributes of this class's instances are restored."""
+    # These names pick out optimizers, schedulers and scikit-learn's estimators.
+    learns = hasattr(kind, "state_dict") or hasattr(kind, "fit") or hasattr(kind, "param_groups")
+    return learns or issubclass(kind, _RESTORED_WHOLE) or is_users_class(kind)
+
+
 class _Walk:
     """A search of the object graph, which lists each place that it finds."""
 
@@ -166,7 +173,7 @@ class _Walk:
         kind = type(item)
         if issubclass(kind, Tensor | np.ndarray):
             return self._array(item) if owned else (), True
-        if generator := _generator_place(item):
+        if generator := generator_place(item):
             self.places.append(generator)
             return (), True
         if issubclass(kind, dict | list | deque | set | tuple | frozenset):
@@ -214,9 +221,7 @@ class _Walk:
 
     def _instance(self, item: Any) -> tuple[list[Any], bool]:
         kind = type(item)
-        # The two names pick out optimizers, schedulers and scikit-learn's estimators.
-        learns = hasattr(kind, "state_dict") or hasattr(kind, "fit") or hasattr(kind, "param_groups")
-        owned = learns or issubclass(kind, _RESTORED_WHOLE) or is_users_class(kind)
+        owned = is_restored(kind)
         if not owned and str(kind.__module__).startswith("raybench."):
             return [], True
         try:
@@ -324,7 +329,8 @@ def _attribute_place(owner: Any, name: str) -> _Place:
     return _Place(read, lambda then: read() is then, write)
 
 
-def _generator_place(item: Any) -> _Place | None:
+def generator_place(item: Any) -> _Place | None:
+    """Return how to read and write the state of a random generator, or None for any other object."""
     kind = type(item)
     read: Callable[[], Any]
     write: Callable[[Any], Any]

@@ -67,6 +67,22 @@ def writes_to(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def can_backpropagate(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor's graph is whole, so that no backward pass has freed any of it."""
+    waiting, seen = [tensor.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        try:
+            for name in (name for name in dir(node) if name.startswith(("_saved_", "saved_tensors"))):
+                getattr(node, name)
+        except RuntimeError:
+            return False
+        waiting += [parent for parent, _ in node.next_functions]
+    return True
+
+
 class _StandIn(ModuleType):
     """Has the two functions that matter only while compiling. Any other use loads the real module."""
 

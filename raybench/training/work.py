@@ -160,6 +160,10 @@ class Work:
             self._last_checksum = checksum
 
 
+STATE_CLASSES = (Work, _Updates)
+"""The classes that hold a run's counts, which its checkpoints must hold too."""
+
+
 @contextmanager
 def uncounted() -> Iterator[None]:
     """Count nothing for a while. This is for evaluations that only some runs make."""

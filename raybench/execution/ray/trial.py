@@ -12,7 +12,7 @@ import ray
 from ray import tune
 
 from raybench.execution.ray.task import Task, TaskOutput
-from raybench.jobs import Progress, RunOutput, RunResult, Train
+from raybench.jobs import Progress, RunResult, Train
 from raybench.plugins.space import distinct
 
 MAILBOX = "raybench-mailbox"
@@ -83,7 +83,7 @@ class TuningTrial(tune.Trainable):
             self._outputs, self._metric_name = order.outputs(), order.job.track.metric_name
         output = next(self._outputs)
         for event in output.events:
-            if not isinstance(event, RunOutput):
+            if isinstance(event, Progress | RunResult):
                 self._record(event)
         return {**self._metrics, OUTPUT: output, **(self._done() if output.result else {})}
 

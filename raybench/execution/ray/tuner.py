@@ -14,7 +14,7 @@ from ray.tune.search import Searcher
 from raybench.execution.ray.callbacks import UserCallbacks
 from raybench.execution.ray.task import TaskOutput
 from raybench.execution.ray.trial import OUTPUT, TuningTrial
-from raybench.jobs import RunOutput, Trained
+from raybench.jobs import Progress, RunResult, Trained
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class _Observer(_Hook, tune.Callback):
         self.source.trial_reported(trial.trial_id, output)
         if isinstance(output.result, Trained):
             self._trained.add(trial.trial_id)
-        has_news = any(not isinstance(event, RunOutput) for event in output.events)
+        has_news = any(isinstance(event, Progress | RunResult) for event in output.events)
         if (user := self.source.user_callbacks()) and has_news:
             user.tell("on_trial_result", iteration, trial, result=result)
 

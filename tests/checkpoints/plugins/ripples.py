@@ -1,0 +1,76 @@
+import math
+
+import torch
+from torch import nn
+from torch.utils.data import Dataset
+
+import raybench as rb
+
+
+class Ripples(rb.Track):
+    """Twelve steps that use all that a run can carry: dropout, batch statistics and a schedule."""
+
+    task = "regression"
+    epochs = 3
+    batch_size = 8
+
+    def data(self, seed):
+        x = torch.randn(96, 3)
+        y = x.sum(1, keepdim=True).sin()
+        return rb.Data(*zip(x.split(32), y.split(32), strict=True))
+
+    def model(self):
+        return nn.Sequential(
+            nn.Linear(3, 80),
+            nn.BatchNorm1d(80),
+            nn.ReLU(),
+            nn.Dropout(0.1),
+            nn.Linear(80, 80),
+            nn.Tanh(),
+            nn.Linear(80, 1),
+        )
+
+    def criterion(self, output, y):
+        return (output - y).square()
+
+    def lr_scale(self, progress):
+        return (1.1 + math.cos(3 * progress)) / 2.3
+
+
+class Jittered(Dataset):
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, position):
+        return self.x[position] + 0.1 * torch.randn(3), self.y[position]
+
+
+class Augmented(Ripples):
+    def data(self, seed):
+        return rb.Data(*(Jittered(*split) for split in super().data(seed)))
+
+
+class Signs(Ripples):
+    task = "classification"
+
+    def data(self, seed):
+        return rb.Data(*((x, (y[:, 0] > 0).long()) for x, y in super().data(seed)))
+
+    def model(self):
+        return super().model()[:-1].append(nn.Linear(80, 2))
+
+    def criterion(self, output, y):
+        return nn.functional.cross_entropy(output, y, reduction="none")
+
+
+class Frozen(Ripples):
+    """Frozen features of 400 KB under a readout, as in fine-tuning."""
+
+    domain = [(-3.0, 3.0)] * 3
+
+    def model(self):
+        features = nn.Sequential(nn.Linear(3, 4000), nn.Tanh(), nn.Linear(4000, 24), nn.Tanh())
+        return nn.Sequential(*features.requires_grad_(False), nn.Linear(24, 1))
