@@ -105,7 +105,8 @@ def tuning_error(chosen: ScoreList, rivals: Sequence[ScoreList], sd: float) -> f
         leads = shared[:, 0] - shared[:, 1]
         # A knob that changed no score offers no choice, and a config that diverged is no rival.
         if sd and leads.any() and np.isfinite(leads).all():
-            error = sd / math.sqrt(leads.size)
+            # One wild run can have decided the choice, and then the leads vary by more than `sd`.
+            error = max(sd, float(leads.std(ddof=leads.size > 1))) / math.sqrt(leads.size)
             z = min(abs(float(leads.mean())) / error, 10.0)
             density = math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
             worst = max(worst, error**2 * ((1 + z * z) * float(ndtr(-z)) - z * density))

@@ -11,7 +11,8 @@ from raybench.stats.means import Estimate, NoisyMean, weighted_sum
 Shape = Literal["grows", "holds", "fades", "reverses", "not known"]
 
 HOLDS_WITHIN = 0.5
-"""A gain holds if it is shown to change along the whole ladder by less than this share of its mean."""
+"""A gain holds if the fitted change from end to end, and each rung's distance from the mean gain, are all shown
+to be less than this share of that mean."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ def trend_of(
         return GainTrend(*estimates, "reverses" if turns_once and direction == -side else "not known", effect)
     if direction:
         return GainTrend(*estimates, "grows" if direction == side else "fades", effect)
-    # All of these tests must pass, so they need no correction for their number.
-    if all(gain.sign(alpha) == side for gain in gains):
-        for scale, slope in zip(scales, slopes, strict=True):
-            room = weighted_sum(scale, [side * HOLDS_WITHIN / len(scale)] * len(scale))
-            change = slope * (positions[-1] - positions[0])
-            if (room - change).sign(alpha) == (room + change).sign(alpha) == 1:
-                return GainTrend(*estimates, "holds", effect, holds_as_share=scale is not gains)
+    for scale, slope in zip(scales, slopes, strict=True):
+        mean = weighted_sum(scale, [1 / len(scale)] * len(scale))
+        room = mean * (side * HOLDS_WITHIN)
+        changes = [slope * (positions[-1] - positions[0]), *(gain - mean for gain in scale)]
+        # All of these tests must pass, so they need no correction for their number.
+        if all((room - change).sign(alpha) == (room + change).sign(alpha) == 1 for change in changes):
+            return GainTrend(*estimates, "holds", effect, holds_as_share=scale is not gains)
     return GainTrend(*estimates, "not known", effect)
