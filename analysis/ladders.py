@@ -21,7 +21,8 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
 
     ladder = pl.col("document").str.json_path_match("$.bench_report.ladder")
     return (
-        lake.verdicts.select("idea", "baseline", "written_at", ladder=ladder)
+        lake.verdicts.join(lake.standings, on=["track", "idea", "comparison_id"], how="semi")
+        .select("idea", "baseline", "written_at", ladder=ladder)
         .drop_nulls("ladder")
         .with_columns(pl.col("ladder").str.json_decode(LADDER))
         .unnest("ladder")

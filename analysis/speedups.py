@@ -1,6 +1,7 @@
 """Speed-ups: the multiple of its length that the tuned baseline needs to match each idea, and at what cost.
 
 `steps`, `arithmetic` and `time` divide the baseline's cost there by the idea's. A null end is open.
+Each row is the latest measurement of the code whose verdict stands.
 """
 
 import polars as pl
@@ -28,6 +29,7 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
             found=pl.col("document").str.json_path_match("$.bench_report.comparison.speedup")
         )
         .drop_nulls("found")
+        .join(lake.standings, on=["track", "idea", "comparison_id"], how="semi")
         .sort("written_at")
         .unique(["track", "idea", "baseline"], keep="last")
         .with_columns(found.str.json_decode(SPEEDUP))

@@ -1,7 +1,8 @@
 """Made-up learning curves with a known speed-up and a known trend, fed to raybench's own protocol.
 
-A score is lower when better. It is a curve of the run's length, plus a penalty for a rate that is not the best
-for that length and width, plus the seed's luck, which both arms and all rungs share, plus the run's own noise.
+A score is lower when better. It is a curve of the run's length, plus a penalty for a rate that is not the
+best for that length and width, plus the seed's luck, which both arms and all rungs share, plus the run's own
+noise.
 """
 
 import math

@@ -56,7 +56,10 @@ LADDERS: dict[str, dict[str, Any]] = {
     "flat, 3 sd, the idea's luck shared by rungs": {"gain": line(3, 3), "luck_of_idea": 2},
     "flat, 3 sd, skewed noise": {"gain": line(3, 3), "noise": skewed},
     "flat, 3 sd, fixed test set": {"gain": line(3, 3), "test_set_luck": 0.5},
-    "flat in units, while the score halves": {"gain": line(3, 3), "scale": lambda w: (w / USUAL_WIDTH) ** -0.5},
+    "flat in units, while the score halves": {
+        "gain": line(3, 3),
+        "scale": lambda w: (w / USUAL_WIDTH) ** -0.5,
+    },
     "flat as a share, while the score halves": {"speedup": 1.3, "scale": lambda w: (w / USUAL_WIDTH) ** -0.5},
     "fades from 3 to 1.5 sd": {"gain": line(3, 1.5)},
     "fades from 3 sd to 0": {"gain": line(3, 0)},

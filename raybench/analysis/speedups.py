@@ -39,8 +39,10 @@ def run_costs(lake: Lake, decided: Sequence[tuple[Comparison, Outcome]]) -> dict
     return {row["run_id"]: row for row in runs.select("run_id", *COLUMNS.values()).collect().to_dicts()}
 
 
-def speedup_report(comparison: Comparison, search: SpeedupSearch, costs: Mapping[str, Row]) -> SpeedupReport:
-    """Return what a search found. `costs` comes from `run_costs`."""
+def speedup_report(
+    comparison: Comparison, search: SpeedupSearch, costs: Mapping[str, Row], blocking: Sequence[str]
+) -> SpeedupReport:
+    """Return what a search found. `costs` comes from `run_costs`, and `blocking` lists findings' codes."""
     length = search.estimate()
     report = SpeedupReport(
         **estimate_report(length).as_json(),
@@ -69,11 +71,14 @@ def speedup_report(comparison: Comparison, search: SpeedupSearch, costs: Mapping
             spent = {at.ratio: _amounts(at.run_ids, column, costs) for at in report.lengths}
             if idea and all(spent.values()):
                 setattr(report, measure, cost_ratio(length, spent, idea, timed=measure == "time"))
+    doubt = f"the verdict is blocked by {listing(blocking)}" if blocking else ""
+    if search.outcome.step_size_only or search.outcome.tuning_luck:
+        doubt = "the cross-check put the difference down to tuning"
     for measure, cost in report.costs().items():
         low, high = cost.ci95
-        report.saves += [measure] * (low is not None and low > 1)
+        report.saves += [measure] * (not doubt and low is not None and low > 1)
         report.loses += [measure] * (high is not None and high < 1)
-    report.sentence = _sentence(report)
+    report.sentence = _sentence(report, doubt)
     return report
 
 
@@ -126,7 +131,7 @@ def _amounts(run_ids: Sequence[str], column: str, costs: Mapping[str, Row]) -> l
     return [run[column] for run in runs if run[column]]
 
 
-def _sentence(report: SpeedupReport) -> str:
+def _sentence(report: SpeedupReport, doubt: str) -> str:
     unit = "steps" if report.knob == "epochs" else report.knob
     low, high = (None if end is None else number(end, digits=3) for end in report.ci95)
     tried = [number(at.ratio, digits=3) for at in report.lengths]
@@ -144,7 +149,9 @@ def _sentence(report: SpeedupReport) -> str:
         sentences.append(f"The idea loses in {listing(report.loses)}: the baseline gets as far for less.")
     if report.saves:
         sentences.append(f"The idea saves {listing(report.saves)}.")
-    if report.lengths and not report.loses and not report.saves:
+    if doubt:
+        sentences.append(f"No saving is claimed, since {doubt}.")
+    elif report.lengths and not report.loses and not report.saves:
         sentences.append("No saving is shown, once the idea's own cost is counted.")
     if report.cut_short:
         sentences.append(f"The search ended early: {report.cut_short.rstrip('.')}.")

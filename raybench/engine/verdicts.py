@@ -62,7 +62,9 @@ def _documents(
             document.limitations = " ".join(filter(None, caveats))
             (comparison, outcome), report = decision, document.bench_report
             if outcome.speedup:
-                report.comparison.speedup = speedup_report(comparison, outcome.speedup, costs)
+                report.comparison.speedup = speedup_report(
+                    comparison, outcome.speedup, costs, document.blocking
+                )
             if outcome.ladder and entry.plan.rung:
                 report.ladder = ladder_report(outcome.ladder, entry.plan.rung)
             yield document

@@ -92,4 +92,14 @@ class LadderSearch:
         self.baselines = {judged.comparison: baseline for judged, _, baseline in measured}
         values = [judged.rung.value for judged, _, _ in measured]
         positions = [math.log2(value) for value in values] if self.by_doublings else values
-        self.trend = trend_of(positions, [*self.gains.values()], [*self.baselines.values()], self.alpha)
+        gains, baselines = [*self.gains.values()], [*self.baselines.values()]
+        self.trend = trend_of(positions, gains, baselines, self.alpha)
+        # A change that a cross-check put down to tuning may be none. The shape must hold in that case too.
+        credited = [
+            replace(gain, per_seed=gain.per_seed - gain.value)
+            if judged.outcome.step_size_only or judged.outcome.tuning_luck
+            else gain
+            for (judged, _, _), gain in zip(measured, gains, strict=True)
+        ]
+        if trend_of(positions, credited, baselines, self.alpha).shape != self.trend.shape:
+            self.trend = replace(self.trend, shape="not known", holds_as_share=False)

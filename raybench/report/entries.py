@@ -109,12 +109,14 @@ def gather(
         )
     for column, names in (("track", tracks), ("idea", ideas)):
         if names:
-            known = set(chosen.select(column).collect().to_series())
+            # A track's name also stands for its rungs and its other versions, such as `tabular(width=64)`.
+            stem = pl.col(column).str.replace(r"\(\w+=.*\)$", "") if column == "track" else pl.col(column)
+            known = set(chosen.select(pl.col(column).append(stem)).collect().to_series())
             if unknown := [name for name in names if name not in known]:
                 raise InputError(
                     f"There is no verdict on the {column} {unknown[0]!r}.", suggest(unknown[0], known)
                 )
-            chosen = chosen.filter(pl.col(column).is_in(names))
+            chosen = chosen.filter(pl.col(column).is_in(names) | stem.is_in(names))
     table = best_first(chosen).collect()
     rows = table.iter_rows(named=True)
     entries = [Entry(row, Document.model_validate(json.loads(row.pop("document")))) for row in rows]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from raybench.analysis.document import Document
 from raybench.analysis.document.scaling import COST_MEASURES, EstimateReport, LadderReport, SpeedupReport
 from raybench.analysis.ladders import trend_text
-from raybench.analysis.sentences import interval, number
+from raybench.analysis.sentences import interval, listing, number
 from raybench.analysis.speedups import ratio_text
 from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Line
@@ -31,6 +31,8 @@ class ShownLadder(NamedTuple):
 
     document: Document
     report: LadderReport
+    blocking: Sequence[str]
+    """The codes of its rungs' blocking findings."""
 
     @property
     def heading(self) -> str:
@@ -38,9 +40,10 @@ class ShownLadder(NamedTuple):
 
     @property
     def word(self) -> str:
-        """The shape, which names its subject if that is a harm."""
-        known = self.report.shape != "not known"
-        return f"harm {self.report.shape}" if known and self.report.effect == "harm" else self.report.shape
+        """The shape, with its subject if that is a harm, and with whatever blocks a rung."""
+        shape = self.report.shape
+        subject = "harm " if shape != "not known" and self.report.effect == "harm" else ""
+        return subject + shape + (f", blocked by {listing(self.blocking)}" if self.blocking else "")
 
     @property
     def ink(self) -> Ink:
@@ -49,11 +52,12 @@ class ShownLadder(NamedTuple):
 
 def ladders_in(documents: Sequence[Document]) -> list[ShownLadder]:
     """Return each ladder that these documents stand on, once."""
-    found = {
-        (document.bench_report.sweep_id, document.idea, ladder.track): ShownLadder(document, ladder)
-        for document in documents
-        if (ladder := document.bench_report.ladder)
-    }
+    found: dict[tuple[str | None, ...], ShownLadder] = {}
+    for document in documents:
+        if ladder := document.bench_report.ladder:
+            key = document.bench_report.sweep_id, document.idea, ladder.track
+            earlier = found[key].blocking if key in found else ()
+            found[key] = ShownLadder(document, ladder, sorted({*earlier, *document.blocking}))
     return list(found.values())
 
 
@@ -118,11 +122,14 @@ def scaling_tables(documents: Sequence[Document]) -> Iterator[TextTable]:
         yield table
     for ladder in ladders_in(documents):
         table = rung_table(ladder.report)
-        yield table._replace(explanation=f"{ladder.heading}. {ladder.report.sentence} {table.explanation}")
+        yield table._replace(
+            explanation=f"{ladder.heading}: {ladder.word}. {ladder.report.sentence} {table.explanation}"
+        )
 
 
 def speedup_table(documents: Sequence[Document]) -> TextTable | None:
     measured = [(d, report) for d in documents if (report := d.bench_report.comparison.speedup)]
+    measured.sort(key=lambda item: _place(item[0]))
     measures = [
         name for name in COST_MEASURES if any(name in _further_costs(report) for _, report in measured)
     ]
@@ -148,7 +155,10 @@ def speedup_table(documents: Sequence[Document]) -> TextTable | None:
 def result_text(report: SpeedupReport) -> str:
     """Say in a few words what an idea is shown to save and to lose."""
     saves, loses = ", ".join(report.saves), ", ".join(report.loses)
-    return "; ".join(filter(None, [loses and f"loses in {loses}", saves and f"saves {saves}"])) or "not known"
+    return (
+        "; ".join(filter(None, [loses and f"loses in {loses}", saves and f"saves {saves}"]))
+        or "no saving shown"
+    )
 
 
 def speedup_charts(document: Document) -> Iterator[Chart]:
@@ -161,9 +171,9 @@ def speedup_charts(document: Document) -> Iterator[Chart]:
     bars = [[level + sign * end for end in at.gain.ci95 if end is not None] for at in report.lengths]
     means = [level + sign * (at.gain.estimate or 0.0) for at in report.lengths]
     ratios = [at.ratio for at in report.lengths]
-    x = _log_axis(f"the baseline's {report.knob}, times the usual", ratios, "×")
+    x = _log_axis(f"the baseline's {report.knob}, as a multiple of the usual", ratios, "×")
     y = scales.linear(f"test {bench.metric}", [level, *means, *(end for bar in bars for end in bar)])
-    chart = Chart("speedup", "The baseline at other lengths", x, y)
+    chart = Chart("speedup", "Catching up", x, y)
     chart.legend = [("baseline", bench.baseline.name or "baseline"), ("idea", f"{document.idea} at 1×")]
     if report.estimate is not None:
         low, high = report.ci95
@@ -230,6 +240,16 @@ def _log_axis(label: str, values: Sequence[float], unit: str = "") -> scales.Sca
 def _signed_cells(value: EstimateReport) -> list[str]:
     return (
         [NOTHING] * 2 if value.estimate is None else [number(value.estimate, True, 3), interval(value.ci95)]
+    )
+
+
+def _place(document: Document) -> tuple[str, str, float]:
+    """Return a key that sorts by track, and keeps the rungs of a ladder in their order."""
+    ladder = document.bench_report.ladder
+    return (
+        (ladder.track, document.idea or "", ladder.value)
+        if ladder
+        else (document.bench_report.track or "", "", 0)
     )
 
 

@@ -11,8 +11,8 @@ from raybench.stats.means import Estimate, NoisyMean, weighted_sum
 Shape = Literal["grows", "holds", "fades", "reverses", "not known"]
 
 HOLDS_WITHIN = 0.5
-"""A gain holds if the fitted change from end to end, and each rung's distance from the mean gain, are all shown
-to be less than this share of that mean."""
+"""A gain holds if the fitted change from end to end, and each rung's distance from the mean gain, are all
+shown to be less than this share of that mean."""
 
 
 @dataclass(frozen=True)
