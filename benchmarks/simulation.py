@@ -198,6 +198,9 @@ class SimulatedExecutor:
     def platform(self) -> Platform:
         return Platform("cpu", "simulated", ids.SEMANTICS_VERSION)
 
+    def notes(self) -> list[str]:
+        return []
+
     def submit(self, job: jobs.Job) -> None:
         self._waiting.append(job)
 

@@ -97,10 +97,10 @@ def check_id(
     configs: Sequence[Mapping[str, Any]],
     engine: str,
     platform: "Platform",
-    has_compiler: bool,
 ) -> str:
     """Identify the check of an arm. A C compiler counts because it decides which kernels can qualify."""
-    return digest(track, arm_checks, configs, engine, (_platform(platform), has_compiler, CHECKS_VERSION))
+    machine = _platform(platform), platform.has_compiler, CHECKS_VERSION
+    return digest(track, arm_checks, configs, engine, machine)
 
 
 def measurement_id(run: str, idea_checks: str, prediction: str, idea_config: str) -> str:
@@ -137,8 +137,8 @@ def replication_id(track: str, baseline: str, idea: str, plan: "Plan", design: "
     return digest(track, baseline, idea, searched, tested)
 
 
-def _platform(platform: "Platform") -> tuple[str, str, int]:
-    return platform.device, platform.torch_minor, platform.semantics
+def _platform(platform: "Platform") -> tuple[str | int, ...]:
+    return platform.device, platform.torch_minor, platform.semantics, *filter(None, [platform.model])
 
 
 def _space(space: Mapping[str, "Axis"]) -> dict[str, Any]:

@@ -55,6 +55,8 @@ class Check(TrackJob):
     engine: Engine
     spare_configs: tuple[Config, ...] = ()
     """These are tried if all of `configs` raise, so that a few invalid configs do not fail the arm."""
+    has_compiler: bool | None = None
+    """Whether the sweep uses the native kernel of lanes on a CPU. None leaves that to the machine."""
 
 
 @dataclass(frozen=True)

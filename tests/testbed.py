@@ -57,6 +57,7 @@ class Machine:
             "LANG": "C.UTF-8",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            "RAYBENCH_LOGICAL_GPUS": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             **dict(environment),
         }

@@ -12,6 +12,7 @@ from raybench.api.result import DryRun, SweepResult
 from raybench.engine.dry_run import dry_run
 from raybench.engine.session import SweepRequest, Watcher, run_sweep
 from raybench.execution import staging
+from raybench.execution.executor import Info
 from raybench.execution.ray import jobs_api
 from raybench.execution.ray.executor import RayExecutor
 from raybench.execution.sandbox.fork_server import ForkServer
@@ -40,7 +41,7 @@ def sweep_on_head(url: str, request: SweepRequest, watcher: Watcher) -> SweepRes
             if kind == "answer":
                 answer = value
             else:
-                watcher(Status(**value) if kind == "status" else value)
+                watcher(Status(**value) if kind == "status" else Info(value) if kind == "info" else value)
     if request.options.dry_run:
         return DryRun(answer)
     lake, status = Lake(answer["lake"]), Status(**answer["status"])
@@ -69,7 +70,7 @@ def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
     def watcher(news: Status | str) -> None:
         nonlocal last
         if isinstance(news, str):
-            tell(("note", news))
+            tell(("info" if isinstance(news, Info) else "note", news))
         elif (counts := replace(news, seconds_left=None)) != last:
             last = counts
             tell(("status", asdict(news)))

@@ -41,7 +41,7 @@ def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: boo
         raise InputError(
             f"The lake has no source for run {run['run_id']}.", "Only a sweep's own runs can be replayed."
         )
-    device = run["device"] if run["device"] != "cuda" or machine.cuda_gpus() else "cpu"
+    device = run["device"] if run["device"] != "cuda" or machine.hardware().usable_gpus else "cpu"
     spec = RunSpec(run["run_id"], parse_config(run["config"]), run["seed"])
     score_test = run["phase"] == "confirm" or run["test_metric"] is not None
     if codes[-1].class_name == SCRIPT:

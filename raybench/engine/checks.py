@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 from raybench import ids
-from raybench.c_compiler import c_compiler
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.inputs.options import Options
 from raybench.jobs import Check, Checked
@@ -29,14 +28,21 @@ def check_job(
         (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
     )
     spare = () if arm.trainer else tuple(first_configs(space, SPARE_CONFIGS))
-    job = Check(pairing.track, platform.device, arm, _varied_configs(space), options.engine, spare)
+    job = Check(
+        pairing.track,
+        platform.device,
+        arm,
+        _varied_configs(space),
+        options.engine,
+        spare,
+        platform.has_compiler,
+    )
     check_id = ids.check_id(
         track=job.track.id,
         arm_checks=arm.checks_id,
         configs=job.configs,
         engine=options.engine,
         platform=platform,
-        has_compiler=c_compiler() is not None,
     )
     return check_id, job
 

@@ -136,7 +136,9 @@ class Scheduler:
         if job.arm.is_script or (isinstance(job, Train) and job.phase == "tune" and self._trial_for_each_run):
             return ONE_RUN
         if isinstance(job, Train) and job.kernel != REFERENCE:
-            return PackSize(min(FEWEST_LANES, checked.lanes), checked.lanes)
+            # A GPU computes every lane of a pack, whether or not it holds a run.
+            fewest = checked.lanes if job.device == "cuda" else min(FEWEST_LANES, checked.lanes)
+            return PackSize(fewest, checked.lanes)
         if not (seconds := self._seconds.get((job.track.name, job.arm.name), checked.seconds)):
             return ONE_RUN
         most = min(max(1, round(PACK_SECONDS / seconds)), LARGEST_REFERENCE_PACK)

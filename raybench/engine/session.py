@@ -30,7 +30,7 @@ HEARTBEAT_SECONDS = 10.0
 STATUS_SECONDS = 0.25
 
 Watcher = Callable[[Status | str], None]
-"""A function that is told of progress, and of warnings for the user."""
+"""A function that is told of progress, and of notes for the user. A note is a warning unless it is `Info`."""
 
 
 def _new_sweep_id() -> str:
@@ -70,6 +70,8 @@ def run_sweep(
         log.info("Sweep %s: %s", request.sweep_id, request.command)
         platform, design = executor.platform(), request.options.design()
         log.info("Training on %s with torch %s", platform.device, platform.torch_minor)
+        for note in executor.notes():
+            watcher(note)
         store = Store(lake, request.sweep_id, request.planned)
         record_sweep(store, request.planned, design, request.command, platform.device)
         driver = Driver(

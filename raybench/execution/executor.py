@@ -12,6 +12,10 @@ tickets = itertools.count()
 """The source of the numbers by which executors and fork servers refer to this process's jobs."""
 
 
+class Info(str):
+    """A note for the user that, unlike the others, is no warning."""
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a job ran."""
@@ -41,6 +45,9 @@ class Executor(Protocol):
 
     def platform(self) -> Platform:
         """Return what the jobs train with. On a cluster this waits for the first node to answer."""
+
+    def notes(self) -> list[str]:
+        """Return what the user is told as a sweep begins: where it trains, and any warnings about that."""
 
     def submit(self, job: Job) -> None:
         """Queue a job. Jobs start in the order in which they were submitted."""

@@ -61,7 +61,10 @@ class LocalExecutor:
             return self._server
 
     def platform(self) -> Platform:
-        return machine.platform()
+        return machine.hardware().platform()
+
+    def notes(self) -> list[str]:
+        return []
 
     def submit(self, job: Job) -> None:
         ticket = next(tickets)

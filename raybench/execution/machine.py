@@ -1,57 +1,87 @@
 """What this machine can train on, found without importing torch."""
 
 import os
-import runpy
-import subprocess
+import socket
 import sys
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from raybench.errors import RaybenchError
+import psutil
+
+from raybench import c_compiler
+from raybench.execution import gpus
+from raybench.execution.gpus import Gpu, Obstacle
 from raybench.ids import SEMANTICS_VERSION
 from raybench.protocol.comparison import Platform
 
-# Run in a process of its own: one that has initialised CUDA can no longer fork children that use it.
-COUNT_GPUS = """
-import ctypes, sys
-cuda, count, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
-cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) or cuda.cuDriverGetVersion(ctypes.byref(version))
-print(count.value if version.value // 1000 >= int(sys.argv[1]) else 0)
-"""
+CGROUPS = Path("/sys/fs/cgroup")
+QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+"""A container's quota and its period are in these files, under cgroup v2 and under v1."""
 
 
-@cache
-def _torch_build() -> dict[str, Any]:
-    spec = find_spec("torch")
-    if spec is None or spec.origin is None:
-        raise RaybenchError("PyTorch is not installed.", "Install it with `pip install torch`.")
-    return runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+@dataclass(frozen=True)
+class Hardware:
+    """What one machine has to train with."""
+
+    name: str
+    processor: str
+    cores: int
+    memory: int
+    """Its memory, in bytes."""
+    python: str
+    torch: str
+    driver_cuda: str | None
+    """The newest CUDA that NVIDIA's driver supports."""
+    gpus: tuple[Gpu, ...]
+    obstacle: Obstacle | None
+    """Why runs cannot use the GPUs, if they cannot."""
+    compiler: str | None
+    compiler_error: str | None
+    """Why the compiler that was found cannot build the native kernel of lanes."""
+
+    @property
+    def usable_gpus(self) -> int:
+        return 0 if self.obstacle else len(self.gpus)
+
+    @property
+    def gpu_model(self) -> str:
+        return " and ".join(sorted({gpu.name for gpu in self.gpus}))
+
+    def platform(self, *, use_gpus: bool = True) -> Platform:
+        on_gpus = use_gpus and self.usable_gpus
+        return Platform(
+            "cuda" if on_gpus else "cpu",
+            ".".join(self.torch.split(".")[:2]),
+            SEMANTICS_VERSION,
+            model=self.gpu_model if on_gpus else "",
+            has_compiler=bool(self.compiler and not self.compiler_error),
+        )
 
 
-def platform(*, use_gpus: bool = True, any_framework: bool = False) -> Platform:
-    torch_minor = ".".join(_torch_build()["__version__"].split(".")[:2])
-    return Platform(
-        "cuda" if use_gpus and cuda_gpus(any_framework) else "cpu", torch_minor, SEMANTICS_VERSION
+def hardware(*, any_framework: bool = False) -> Hardware:
+    """Describe this machine. With `any_framework`, a GPU is usable whether or not torch can use it."""
+    driver, compiler = gpus.nvidia_driver(), c_compiler.command()
+    return Hardware(
+        name=socket.gethostname(),
+        processor=c_compiler.about_processor("model name"),
+        cores=cores(),
+        memory=psutil.virtual_memory().total,
+        python=sys.version.split()[0],
+        torch=gpus.torch_build().version,
+        driver_cuda=driver.cuda,
+        gpus=driver.gpus,
+        obstacle=driver.obstacle if any_framework else gpus.obstacle_to_torch(),
+        compiler=compiler[0] if compiler else None,
+        compiler_error=c_compiler.why_broken() if compiler else None,
     )
 
 
-@cache
-def cuda_gpus(any_framework: bool = False) -> int:
-    """Return how many GPUs the installed torch can use, or how many there are for any framework."""
-    cuda = "0" if any_framework else _torch_build().get("cuda")
-    if not cuda:
-        return 0
-    command = [sys.executable, "-I", "-S", "-c", COUNT_GPUS, cuda.split(".")[0]]
-    return int(subprocess.run(command, capture_output=True, check=False).stdout or 0)
-
-
 def cores() -> int:
-    """The cores that this process may use, within a container's quota."""
+    """Return how many cores this process may use, within a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        count = min(count, max(1, int(quota) // int(period)))
+    for names in QUOTA_FILES:
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for name in names for word in (CGROUPS / name).read_text().split())
+            count = min(count, max(1, quota // period)) if quota > 0 else count
     return count

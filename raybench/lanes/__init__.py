@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from raybench.jobs import RunResult, RunSpec
-from raybench.lanes.kernels.library import start_building, wait_for_library
-from raybench.lanes.packs import Pack, best_kernel, stages_of, width_of
+from raybench.lanes.kernels.library import spare_folders, start_building, wait_for_library
+from raybench.lanes.packs import BATCHED, Pack, best_kernel, no_native_kernel, stages_of, width_of
 from raybench.lanes.parity import check_parity
 from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
@@ -48,22 +48,29 @@ def warm_up() -> None:
 def share_programs(folder: Path) -> None:
     """Make this process and its forked children share the programs that they record.
 
-    The programs are pickled into `folder`, so it must be private and must go when the sweep ends.
+    The programs are pickled into `folder`, so it must be private and must go when the sweep ends. The native
+    kernel goes there too, if the cache cannot hold it.
     """
+    spare_folders[:] = [folder]
     ProgramCache.shared = folder
 
 
 def qualify(
-    factory: RunFactory, configs: Sequence[Config], tick: Callable[[], None] = lambda: None
+    factory: RunFactory,
+    configs: Sequence[Config],
+    tick: Callable[[], None] = lambda: None,
+    has_compiler: bool | None = None,
 ) -> Qualification:
     """Decide whether an arm may train as lanes, by recording it and running the parity check.
 
     `configs` should take every path through the arm's code. `tick` is called now and then, to show that the
     work has not hung. An arm that fails gets a `Qualification` with no kernels, unless the hardware is at
-    fault: that error is raised.
+    fault: that error is raised. `has_compiler`, if given, decides the kernel, so that all nodes agree on it.
     """
     wait_for_library(tick)
-    kernel = best_kernel(factory.device)
+    kernel = BATCHED if has_compiler is False else best_kernel(factory.device)
+    if has_compiler and factory.device.type == "cpu" and kernel == BATCHED:
+        raise no_native_kernel()
     try:
         with _without_tf32(factory.device):
             programs = check_parity(factory, kernel, configs, tick)
@@ -88,9 +95,10 @@ def train_pack(
     """
     wait_for_library(tick)
     stages = stages_of(score_test=score_test, curve=curve, weights=factory.keep_weights)
+    pack = Pack(factory, kernel, stages, tick)
     try:
         with _without_tf32(factory.device):
-            return Pack(factory, kernel, stages, tick).train(specs)
+            return pack.train(specs)
     except Exception as error:
         if (refusal := _as_refusal(error)) is error:
             raise

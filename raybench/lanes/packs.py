@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from raybench.errors import InputError
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.compile.compiler import Program, compile_program
 from raybench.lanes.compile.rules import RULES
@@ -15,7 +16,7 @@ from raybench.lanes.ir import Stage
 from raybench.lanes.kernels.batched import BatchedInterpreter
 from raybench.lanes.kernels.generators import LaneGenerators
 from raybench.lanes.kernels.interpreter import GuardFailed, Interpreter, Lane
-from raybench.lanes.kernels.library import library
+from raybench.lanes.kernels.library import library, library_or_error
 from raybench.lanes.kernels.native import NativeInterpreter
 from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
@@ -42,6 +43,14 @@ def cache_of(factory: RunFactory) -> ProgramCache:
 
 def best_kernel(device: torch.device) -> str:
     return NATIVE if device.type == "cpu" and library() else BATCHED
+
+
+def no_native_kernel() -> InputError:
+    """Return the error for a machine that lacks the sweep's kernel. It must not cost an arm its lanes."""
+    return InputError(
+        f"The native kernel of lanes cannot be built: {library_or_error()}.",
+        "Give every node a working C compiler, or set CC=none on all, or give --engine reference.",
+    )
 
 
 def width_of(program: Program) -> int:
@@ -111,7 +120,7 @@ class Pack:
 
     def __init__(self, factory: RunFactory, kernel: str, stages: frozenset[Stage], tick: Tick) -> None:
         if kernel != BATCHED and kernel != best_kernel(factory.device):
-            raise Refused(f"the {kernel} kernel cannot be built on this machine: it needs a C compiler")
+            raise no_native_kernel()
         self.factory = factory
         self.kernel = kernel
         self.stages = stages

@@ -19,6 +19,10 @@ class Platform(NamedTuple):
     device: str
     torch_minor: str
     semantics: int
+    model: str = ""
+    """The GPU's model or, for a script on the CPU, the processor's. It is empty for other runs."""
+    has_compiler: bool = True
+    """Whether the machines that train can build the native kernel of lanes. No run's id holds this."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from raybench.execution.executor import Info
 from raybench.report.escaping import one_line
 
 LINE_SECONDS = 5.0
@@ -35,6 +36,10 @@ def duration(seconds: float) -> str:
     return f"{max(1, round(seconds))} s"
 
 
+def _note(text: str) -> str:
+    return one_line(text if isinstance(text, Info) else f"Warning: {text}")
+
+
 @contextmanager
 def watching(*, quiet: bool) -> Iterator[Callable[[Status | str], None]]:
     """A function to call with each new status, and with notes for the user. `quiet` keeps only the notes."""
@@ -49,7 +54,7 @@ def _lines(quiet: bool) -> Iterator[Callable[[Status | str], None]]:
     def show(news: Status | str) -> None:
         nonlocal due, last
         if isinstance(news, str):
-            print(f"Warning: {one_line(news)}", file=sys.stderr, flush=True)
+            print(_note(news), file=sys.stderr, flush=True)
         elif not quiet and news.remaining and time.monotonic() >= due and str(news) != last:
             # The longer a sweep has run, the less often a line is worth reading.
             due = time.monotonic() + min(60.0, LINE_SECONDS + (time.monotonic() - started) / 20)
@@ -72,7 +77,9 @@ def _bar() -> Iterator[Callable[[Status | str], None]]:
 
         def show(news: Status | str) -> None:
             if isinstance(news, str):
-                bar.console.print(Text(f"Warning: {one_line(news)}", "yellow"))
+                bar.console.print(
+                    Text(_note(news), "" if isinstance(news, Info) else "yellow"), soft_wrap=True
+                )
             elif news.trained:
                 bar.update(
                     task, description=str(news), completed=news.trained, total=news.trained + news.remaining

@@ -25,6 +25,12 @@ UNNOTICED = "so a change to it would go unnoticed"
 
 _withheld: set[str] = set()
 """These variables were set on this node but not where the sweep began, and have been removed."""
+_exempt: set[Path] = set()
+
+
+def exempt_folder(folder: Path) -> None:
+    """Let jobs read whatever lies in the sandbox's own folder, which holds only what raybench put there."""
+    _exempt.add(folder.resolve())
 
 
 @contextmanager
@@ -152,7 +158,7 @@ class _Declared:
         return (
             not written_since(path, self._since)
             and is_data(path, self._folders)
-            and not any(path.is_relative_to(root.resolve()) for root in ignored)
+            and not any(path.is_relative_to(root.resolve()) for root in (*_exempt, *ignored))
         )
 
     @cached_property

@@ -1,5 +1,7 @@
 """Machines without a compiler or a writable cache, and torch's compiler left unimported."""
 
+import errno
+import fcntl
 import os
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import torch
 from lanes_corpus import GradientNoise
 from lanes_tracks import Mlp
 
-from raybench import lanes
+from raybench import InputError, c_compiler, lanes
 from raybench.jobs import RunSpec
 from raybench.lanes import packs
 from raybench.lanes.kernels import library
@@ -32,23 +34,49 @@ def train(factory, kernel, seeds):
 
 @pytest.fixture
 def fresh_library():
-    library.library.cache_clear()
+    library.library_or_error.cache_clear()
     yield
-    library.library.cache_clear()
+    library.library_or_error.cache_clear()
 
 
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_working_compiler_lanes_are_batched(fresh_library, monkeypatch, compiler):
+needs_a_compiler = pytest.mark.skipif(not c_compiler.command(), reason="there is no C compiler")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "reason"), [("no-such-compiler", "no C compiler"), ("false", "exit status 1")]
+)
+def test_without_a_working_compiler_lanes_are_batched(fresh_library, monkeypatch, compiler, reason):
     monkeypatch.setenv("CC", compiler)
     assert lanes.qualify(RunFactory(Mlp), [CONFIG]).kernels == ("batched",)
-    with pytest.raises(lanes.Refused, match="needs a C compiler"):
+    # On one bad node of a cluster that has the kernel, neither may be stored as the arm's own refusal.
+    with pytest.raises(InputError, match=reason):
         train(RunFactory(Mlp), "native", [0])
+    with pytest.raises(InputError, match=reason):
+        lanes.qualify(RunFactory(Mlp), [CONFIG], has_compiler=True)
 
 
+@needs_a_compiler
+def test_without_a_cache_or_locks_a_sweeps_processes_still_build_once(fresh_library, monkeypatch, tmp_path):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    (source := tmp_path / "native.c").write_text("int answer(void) { return 42; }")
+    (compiler := tmp_path / "cc").write_text(f'#!/bin/sh\necho built >>{tmp_path}/log; exec cc "$@"')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(source / "below a file"))
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    monkeypatch.setattr(library, "SOURCE", source)
+    monkeypatch.setattr(library, "spare_folders", [tmp_path / "sandbox"])
+    for _ in range(3):
+        library.library_or_error.cache_clear()
+        assert library.library().answer() == 42
+    assert (tmp_path / "log").read_text() == "built\n"
+
+
+@needs_a_compiler
 @pytest.mark.parametrize("trouble", ["unwritable", "damaged"])
 def test_a_bad_cache_costs_only_a_build(fresh_library, monkeypatch, tmp_path, trouble):
-    if library._file_name() is None:
-        pytest.skip("there is no C compiler")
     damaged = tmp_path / "raybench" / library._file_name()
     damaged.parent.mkdir()
     damaged.write_bytes(b"not a library")
@@ -58,9 +86,8 @@ def test_a_bad_cache_costs_only_a_build(fresh_library, monkeypatch, tmp_path, tr
     assert library.library() is not None
 
 
+@needs_a_compiler
 def test_warming_up_builds_the_kernel_in_the_background(monkeypatch, tmp_path):
-    if library._file_name() is None:
-        pytest.skip("there is no C compiler")
     spawned, spawn = [], os.posix_spawn
     monkeypatch.setattr(os, "posix_spawn", lambda *args: spawned.append(spawn(*args)))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -73,7 +73,8 @@ def speed_up_start(folder: os.PathLike[str]) -> None:
 
     Stock Ray starts two interpreters for each worker, which then imports Tune: 1.6 s of CPU, against 0.1 s.
     """
-    if not enabled():
+    # On macOS a process that has imported pyarrow and pandas cannot safely fork.
+    if not enabled() or sys.platform == "darwin":
         return
     from ray._private.node import Node
     from ray.tune.execution import class_cache

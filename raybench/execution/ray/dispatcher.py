@@ -62,9 +62,7 @@ class Dispatcher:
         self.send = send
         self.events = Events()
         self.size = resources.choose_size(request)
-        self.nodes = (
-            Nodes(self.events, self.size.gpus > 0, request.scripts, send) if request.address else None
-        )
+        self.nodes = Nodes(self.events, request, self.size, send) if request.address else None
         self.files = FileStore(ray.put)
         self.slots: list[Slot] = []
         self.by_trial: dict[str, Slot] = {}

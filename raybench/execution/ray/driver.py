@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from raybench.errors import RaybenchError
+from raybench.execution.ray.inventory import TakeInventory
 from raybench.execution.ray.messages import ResourceRequest
 
 
@@ -63,14 +64,17 @@ def drive(parent: Parent) -> None:
     logging.getLogger("raybench").setLevel(logging.DEBUG)
     request = parent.receive()
     assert isinstance(request, ResourceRequest)
-    from raybench.execution.ray import dispatcher, startup
+    from raybench.execution.ray import dispatcher, nodes, startup
 
-    parent.receive()
+    order = parent.receive()
     if request.address:
         startup.attach(request.address, parent.give_up, parent.in_thread)
     else:
         startup.start_embedded(request, Path.cwd())
-    dispatcher.Dispatcher(request, parent.send).run(parent.receive, parent.in_thread)
+    if isinstance(order, TakeInventory):
+        parent.send(nodes.take_inventory(request))
+    else:
+        dispatcher.Dispatcher(request, parent.send).run(parent.receive, parent.in_thread)
 
 
 if __name__ == "__main__":

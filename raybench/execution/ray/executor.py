@@ -10,12 +10,13 @@ from typing import Any
 
 from raybench.errors import InputError, RaybenchError
 from raybench.execution import machine
-from raybench.execution.executor import Update, tickets
+from raybench.execution.executor import Info, Update, tickets
 from raybench.execution.ray import callback_transfer
 from raybench.execution.ray.addresses import host_and_port
 from raybench.execution.ray.link import Link
 from raybench.execution.ray.messages import Cancel, Expect, FinishCallbacks, ResourceRequest, Submit
-from raybench.execution.ray.shares import embedded_node, trial_size
+from raybench.execution.ray.placement import Placement
+from raybench.execution.ray.shares import checked_size, embedded_node, trial_size
 from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.jobs import Job
 from raybench.protocol.comparison import Platform
@@ -62,6 +63,11 @@ class Settings:
             return os.environ.get("RAY_ADDRESS") or started_by_user or "auto"
         return started_by_user
 
+    def request(self) -> ResourceRequest:
+        return ResourceRequest(
+            self.cluster_address, self.workers, self.gpus_per_trial, self.cpus_per_trial, self.scripts
+        )
+
 
 _kept: list[Link] = []
 
@@ -75,13 +81,8 @@ class RayExecutor:
     def __init__(self, settings: Settings, fork_server: Callable[[], ForkServer]) -> None:
         self.settings = settings
         self._fork_server = fork_server
-        self._request = ResourceRequest(
-            settings.cluster_address,
-            settings.workers,
-            settings.gpus_per_trial,
-            settings.cpus_per_trial,
-            settings.scripts,
-        )
+        self._request = settings.request()
+        self._local_placement: Placement | None = None
         self._link: Link | None = None
         self._outstanding: dict[int, Job] = {}
         self._expected = 0
@@ -106,24 +107,33 @@ class RayExecutor:
         self._unsent.append(callback_transfer.packed(callbacks, folder))
         self._callbacks = callbacks
 
+    def placement(self) -> Placement:
+        """Return where the jobs train. On a cluster this waits for the first node to answer."""
+        if self._request.address:
+            link = self._started()
+            return link.until(lambda: link.placement)
+        if self._local_placement is None:
+            hardware = machine.hardware(any_framework=self._request.scripts)
+            size = trial_size(self._request, [embedded_node(self._request)])
+            self._local_placement = Placement(hardware, self._request, size)
+        return self._local_placement
+
     def platform(self) -> Platform:
+        return self.placement().platform
+
+    def notes(self) -> list[str]:
         if not self._request.address:
-            return machine.platform(
-                use_gpus=self._request.gpus_per_trial != 0, any_framework=self._request.scripts
-            )
-        link = self._started()
-        return link.until(lambda: link.platform)
+            checked_size(self._request, [embedded_node(self._request)])
+        placement = self.placement()
+        return [Info(placement.summary(self.slots)), *placement.warnings()]
 
     @property
     def slots(self) -> int:
-        request = self._request
-        if request.address:
-            self.platform()
+        size = self.placement().size
         if self._link and self._link.slots is not None:
             return max(1, self._link.slots)
-        cores, gpus = embedded_node(request)
-        slots = trial_size(request, gpus, cores).slots_on(cores, gpus)
-        return max(1, min(slots, request.workers or slots))
+        slots = size.slots_in(embedded_node(self._request))
+        return max(1, min(slots, self._request.workers or slots))
 
     def prepare(self) -> None:
         """Have Ray imported in the background, which is most of the time that starting it takes."""

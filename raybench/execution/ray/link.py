@@ -18,6 +18,7 @@ from typing import TypeVar
 from raybench.errors import RaybenchError
 from raybench.execution.process_group import ProcessGroup
 from raybench.execution.ray.addresses import find_token
+from raybench.execution.ray.inventory import Inventory
 from raybench.execution.ray.messages import (
     Begin,
     CallbackStates,
@@ -26,7 +27,7 @@ from raybench.execution.ray.messages import (
     Printed,
     ResourceRequest,
 )
-from raybench.protocol.comparison import Platform
+from raybench.execution.ray.placement import Placement
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -68,7 +69,8 @@ class Link:
         self.request = request
         self._begun = False
         self.slots: int | None = None
-        self.platform: Platform | None = None
+        self.placement: Placement | None = None
+        self.inventory: Inventory | None = None
         self.error: RaybenchError | None = None
         self.outputs: list[JobOutput] = []
         self.callback_states: CallbackStates | None = None
@@ -140,8 +142,10 @@ class Link:
                     logging.getLogger(message.name).handle(message)
                 case Capacity():
                     self.slots = message.slots
-                case Platform():
-                    self.platform = message
+                case Placement():
+                    self.placement = message
+                case Inventory():
+                    self.inventory = message
                 case Printed():
                     sys.stderr.write(message.text)
                 case RaybenchError():

@@ -1,7 +1,7 @@
 """The messages between the executor and the Ray driver.
 
-The Ray driver also sends the `Platform` of a cluster's nodes, log records, and a `RaybenchError` that ends
-the sweep.
+The Ray driver also sends the `Placement` on a cluster's first node, log records, and a `RaybenchError` that
+ends the sweep.
 """
 
 from dataclasses import dataclass

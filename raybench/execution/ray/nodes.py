@@ -3,64 +3,54 @@
 import codecs
 import logging
 import os
-from collections import Counter
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import ray
-from ray.exceptions import RayTaskError, RuntimeEnvSetupError
+from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raybench.errors import RaybenchError
-from raybench.execution import machine
 from raybench.execution.ray.events import Events
-from raybench.execution.ray.messages import Printed
+from raybench.execution.ray.inventory import Inventory, NodeFacts, facts_here
+from raybench.execution.ray.messages import Printed, ResourceRequest
+from raybench.execution.ray.placement import Placement
 from raybench.execution.ray.pool import actor_on
+from raybench.execution.ray.resources import live_nodes
+from raybench.execution.ray.shares import TrialSize
 from raybench.execution.ray.task import node_name
 from raybench.execution.sandbox import client
 from raybench.execution.sandbox.fork_server import ForkServer
-from raybench.protocol.comparison import Platform
 
 log = logging.getLogger(__name__)
 
 DEATHS_FORGIVEN = 5
-NEEDED = {
-    **{module: module for module in ("torch", "numpy", "psutil")},
-    **dict.fromkeys(("pandas", "pyarrow", "fsspec"), "ray[tune]"),
-}
-"""The modules that a node needs, and what to install for each."""
+SECONDS_TO_FORGET = 3600
+"""An agent's death is forgotten after this long, so that a sweep of days can outlast many."""
+SECONDS_TO_DESCRIBE = 180
 
 
 @dataclass(frozen=True)
 class Host:
     """What a node agent says of its node."""
 
-    name: str
     fork_server: str
-    platform: Platform
+    facts: NodeFacts
 
 
 @ray.remote(num_cpus=0, max_concurrency=2)
 class NodeAgent:
     """Owns a node's fork server, passes on what its jobs print, and cancels them."""
 
-    def open(self, use_gpus: bool, any_framework: bool) -> Host | RaybenchError:
-        missing = [module for module in NEEDED if not getattr(find_spec(module), "origin", None)]
-        if missing:
-            packages = " ".join(dict.fromkeys(f"'{NEEDED[module]}'" for module in missing))
-            return RaybenchError(
-                f"Cannot train on {node_name()}: it lacks {' and '.join(missing)}.",
-                f"Run `pip install {packages}` there, in the environment that Ray runs in.",
-            )
+    def open(self, any_framework: bool) -> Host | RaybenchError:
+        if isinstance(facts := facts_here(node_name(), any_framework), RaybenchError):
+            return facts
         self._output, writable_end = os.pipe()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._server = ForkServer(writable_end)
-        return Host(
-            node_name(),
-            self._server.address,
-            machine.platform(use_gpus=use_gpus, any_framework=any_framework),
-        )
+        return Host(self._server.address, facts)
 
     def printed(self) -> str:
         """Wait for what the jobs print next. The call fails as soon as this actor or its node is lost."""
@@ -82,14 +72,15 @@ class Nodes:
     """Starts an agent on each node when it is first needed, and sees that all nodes train alike."""
 
     def __init__(
-        self, events: Events, on_gpus: bool, any_framework: bool, send: Callable[[object], None]
+        self, events: Events, request: ResourceRequest, size: TrialSize, send: Callable[[object], None]
     ) -> None:
         self._events = events
-        self._devices = on_gpus, any_framework
+        self._request = request
+        self._size = size
         self._send = send
         self._agents: dict[str, Any] = {}
-        self._deaths: Counter[str] = Counter()
-        self.first: Host | None = None
+        self._deaths: dict[str, list[float]] = {}
+        self.first: Placement | None = None
         self.ready: dict[str, Host] = {}
 
     @property
@@ -101,7 +92,7 @@ class Nodes:
         if node not in self._agents:
             log.info("Starting an agent on node %.8s", node)
             agent = self._agents[node] = actor_on(node, NodeAgent)
-            self._events.when_done(agent.open.remote(*self._devices), self._opened, node, agent)
+            self._events.when_done(agent.open.remote(self._request.scripts), self._opened, node, agent)
 
     def close(self, node: str) -> None:
         self.ready.pop(node, None)
@@ -119,8 +110,10 @@ class Nodes:
     def lose(self, node: str, reason: object) -> None:
         """Forget a node's agent, so that another is started if the node is needed again."""
         log.warning("Lost the agent on node %.8s: %s", node, reason)
-        self._deaths[node] += 1
-        if self._deaths[node] > DEATHS_FORGIVEN:
+        now = time.monotonic()
+        recent = (death for death in self._deaths.get(node, ()) if now - death < SECONDS_TO_FORGET)
+        self._deaths[node] = [*recent, now]
+        if len(self._deaths[node]) > DEATHS_FORGIVEN:
             raise RaybenchError(
                 f"raybench's process on node {node[:8]} keeps dying: {reason}",
                 "Check that node's memory, and Ray's logs there. The same command again resumes.",
@@ -133,23 +126,19 @@ class Nodes:
         if getattr(host, "actor_init_failed", False) or isinstance(host, RayTaskError | RuntimeEnvSetupError):
             raise cannot_start(f"node {node[:8]}", host)
         if isinstance(host, Host) and self._agents.get(node) is agent:
-            self._admit(host)
+            self._admit(host.facts)
             self.ready[node] = host
-            log.info("Node %.8s is %s, with torch %s on %s", node, host.name, *host.platform[1::-1])
+            log.info("Node %.8s has %s", node, host.facts.hardware)
         self._follow(node, agent, "" if isinstance(host, Host) else host)
 
-    def _admit(self, host: Host) -> None:
+    def _admit(self, facts: NodeFacts) -> None:
+        placement = Placement(facts.hardware, self._request, self._size)
+        if not facts.logical_gpus:
+            placement.check_gpus()
         if self.first is None:
-            self.first = host
-            self._send(host.platform)
-        ours, theirs = self.first.platform, host.platform
-        if ours != theirs:
-            raise RaybenchError(
-                f"The nodes would give different numbers: {self.first.name} trains with torch "
-                f"{ours.torch_minor} on {ours.device}, and {host.name} with torch {theirs.torch_minor} on "
-                f"{theirs.device}.",
-                "Install the same build of torch on every node.",
-            )
+            self.first = placement
+            self._send(placement)
+        self.first.check_alike(placement)
 
     def _follow(self, node: str, agent: Any, printed: str | BaseException) -> None:
         if node not in self._agents or self._agents[node] is not agent:
@@ -159,3 +148,28 @@ class Nodes:
             return
         self._send(Printed(printed))
         self._events.when_done(agent.printed.remote(), self._follow, node, agent)
+
+
+@ray.remote(num_cpus=0)
+def _describe(any_framework: bool) -> NodeFacts | RaybenchError:
+    return facts_here(node_name(), any_framework)
+
+
+def take_inventory(request: ResourceRequest) -> Inventory:
+    """Have every node that could train describe itself. A node with no free core answers too."""
+    nodes = {node: has for node, has in live_nodes().items() if has.get("CPU") or has.get("GPU")}
+    calls = [
+        _describe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+            request.scripts
+        )
+        for node in nodes
+    ]
+    ray.wait(calls, num_returns=len(calls), timeout=SECONDS_TO_DESCRIBE)
+
+    def answer(node: str, call: ray.ObjectRef) -> NodeFacts | RaybenchError:
+        try:
+            return ray.get(call, timeout=1)
+        except RayError as error:
+            return cannot_start(f"node {node[:8]}", error)
+
+    return Inventory([(nodes[node], answer(node, call)) for node, call in zip(nodes, calls, strict=True)])

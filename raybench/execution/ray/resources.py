@@ -5,36 +5,22 @@ from collections import Counter
 import ray
 from ray.util.placement_group import PlacementGroup
 
-from raybench.errors import InputError
 from raybench.execution.ray.messages import ResourceRequest
-from raybench.execution.ray.shares import TrialSize, trial_size
+from raybench.execution.ray.shares import TrialSize, checked_size
 
 
-def _live_nodes() -> dict[str, dict[str, float]]:
+def live_nodes() -> dict[str, dict[str, float]]:
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
 def slots_by_node(size: TrialSize) -> dict[str, int]:
     """Return how many trials each live node could hold."""
-    return {node: size.slots_on(has.get("CPU", 0), has.get("GPU", 0)) for node, has in _live_nodes().items()}
+    return {node: size.slots_in(has) for node, has in live_nodes().items()}
 
 
 def choose_size(request: ResourceRequest) -> TrialSize:
     """Return what each trial gets, and refuse more than any node has."""
-    gpus, cores = ([node.get(kind, 0) for node in _live_nodes().values()] for kind in ("GPU", "CPU"))
-    size = trial_size(request, sum(gpus), max(1, int(min(filter(None, cores), default=1))))
-    # Of a cluster that has scaled down to its head, only the user knows what the autoscaler can add.
-    if not any(gpus + cores):
-        return size
-    where = "no node of the cluster has more than" if request.address else "this machine can use"
-    asked = {"gpus": (size.gpus, max(gpus), "GPU"), "cpus": (request.cpus_per_trial or 0, max(cores), "core")}
-    for flag, (amount, most, unit) in asked.items():
-        if amount > most:
-            raise InputError(
-                f"--{flag}-per-trial is {amount:g}, but {where} {most:g} {unit}{'s' * (most != 1)}.",
-                f"Give at most {most:g}." if most else "Leave it out.",
-            )
-    return size
+    return checked_size(request, list(live_nodes().values()))
 
 
 def block_all_but(count: int, size: TrialSize, capacity: int) -> list[PlacementGroup]:

@@ -48,12 +48,12 @@ def start_embedded(request: ResourceRequest, folder: Path) -> None:
     os.environ.update(EMBEDDED, RAY_TMPDIR=str(folder))
     log.info("Starting Ray %s (%s start-up)", ray.__version__, "quick" if compat.enabled() else "stock")
     compat.speed_up_start(folder)
-    cores, gpus = embedded_node(request)
+    resources = embedded_node(request)
     with _home_of_a_cluster(folder):
         ray.init(
             address="local",
-            num_cpus=cores,
-            num_gpus=gpus,
+            num_cpus=int(resources["CPU"]),
+            num_gpus=int(resources["GPU"]),
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             log_to_driver=False,

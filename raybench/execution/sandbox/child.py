@@ -15,13 +15,19 @@ from raybench import processes
 from raybench.execution.sandbox import wire, work
 from raybench.jobs import Failure, LanesRefused, plugins_of
 from raybench.plugins.snapshot import importable_in_pools
+from raybench.training import cuda_state
 from raybench.training.context import JobContext
+from raybench.training.declared_reads import exempt_folder
 
 
 def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Path) -> None:
-    """Perform jobs until one fails or leaves processes behind. A crash writes its stack to `stack`."""
+    """Perform jobs until one fails, leaves processes behind or cannot let go of its GPU.
+
+    A crash writes its stack to `stack`.
+    """
     if gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    exempt_folder(folder)
     processes.adopt_orphans()
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
@@ -43,7 +49,7 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
             send(wire.LAST_RESULT, result)
             # Python's own shutdown lets pools remove their semaphores and shared memory.
             return
-        if isinstance(result, Failure | LanesRefused):
+        if isinstance(result, Failure | LanesRefused) or (gpus and not cuda_state.release()):
             send(wire.LAST_RESULT, result)
             os._exit(0)
         send(wire.RESULT, result)

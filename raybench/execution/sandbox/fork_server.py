@@ -1,5 +1,6 @@
 """Starts a fork server, and restarts it if it dies."""
 
+import os
 import socket
 import subprocess
 import threading
@@ -18,6 +19,11 @@ ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
     # macOS otherwise aborts a forked child that touches its system frameworks.
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
+}
+DEFAULTS = {
+    # JAX and TensorFlow otherwise take most of a GPU at once, which slots may share.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
 }
 
 
@@ -52,7 +58,8 @@ class ForkServer:
 
     def _spawn(self) -> subprocess.Popen[bytes] | None:
         module = "raybench.execution.sandbox.server"
-        return self._group.spawn(module, self._listener.fileno(), self._output, ENVIRONMENT)
+        defaults = {name: value for name, value in DEFAULTS.items() if name not in os.environ}
+        return self._group.spawn(module, self._listener.fileno(), self._output, ENVIRONMENT | defaults)
 
     def _keep_alive(self, server: subprocess.Popen[bytes] | None) -> None:
         deaths: list[float] = []

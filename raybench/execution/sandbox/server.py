@@ -6,12 +6,13 @@ anything of another idea.
 
 import gc
 import os
+import resource
 import selectors
 import signal
 import socket
 import sys
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ import psutil
 
 from raybench import processes
 from raybench.execution.clock import TICK_SECONDS, AwakeClock
+from raybench.execution.gpus import nvidia_driver
 from raybench.execution.sandbox import wire
 from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
 from raybench.jobs import Cancelled
@@ -33,7 +35,9 @@ SECONDS_TO_EXIT = 5.0
 IDLE_BYTES = 256 << 20
 """The memory that idle children may hold, for each job that has run at the same time."""
 IDLE_ON_A_GPU = 2
-"""Each idle child keeps a CUDA context, which costs hundreds of megabytes of the GPU's memory."""
+"""So many stay for each slot of a GPU. Each keeps a CUDA context, which costs hundreds of megabytes."""
+OPEN_FILES = 10_240
+"""The server needs up to seven for each slot. macOS allows no more than this."""
 
 
 @dataclass(eq=False)
@@ -51,6 +55,7 @@ class Child:
     last_answer: bytes | Cancelled | None = None
     """What its client is told once it has ended, along with all that it started."""
     idle_bytes: int = 0
+    killed: bool = False
 
 
 class Waiting(NamedTuple):
@@ -79,6 +84,8 @@ class Server:
         self.helpers: set[int] = set()
         """The processes that the server started for itself, such as the build of the native kernel."""
         self.most_at_once = 1
+        self.most_on_gpus: Counter[tuple[str, ...] | None] = Counter()
+        """The most jobs that have run at the same time on each set of GPUs."""
         self.selector = selectors.PollSelector()
         self.selector.register(listener, selectors.EVENT_READ, self.accept)
         self.alarm, self.alarm_bell = socket.socketpair()
@@ -139,18 +146,24 @@ class Server:
                 self.end(child)
 
     def start_waiting(self) -> None:
-        """Start each waiting job, unless it shares a device with an exclusive one that came before it."""
+        """Start each waiting job, unless it shares a device with an exclusive one that came before it.
+
+        A job also waits until the killed children whose memory it may need are gone.
+        """
         queue, self.waiting = self.waiting, []
         for entry in queue:
             client, request, _ = entry
             if client.closed:
                 continue
             earlier = [child.request for child in self.busy] + [other.request for other in self.waiting]
+            while request.free_memory and self.idle:
+                self.end(self.idle[0])
+            dying = [child.request.gpus for child in self.children.values() if child.killed]
             if self.broken:
                 self.answer(client, Broken(self.broken))
             elif request.ticket in self.cancelled:
                 self.answer(client, Cancelled())
-            elif any(
+            elif (request.gpus in dying and (request.gpus or request.free_memory)) or any(
                 other.gpus == request.gpus and (other.exclusive or request.exclusive) for other in earlier
             ):
                 self.waiting.append(entry)
@@ -159,8 +172,10 @@ class Server:
 
     def start(self, client: Connection, request: JobRequest, job: bytes) -> None:
         self.most_at_once = max(self.most_at_once, len(self.busy) + 1)
-        reused = None if request.fresh or request.free_memory else self.take_idle(request)
-        self.limit_idle_memory(request.free_memory)
+        sharing = 1 + sum(child.request.gpus == request.gpus for child in self.busy)
+        self.most_on_gpus[request.gpus] = max(self.most_on_gpus[request.gpus], sharing)
+        reused = None if request.fresh else self.take_idle(request)
+        self.limit_idle_memory()
         child = reused or self.fork(request)
         child.request, child.client = request, client
         self.restart_clock(child)
@@ -174,11 +189,11 @@ class Server:
                 return child
         return None
 
-    def limit_idle_memory(self, free_all: bool) -> None:
+    def limit_idle_memory(self) -> None:
         """End the oldest idle children. One is spared for each other slot that is between two jobs."""
-        spared = 0 if free_all else self.most_at_once - len(self.busy) - 1
+        spared = self.most_at_once - len(self.busy) - 1
         candidates = self.idle[: max(0, len(self.idle) - spared)]
-        most = -1 if free_all else IDLE_BYTES * self.most_at_once
+        most = IDLE_BYTES * self.most_at_once
         while candidates and sum(child.idle_bytes for child in candidates) > most:
             self.end(candidates.pop(0))
 
@@ -186,8 +201,7 @@ class Server:
         from raybench.execution.sandbox import work
 
         if request.lanes and not work.warm_up_lanes.cache_info().currsize:
-            # The guard on undeclared reads knows a cache by this name.
-            work.warm_up_lanes(self.folder / ".cache" / "programs")
+            work.warm_up_lanes(self.folder / "lanes")
             self.helpers = {child.pid for child in psutil.Process().children()} - self.children.keys()
             gc.freeze()
         ours, theirs = Pipe()
@@ -241,14 +255,25 @@ class Server:
         child.idle_bytes = processes.private_bytes(child.pid)
         self.idle.append(child)
         neighbours = [other for other in self.idle if other.request.gpus == child.request.gpus]
-        if len(neighbours) > (IDLE_ON_A_GPU if child.request.gpus else 6 + 2 * self.most_at_once):
+        if len(neighbours) > self.most_idle(child.request.gpus):
             self.end(neighbours[0])
+
+    def most_idle(self, gpus: tuple[str, ...] | None) -> int:
+        if not gpus:
+            return 6 + 2 * self.most_at_once
+        # On a GPU that admits one process, an idle child would keep every other arm out.
+        return (
+            0
+            if any(gpu.exclusive for gpu in nvidia_driver().gpus)
+            else IDLE_ON_A_GPU * self.most_on_gpus[gpus]
+        )
 
     def end(self, child: Child) -> None:
         if child in self.idle:
             self.idle.remove(child)
         child.deadline = None
         if child.pid in self.children:
+            child.killed = True
             processes.kill_tree(child.pid)
 
     def stop_overdue(self) -> None:
@@ -295,10 +320,17 @@ def _end_everything(*_: object) -> NoReturn:
     os._exit(1)
 
 
+def _raise_limit_of_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES) if hard > 0 else OPEN_FILES, hard))
+
+
 def main() -> None:
     # Imports make no garbage worth finding, and a child copies each page that a collection touches.
     gc.disable()
     processes.adopt_orphans()
+    _raise_limit_of_open_files()
     signal.signal(signal.SIGTERM, _end_everything)
     listener = socket.socket(fileno=int(sys.argv[1]))
     broken = None

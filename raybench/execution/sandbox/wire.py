@@ -24,7 +24,7 @@ class JobRequest:
     lanes: bool
     """Whether the child will need lanes, which the server then imports before it forks."""
     free_memory: bool = False
-    """Whether to end all idle children first."""
+    """Whether to end all idle children first, on any GPU, since it may lack the machine's own memory."""
     exclusive: bool = False
     """Whether to run it only when no other job is using its GPUs or, with none, the machine."""
 

@@ -57,8 +57,8 @@ def warm_up_lanes(programs_folder: Path) -> None:
     """Import lanes before forking a child that needs them. If they cannot be imported, the child says why."""
     with suppress(Exception):
         lanes = import_module("raybench.lanes")
-        lanes.warm_up()
         lanes.share_programs(programs_folder)
+        lanes.warm_up()
 
 
 def perform(job: Job, context: JobContext | None = None) -> Result:

@@ -2,45 +2,51 @@
 
 import ctypes
 import fcntl
-import hashlib
 import os
-import platform
-import subprocess
 import sys
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from raybench.c_compiler import c_compiler
+from raybench import c_compiler
+from raybench.c_compiler import BuildFailed
 from raybench.cache import cache_folder
+from raybench.ids import digest
 
 SOURCE = Path(__file__).with_name("native.c")
-FLAGS = ("-O2", "-fno-math-errno", "-fno-strict-aliasing", "-ffp-contract=fast", "-shared", "-fPIC", "-w")
-TUNING = ("-march=native",) if platform.machine() in ("x86_64", "AMD64") else ()
-SECONDS_TO_BUILD = 120
+
+spare_folders: list[Path] = []
+"""Where the library goes if the cache cannot hold it, so that a sweep's processes still build it once."""
 
 
-def _file_name() -> str | None:
-    if not (compiler := c_compiler()):
-        return None
-    sources = [path.read_bytes() for path in sorted(SOURCE.parent.glob("native*.[ch]"))]
-    # Machines with different processors may share a home folder.
-    identity = (sources, compiler, os.stat(compiler[0]).st_mtime, FLAGS, platform.machine(), _processor())
-    return f"native-{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.so"
+def _file_name() -> str:
+    sources = [path.read_text() for path in sorted(SOURCE.parent.glob("native*.[ch]"))]
+    return f"native-{digest(sources, c_compiler.identity())}.so"
+
+
+def library() -> ctypes.CDLL | None:
+    """Return the native kernel, or None if this machine cannot build it."""
+    return found if isinstance(found := library_or_error(), ctypes.CDLL) else None
 
 
 @cache
-def library() -> ctypes.CDLL | None:
-    """The native kernel, or None if this machine cannot build it."""
-    if name := _file_name():
-        with suppress(OSError, subprocess.SubprocessError, RuntimeError):
-            return _load(cache_folder() / name)
-        with suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as folder:
-            return _load(Path(folder, name))
-    return None
+def library_or_error() -> ctypes.CDLL | str:
+    """Return the native kernel, or the reason why this machine cannot build it."""
+    if not c_compiler.command():
+        return "there is no C compiler"
+    name = _file_name()
+    for folder in (cache_folder(), *spare_folders):
+        with suppress(OSError, BuildFailed):
+            return _load(folder / name)
+    try:
+        with tempfile.TemporaryDirectory() as temporary:
+            return _load(Path(temporary, name))
+    except (OSError, BuildFailed) as error:
+        return str(error)
 
 
 def wait_for_library(tick: Callable[[], None]) -> None:
@@ -54,34 +60,32 @@ def wait_for_library(tick: Callable[[], None]) -> None:
 
 def start_building() -> None:
     """Begin the first build in another process, so that it overlaps the rest of a sweep's start."""
-    with suppress(OSError, RuntimeError):
-        if (name := _file_name()) and not (cache_folder() / name).exists():
+    with suppress(OSError):
+        if c_compiler.command() and not (cache_folder() / _file_name()).exists():
             # By its path, since importing its package would import torch.
-            environment = {**os.environ, "PYTHONPATH": str(SOURCE.parents[3])}
-            os.posix_spawn(sys.executable, [sys.executable, "-P", "-S", __file__], environment)
+            words = [sys.executable, "-P", "-S", __file__, *map(str, spare_folders)]
+            os.posix_spawn(sys.executable, words, {**os.environ, "PYTHONPATH": str(SOURCE.parents[3])})
 
 
 def _load(path: Path) -> ctypes.CDLL:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if os.statvfs(path.parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+        raise OSError(f"{path.parent} is mounted noexec")
     if path.exists():
         with suppress(OSError):
             return ctypes.CDLL(str(path))
         path.unlink(missing_ok=True)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        # The lock only saves builds, and Lustre may have none.
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            unfinished = path.with_suffix(f".{platform.node()}.part")
-            command = [*(c_compiler() or ()), *FLAGS, *TUNING, str(SOURCE), "-o", str(unfinished), "-lm"]
-            subprocess.run(command, check=True, capture_output=True, timeout=SECONDS_TO_BUILD)
+            unfinished = path.with_suffix(f".{uuid.uuid4().hex}.part")
+            c_compiler.build(SOURCE, unfinished)
             unfinished.replace(path)
     return ctypes.CDLL(str(path))
 
 
-def _processor() -> str:
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        return next((line for line in lines if line.startswith(("flags", "Features"))), "")
-    return platform.processor()
-
-
 if __name__ == "__main__":
+    spare_folders += map(Path, sys.argv[1:])
     library()
