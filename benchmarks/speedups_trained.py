@@ -63,7 +63,7 @@ class RedrawnTwice(Redrawn):
     space = {"epochs": [8]}
 """
 TRUTHS = {"nothing": 1, "twice": 2, "redrawn": 1, "redrawn_twice": 2}
-"""The first two repeat the baseline's runs exactly. The others start from other weights, so they are noisy."""
+"""The first two repeat the baseline's runs exactly. The others start from other weights, and are noisy."""
 
 
 def main() -> None:

@@ -65,6 +65,7 @@ def speedup_report(
         )
     if search.idea and search.baselines:
         report.idea_mean = float(np.mean(search.idea.finite))
+        report.idea_failures = len(search.seeds) - len(search.idea.finite)
         report.idea_run_ids = comparison.run_ids("idea", "confirm", search.idea.tuning.best, search.seeds)
         for measure, column in COLUMNS.items():
             idea = _amounts(report.idea_run_ids, column, costs)
@@ -72,6 +73,8 @@ def speedup_report(
             if idea and all(spent.values()):
                 setattr(report, measure, cost_ratio(length, spent, idea, timed=measure == "time"))
     doubt = f"the verdict is blocked by {listing(blocking)}" if blocking else ""
+    if report.idea_failures > min((at.failures for at in report.lengths), default=0):
+        doubt = "the idea diverged more often than the baseline"
     if search.outcome.step_size_only or search.outcome.tuning_luck:
         doubt = "the cross-check put the difference down to tuning"
     for measure, cost in report.costs().items():

@@ -20,6 +20,8 @@ from raybench.stats.speedup import crossing, interpolation_spread, matching_leng
 FIRST_SPEEDUP_SEED = 900_000
 LONGER = (2**0.5, 2.0, 4.0, 8.0)
 SHORTER = (2**-0.5, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+TURNS_BEYOND = 3
+"""A worse score at a length below this may come from the spacing of the rates, and does not end the search."""
 MOST_BISECTIONS = 2
 INTERPOLATION_SHARE = 1 / 3
 """Another length is trained between two if their distance accounts for this share of the interval."""
@@ -87,6 +89,8 @@ class SpeedupSearch:
     def _gets_worse(self) -> bool:
         """Return whether the baseline is shown to be worse at its longest length than at a shorter one."""
         longest = self.leads[max(self.leads)]
+        if max(self.leads) < TURNS_BEYOND:
+            return False
         # The difference of two leads would cancel their tuning errors, which are separate.
         return any(
             NoisyMean((longest - lead).per_seed, (longest - lead).per_block, longest.tuning).sign(ALPHA) > 0

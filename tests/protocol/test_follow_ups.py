@@ -6,8 +6,11 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.curves import CurveWorld, follow, ladder_plans, speedup_plan
+from benchmarks.simulation import Idea, World, pairings
 from benchmarks.speedups import LADDERS, SPEEDUPS, WIDTHS, covers, ladder_study, speedup_study
+from raybench.analysis.speedups import speedup_report
 from raybench.plugins.space import Grid, LogRange
+from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.follow_ups import FollowedCampaign
 from raybench.protocol.nearby import narrowed
@@ -36,10 +39,12 @@ def test_the_rate_follows_the_length_even_beyond_the_grid(axis):
     def scores(need):
         length = need.config.get("steps", 1000) / 1000
         miss = max(need.config["lr"] * length**2 / 0.01, 0.01 / need.config["lr"] / length**2)
-        return Scores([miss / length - 9 * (need.role == "idea") + seed % 3 / 1e3 for seed in need.seeds])
+        return Scores(
+            [max(miss, 3) / length - 9 * (need.role == "idea") + seed % 3 / 1e3 for seed in need.seeds]
+        )
 
     search = speedup_of(CurveWorld(0), scores=scores, baseline={"lr": axis}, descends=False)
-    assert 0.5 < search.baselines[8].tuning.best["lr"] * 64 / 0.01 < 4
+    assert 0.3 < search.baselines[8].tuning.best["lr"] * 64 / 0.01 < 4
     assert search.estimate() == (None, 8, None)
 
 
@@ -54,7 +59,9 @@ def test_a_baseline_that_gets_worse_is_not_trained_further():
 
 def test_a_knob_that_changes_nothing_gives_no_bound_beyond_the_usual_length():
     world = CurveWorld(0, speedup=2)
-    search = speedup_of(world, scores=lambda n: world.scores(n.role, n.phase, {"lr": n.config["lr"]}, n.seeds))
+    search = speedup_of(
+        world, scores=lambda n: world.scores(n.role, n.phase, {"lr": n.config["lr"]}, n.seeds)
+    )
     assert search.estimate() == (None, 1, None) and "changed none" in search.cut_short
 
 
@@ -65,7 +72,23 @@ def test_a_diverged_run_counts_against_its_arm():
         return answer._replace(metrics=[None] * 4 + answer.metrics[4:]) if diverges else answer
 
     world = CurveWorld(0, speedup=2)
-    assert speedup_of(world, scores=scores).estimate().value < 0.9 * speedup_of(world).estimate().value
+    unstable, stable = speedup_of(world, scores=scores), speedup_of(world)
+    assert unstable.estimate().low < 0.7 * stable.estimate().low
+
+    [planned] = pairings(World(0), [Idea("idea")])
+    comparison = Comparison(
+        planned.track, planned.baseline, planned.idea, Platform("cpu", "", 0), "reference"
+    )
+    reports = []
+    for search in (unstable, stable):
+        runs = speedup_report(comparison, search, {}, [])
+        steps = dict.fromkeys(runs.idea_run_ids, 1000) | {
+            run: at.value for at in runs.lengths for run in at.run_ids
+        }
+        costs = {run: {"steps": count, "flops": None, "seconds": None} for run, count in steps.items()}
+        reports.append(speedup_report(comparison, search, costs, []))
+    assert [report.saves for report in reports] == [[], ["steps"]]
+    assert speedup_report(comparison, stable, costs, ["extra_data"]).saves == []
 
 
 def test_higher_may_be_better():
@@ -106,7 +129,9 @@ def in_any_order(world, order, failing=None):
 def test_rungs_start_from_the_one_below_whatever_the_order(failing):
     world = CurveWorld(2, **LADDERS["fades from 10 sd to 0"])
     first, again = (in_any_order(world, order, failing) for order in (0, 1))
-    facts = [[(o.baseline, o.verdict, o.ladder.trend, o.speedup.estimate()) for o in run] for run in (first, again)]
+    facts = [
+        [(o.baseline, o.verdict, o.ladder.trend, o.speedup.estimate()) for o in run] for run in (first, again)
+    ]
     assert facts[0] == facts[1]
     assert len(first[0].baseline.configs) >= 5 > len(first[1].baseline.configs)
     assert first[0].baseline.best["lr"] in [config["lr"] for config in first[1].baseline.configs]

@@ -55,7 +55,7 @@ def test_a_scripts_speedup_reaches_every_output(script, tmp_path):
     plan = partial(dry_run, request.planned, request.options, script.lake, script.executor.platform())
     before = plan()["runs"]
     completed = sweep(script, "FASTER=1.3", **given)
-    assert 8 < before["least"] <= completed.status.trained <= before["most"]
+    assert 8 <= before["least"] <= completed.status.trained <= before["most"]
     assert plan()["runs"] == {**before, "cached": completed.status.trained, "least": 0, "most": 0}
 
     [document] = completed.documents
@@ -70,7 +70,9 @@ def test_a_scripts_speedup_reaches_every_output(script, tmp_path):
     shown = f"{speedup['estimate']:.3g}× ({low:.3g} to {high:.3g})"
     assert f"needs {shown} its STEPS" in terminal.as_text(terminal.verdicts([document]))
     page, table, latex, *figures = rb.report(
-        output=[tmp_path / f"out.{kind}" for kind in ("html", "md", "tex")], figures=tmp_path, figure_format="svg"
+        output=[tmp_path / f"out.{kind}" for kind in ("html", "md", "tex")],
+        figures=tmp_path,
+        figure_format="svg",
     )
     assert shown in page.read_text() and shown in table.read_text()
     assert shown.replace("×", r"$\times$") in latex.read_text()
@@ -134,7 +136,9 @@ def test_the_rungs_of_a_data_knob_are_tasks_of_their_own(project):
     project.write({"waves.py": speedups_trained.TRACK})
     planned = request_of(project, "clip", "gelu", track="waves.py", across="draw=0,1").planned
     assert [(p.idea.name, p.track.name, p.plan.rung.track, p.plan.rung.first) for p in planned] == [
-        (idea, f"waves(draw={draw})", "waves", first) for idea, first in (("clip", 0), ("gelu", 2)) for draw in (0, 1)
+        (idea, f"waves(draw={draw})", "waves", first)
+        for idea, first in (("clip", 0), ("gelu", 2))
+        for draw in (0, 1)
     ]
     assert planned[0].track.id != planned[1].track.id
     with pytest.raises(rb.InputError, match="--across names 'drew'"):

@@ -69,7 +69,9 @@ def test_every_length_that_a_t_test_keeps_lies_in_the_interval(seed):
     short, long = 1 + noise[0] - noise[2], -1 + noise[1] - noise[2]
     _, low, high = matching_length({1.0: NoisyMean(short), 1.01: NoisyMean(long)}, 0.05)
     shares = np.linspace(0, 1, 501)
-    kept = shares[stats.ttest_1samp(np.outer(1 - shares, short) + np.outer(shares, long), 0, axis=1).pvalue > 0.05]
+    kept = shares[
+        stats.ttest_1samp(np.outer(1 - shares, short) + np.outer(shares, long), 0, axis=1).pvalue > 0.05
+    ]
     assert (low, high) == pytest.approx((1 + 0.01 * kept[0], 1 + 0.01 * kept[-1]), abs=1e-4)
 
 
@@ -112,7 +114,9 @@ def test_the_slope_is_the_mean_of_each_seeds_own_so_shared_luck_cancels():
     gains = np.array([3, 2.9, 2.7])[:, None] + generator.normal(0, 1, 16) + generator.normal(0, 0.05, (3, 16))
     trend = trend_of([0, 1, 3], list(map(NoisyMean, gains)), [around(10)] * 3, 0.05)
     slopes = [stats.linregress([0, 1, 3], seed).slope for seed in gains.T]
-    assert trend.slope == pytest.approx((np.mean(slopes), *stats.ttest_1samp(slopes, 0).confidence_interval()))
+    assert trend.slope == pytest.approx(
+        (np.mean(slopes), *stats.ttest_1samp(slopes, 0).confidence_interval())
+    )
     assert trend.shape == "fades"
 
 

@@ -41,6 +41,7 @@ class SpeedupReport(EstimateReport):
     knob: Str = ""
     seeds: list[Int] = []
     idea_mean: Float | None = None
+    idea_failures: Int = 0
     idea_run_ids: list[Str] = []
     lengths: list[LengthReport] = []
     cut_short: Str | None = None
