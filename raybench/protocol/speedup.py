@@ -21,7 +21,7 @@ FIRST_SPEEDUP_SEED = 900_000
 LONGER = (2**0.5, 2.0, 4.0, 8.0)
 SHORTER = (2**-0.5, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 TURNS_BEYOND = 3
-"""A worse score at a length below this may come from the spacing of the rates, and does not end the search."""
+"""A worse score at a length below this may come from the spacing of the rates, and ends no search."""
 MOST_BISECTIONS = 2
 INTERPOLATION_SHARE = 1 / 3
 """Another length is trained between two if their distance accounts for this share of the interval."""
