@@ -46,7 +46,7 @@ def launch(
         options = options.model_copy(
             update={"lake": lake.location if "://" in options.lake else options.lake}
         )
-    with _ending_as_ctrl_c_does(), ExitStack() as stack:
+    with ending_as_ctrl_c_does(), ExitStack() as stack:
         local = stack.enter_context(LocalExecutor(options.timeout, keep=keep_ray))
         executor = stack.enter_context(RayExecutor(settings, local.fork_server))
         if not options.dry_run:
@@ -78,7 +78,7 @@ def launch(
 
 
 @contextmanager
-def _ending_as_ctrl_c_does() -> Iterator[None]:
+def ending_as_ctrl_c_does() -> Iterator[None]:
     """Turn SIGTERM and SIGHUP into KeyboardInterrupt, unless they are handled or ignored already."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = [number for number in signal.Signals if on_main_thread and number.name in ("SIGTERM", "SIGHUP")]

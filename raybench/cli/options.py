@@ -55,6 +55,28 @@ _SCRIPT_OPTIONS = (
 )
 
 
+_PLACEMENT_OPTIONS = (
+    click.option("--cluster", is_flag=True, help="Use a running Ray cluster."),
+    click.option(
+        "--address", metavar="HOST:PORT|URL", help="The cluster. [default: RAY_ADDRESS, or this machine's]"
+    ),
+    click.option("--workers", metavar="N", type=int, help="The most packs to train at once."),
+    click.option(
+        "--gpus-per-trial", metavar="X", type=float, help="GPUs, or a fraction of one, for each trial."
+    ),
+    click.option(
+        "--cpus-per-trial", metavar="N", type=int, help="Threads for each run of a script or a trainer."
+    ),
+    click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take."),
+)
+
+
+def placement_options(command: Any) -> Any:
+    for option in reversed(_PLACEMENT_OPTIONS):
+        command = option(command)
+    return command
+
+
 def script_options(command: Any) -> Any:
     for option in reversed(_SCRIPT_OPTIONS):
         command = option(command)

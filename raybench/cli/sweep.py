@@ -7,6 +7,7 @@ from raybench.cli.options import (
     given_flags,
     json_option,
     lake_option,
+    placement_options,
     print_json,
     script_options,
     table_options,
@@ -67,16 +68,7 @@ from raybench.cli.options import (
 @click.option(
     "--engine", type=click.Choice(["auto", "reference"]), help="reference: never train runs as lanes."
 )
-@click.option("--cluster", is_flag=True, help="Use a running Ray cluster.")
-@click.option(
-    "--address", metavar="HOST:PORT|URL", help="The cluster. [default: RAY_ADDRESS, or this machine's]"
-)
-@click.option("--workers", metavar="N", type=int, help="The most packs to train at once.")
-@click.option("--gpus-per-trial", metavar="X", type=float, help="GPUs, or a fraction of one, for each trial.")
-@click.option(
-    "--cpus-per-trial", metavar="N", type=int, help="Threads for each run of a script or a trainer."
-)
-@click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take.")
+@placement_options
 @click.option("--dry-run", is_flag=True, help="Show the arms, the grids and the runs to train, and stop.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 @click.option(

@@ -24,15 +24,15 @@ _kept: list[tuple[object, ForkServer]] = []
 
 
 class LocalExecutor:
-    """Runs jobs on this machine's fork server, one for each core.
+    """Runs jobs on this machine's fork server, one for each core or else `slots` at a time.
 
     The server starts on first need, since a sweep whose results are all in the lake needs none. With `keep`
     it stays warm for the next executor of this process, as a notebook wants.
     """
 
-    def __init__(self, timeout: float | None = None, *, keep: bool = False) -> None:
+    def __init__(self, timeout: float | None = None, *, keep: bool = False, slots: int | None = None) -> None:
         self.timeout = timeout
-        self.slots = machine.cores()
+        self.slots = slots or machine.cores()
         self.on_start: Callable[[], None] = lambda: None
         """This is called when the fork server starts."""
         self._keep = keep

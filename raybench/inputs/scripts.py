@@ -37,7 +37,7 @@ def script_comparisons(
     against = options.against or "HEAD"
     lake = os.path.abspath(options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
     project = Project(Path(options.folder or "."), [*words, against, lake])
-    planner = _Planner(project, options, against)
+    planner = ScriptPlanner(project, options, against)
     baseline = planner.arm(planner.base, "baseline")
     for word in dict.fromkeys(words):
         if word == against:
@@ -48,15 +48,15 @@ def script_comparisons(
         yield track, baseline, idea, make_plan(track, baseline, idea, options.grids(), rivals=True)
 
 
-class _Planner:
+class ScriptPlanner:
     """Holds what all the arms of a script share."""
 
-    def __init__(self, project: Project, options: Options, against: str) -> None:
+    def __init__(self, project: Project, options: Options, against: str | Version) -> None:
         assert options.script and options.metric
         self._project, self._options = project, options
         words = [self._from_root(word) for word in command.split_command(options.script)]
         script = command.script_among(words, project.prefix, project.working_tree)
-        self.base = project.version(against, None, script)
+        self.base = project.version(against, None, script) if isinstance(against, str) else against
         if options.metric_regex:
             compiled_regex(options.metric_regex)
         self.task = ScriptTask(

@@ -50,6 +50,8 @@ class Lake:
     progress = _Scan()
     sources = _Scan()
     replications = _Scan()
+    decisions = _Scan()
+    totals = _Scan()
 
     def __init__(self, location: Location = None) -> None:
         self._readers: dict[str, TableReader]

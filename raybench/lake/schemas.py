@@ -278,6 +278,69 @@ REPLICATIONS = TableSchema(
     },
 )
 
+_SETTING = {"setting_id": (TEXT, "A hash of the track and the machine. Scores compare only within one.")}
+
+DECISIONS = TableSchema(
+    "decisions",
+    "The gate's decision on one candidate, or the start of a line of incumbents.",
+    ("decision_id",),
+    {
+        "decision_id": (
+            TEXT,
+            "A hash of the line, the incumbent, the setting, the candidate and the answer.",
+        ),
+        "line": (TEXT, "The line's name."),
+        "incumbent": (
+            INT,
+            "The number of the incumbent that it met; -1 for the start. A keep makes the next.",
+        ),
+        "decision": (TEXT, "`start`, `keep`, `discard` or `crash`."),
+        "reason": (TEXT, "`first`, `better`, `not better`, `diverged`, `protected`, or a failure's kind."),
+        "message": (TEXT, "How it crashed, or which protected files it changes."),
+        "note": (TEXT, "The text of `--note`."),
+        "candidate": (TEXT, "The word that named it."),
+        "arm_id": (TEXT, "A hash of its files and settings."),
+        "version": (TEXT, "Its archives in `trees/` and its settings, as JSON."),
+        "patch_hash": (TEXT, "A hash of the patch, if it was given as one."),
+        "changed": (pa.list_(TEXT), "The files in which it differs from the incumbent."),
+        "diff": (TEXT, "Its changes to them."),
+        **_TRACK,
+        **_SETTING,
+        "options": (TEXT, "The flags that say how to run the script, as JSON."),
+        "metric": (TEXT, "The metric's name."),
+        "lower_is_better": (BOOL, "The metric's direction."),
+        "scores": (pa.list_(FLOAT), "Its runs' scores; null for a run that gave none."),
+        "run_ids": (pa.list_(TEXT), "Those runs."),
+        "incumbent_scores": (pa.list_(FLOAT), "The incumbent's scores that it was compared with."),
+        "incumbent_run_ids": (pa.list_(TEXT), "Those runs."),
+        "timed": (BOOL, "Whether they were made for this candidate alone, under `--timed`."),
+        "gain": (FLOAT, "The difference of the means, positive if the candidate is better."),
+        "sd": (FLOAT, "The standard deviation of one run, pooled over the line so far."),
+        "p_value": (FLOAT, "The one-sided p-value, allowing for the looks."),
+        "alpha": (FLOAT, "The largest p-value that would have been kept."),
+    },
+)
+
+TOTALS = TableSchema(
+    "totals",
+    "An incumbent's gain over the start of its line, on runs that no decision used.",
+    ("line", "incumbent", "setting_id", "runs"),
+    {
+        "line": (TEXT, "The line's name."),
+        "incumbent": (INT, "The incumbent's number."),
+        **_SETTING,
+        "runs": (INT, "The runs of each of the two."),
+        "metric": (TEXT, "The name of the test metric, or else of the metric."),
+        "start_scores": (pa.list_(FLOAT), "The start's scores; null for a run that diverged."),
+        "start_run_ids": (pa.list_(TEXT), "Those runs."),
+        "scores": (pa.list_(FLOAT), "The incumbent's scores."),
+        "run_ids": (pa.list_(TEXT), "Those runs."),
+        "gain": (FLOAT, "The difference of the means, positive if the incumbent is better."),
+        "ci_low": (FLOAT, "The lower end of its 95% interval."),
+        "ci_high": (FLOAT, "The upper end."),
+    },
+)
+
 TABLES = {
     table.name: table
     for table in (
@@ -292,5 +355,7 @@ TABLES = {
         PROGRESS,
         SOURCES,
         REPLICATIONS,
+        DECISIONS,
+        TOTALS,
     )
 }

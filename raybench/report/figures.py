@@ -62,19 +62,20 @@ def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator
     for page, start in enumerate(range(0, len(plotted), FOREST_ROWS), 1):
         rows = plotted[start : start + FOREST_ROWS]
         chart = charts.forest(rows, "forest" if page == 1 else f"forest-{page}")
-        yield _write(chart, folder / f"{chart.name}.{form}", (6.8, 1.3 + 0.2 * len(rows)), grid="x")
+        yield write_figure(chart, folder / f"{chart.name}.{form}", (6.8, 1.3 + 0.2 * len(rows)), grid="x")
     folders = Slugs()
     for ladder in scaling.ladders_in([entry.document for entry in entries]):
         own = folder / folders.new(ladder.heading)
         for chart in scaling.ladder_charts(ladder):
-            yield _write(chart, own / f"{chart.name}.{form}", (3.6, 2.7), grid="y")
+            yield write_figure(chart, own / f"{chart.name}.{form}", (3.6, 2.7), grid="y")
     for entry in entries:
         own, names = folder / folders.new(entry.heading), Slugs()
         for chart in charts.charts_of(entry):
-            yield _write(chart, own / f"{names.new(chart.name)}.{form}", (3.6, 2.7), grid="y")
+            yield write_figure(chart, own / f"{names.new(chart.name)}.{form}", (3.6, 2.7), grid="y")
 
 
-def _write(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> Path:
+def write_figure(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> Path:
+    """Save a chart in the format that the end of its path names."""
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure(figsize=inches, layout="constrained")

@@ -17,13 +17,15 @@ from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
+SWEPT_TABLES = [name for name in TABLES if name not in ("decisions", "totals")]
+"""Those that a sweep writes. The others are the gate's."""
 
 
 @pytest.mark.parametrize("folder", ["format_1", "format_2"])
 def test_a_lake_of_each_format_opens_whole(folder):
     lake = Lake(Path(__file__).parent / folder)
     assert lake.problems() == []
-    for name in TABLES:
+    for name in SWEPT_TABLES:
         stored = pl.scan_parquet(f"{lake.location}/{name}/*.parquet").collect()
         assert stored.height
         read = lake.scan(name).select(stored.columns).collect()
@@ -46,7 +48,7 @@ def test_a_lake_opens_in_plain_polars_pyarrow_and_duckdb(swept_copy, compacted):
     # What a writer killed half-way leaves behind.
     swept_copy._storage.draft("runs").write_bytes(b"PAR1")
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in TABLES:
+    for name in SWEPT_TABLES:
         pattern = f"{swept_copy.location}/{name}/**/*.parquet"
         rows = swept_copy.scan(name).collect().height
         assert pl.scan_parquet(pattern).collect().height == rows
