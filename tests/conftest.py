@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from sample_text import write_sample_text
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,6 +15,7 @@ def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("BYTE_GPT_TEXT", write_sample_text(tmp_path_factory.mktemp("text")))
         for name in ("RAYBENCH_LAKE", "RAY_ADDRESS"):
             if name in os.environ:
                 patch.delenv(name)

@@ -29,7 +29,7 @@ class Forecaster(nn.Module):
 
 
 class Dynamics(rb.Track):
-    """Forecast a forced pendulum's angle, with a small GRU."""
+    """Forecast a forced pendulum's angle, with a small GRU. A linear model beats it: prefer `lorenz`."""
 
     model_name = "rnn_small"
     metric_name = "MSE"

@@ -25,7 +25,7 @@ class Forecaster(nn.Module):
 
 
 class Sequence(rb.Track):
-    """Forecast next week's change in atmospheric CO₂, with a small GRU.
+    """Forecast next week's change in atmospheric CO₂, with a small GRU. A linear model does as well.
 
     The Mauna Loa record of 1958–2001 is C. D. Keeling and T. P. Whorf's, as statsmodels ships it.
     """

@@ -10,23 +10,29 @@ from raybench.analysis.sentences import config_text, counted, number
 from raybench.report.escaping import one_line
 from raybench.report.terminal import Lines
 
-HEADINGS = {"idea": "Ideas", "trainer": "Trainers", "track": "Tracks", "broken": "Files that fail to import"}
+HEADINGS = {
+    ("idea", False): "Ideas, each with its default track",
+    ("trainer", False): "Trainers",
+    ("track", True): "Tracks to start with",
+    ("track", False): "Tracks",
+    ("broken", False): "Files that fail to import",
+}
 
 
 def listing_lines(entries: Sequence[Json]) -> Lines:
     if not entries:
         yield Text("No idea, trainer or track is defined there.")
     width = max(60, shutil.get_terminal_size((200, 0)).columns)
-    for kind, heading in HEADINGS.items():
+    for group, heading in HEADINGS.items():
         rows = [
             [one_line(entry[key] or "") for key in ("reference", "track", "description")]
             for entry in entries
-            if entry["kind"] == kind
+            if (entry["kind"], entry["recommended"]) == group
         ]
         if not rows:
             continue
         names, tracks = (max(len(row[column]) for row in rows) for column in (0, 1))
-        yield Text(f"{heading}{', each with its default track' * (kind == 'idea')}", "bold")
+        yield Text(heading, "bold")
         for name, track, description in rows:
             line = Text.assemble(
                 f"  {name:<{names}}  ", (f"{track:<{tracks}}  " * bool(tracks), "dim"), description

@@ -14,12 +14,16 @@ from raybench.plugins.source import parse, read_source
 
 Entry = dict[str, Any]
 
+RECOMMENDED_TRACKS = ("byte_gpt", "fashion_mnist", "lorenz", "mnist1d")
+"""The built-in tracks with a size knob, and a baseline that is well ahead of a linear model."""
+
 
 def available(*paths: str | os.PathLike[str]) -> list[Entry]:
     """The built-in ideas and tracks, or what the given files and folders define.
 
-    Each is `{kind, name, reference, track, knobs, description}`. `reference` is how a sweep names it, and
-    `kind` is `idea`, `trainer`, `track`, or `broken` for a file that fails to import.
+    Each is `{kind, name, reference, track, knobs, description, recommended}`. `reference` is how a sweep
+    names it, and `kind` is `idea`, `trainer`, `track`, or `broken` for a file that fails to import.
+    `recommended` marks the built-in tracks to start with.
 
     >>> [entry["name"] for entry in rb.available() if entry["kind"] == "track"]
     """
@@ -38,6 +42,7 @@ def _entry(kind: str, name: str, reference: str, track: str | None, knobs: Any, 
         "track": track,
         "knobs": list(knobs),
         "description": description,
+        "recommended": kind == "track" and reference in RECOMMENDED_TRACKS,
     }
 
 

@@ -5,6 +5,9 @@ Do that only for a change that is meant to alter an id or a result, and say why 
 
 import ast
 import json
+import os
+import sys
+import tempfile
 from pathlib import Path
 
 from raybench.builtin_files import builtin_files
@@ -36,7 +39,7 @@ def source_hashes():
 
 
 def track_score(name):
-    """The baseline's scores after one epoch of the reference loop."""
+    """The baseline's scores after one epoch of the reference loop, or 40 steps if it counts those."""
     from raybench.jobs import RunSpec
     from raybench.plugins.loading import load_file
     from raybench.plugins.track import Track
@@ -44,7 +47,8 @@ def track_score(name):
     from raybench.training.reference import train_run
 
     track = [cls for cls in load_file(builtin_files("tracks")[name]) if issubclass(cls, Track)][-1]
-    spec = RunSpec("", {"lr": 0.001, "weight_decay": 1e-4, "epochs": 1}, 7)
+    budget = {"steps": 40} if track.steps else {"epochs": 1}
+    spec = RunSpec("", {"lr": 0.001, "weight_decay": 1e-4, **budget}, 7)
     result = train_run(RunFactory(track), spec, score_test=True)
     return [result.val_metric, result.test_metric]
 
@@ -60,6 +64,11 @@ def golden(name):
 
 
 if __name__ == "__main__":
-    scores = {name: track_score(name) for name in builtin_files("tracks")}
+    sys.path.insert(0, str(HERE.parent))
+    from sample_text import write_sample_text
+
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BYTE_GPT_TEXT"] = write_sample_text(Path(folder))
+        scores = {name: track_score(name) for name in builtin_files("tracks")}
     for name, value in {"hashes": source_hashes(), "scores": scores}.items():
         (HERE / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n", "utf-8")

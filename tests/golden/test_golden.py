@@ -11,6 +11,7 @@ import sys
 
 import pytest
 from golden import pins
+from science import support
 
 import raybench as rb
 from raybench.builtin_files import builtin_files
@@ -22,8 +23,9 @@ def test_the_source_hashes_are_the_pinned_ones():
 
 @pytest.mark.parametrize("track", builtin_files("tracks"))
 def test_each_track_gives_its_pinned_score(track):
-    # Processors and versions of torch round differently.
-    assert pins.track_score(track) == pytest.approx(pins.golden("scores")[track], rel=1e-4)
+    # Processors and versions of torch round differently, which can change the class of an example or two.
+    slack = 0.003 if support.track(track).metric_name == "error rate" else 0
+    assert pins.track_score(track) == pytest.approx(pins.golden("scores")[track], rel=1e-4, abs=slack)
 
 
 @pytest.fixture

@@ -16,14 +16,23 @@ from raybench.training.reference import train
 TRACKS = list(builtin_files("tracks"))
 IDEAS = list(builtin_files("interventions"))
 SEED = FIRST_TUNING_SEED
-OPTIONAL = {"vision": "sklearn", "sequence": "statsmodels"}
+OPTIONAL = {"vision": "sklearn", "sequence": "statsmodels", "mnist1d": "mnist1d"}
 
 
 def track(name):
     if name in OPTIONAL:
         pytest.importorskip(OPTIONAL[name])
-    (found,) = load_file(builtin_files("tracks")[name])
+    try:
+        (found,) = load_file(builtin_files("tracks")[name])
+    except rb.InputError as error:
+        if "Fashion-MNIST is not here" not in error.cause:
+            raise
+        pytest.skip(error.cause)
     return found
+
+
+def marked_slow(names, *slow):
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
 
 
 def idea(name):

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import pytest
 import torch
-from science.support import IDEAS, SEED, TRACKS, Small, flat, idea, middle_config, track
+from science.support import IDEAS, SEED, TRACKS, Small, flat, idea, marked_slow, middle_config, track
 
 import raybench as rb
 from raybench.builtin_files import builtin_files
@@ -22,13 +22,13 @@ from raybench.training.probing import measure
 from raybench.training.reference import train, train_run
 
 NO_ACTIVATION = {"dynamics", "manufactured_heat_pde", "sequence"}
-CLASSIFICATION = {"vision", "language"}
+CLASSIFICATION = {"vision", "language", "mnist1d", "fashion_mnist", "byte_gpt"}
 UNFIT = {
     "dropout": NO_ACTIVATION,
     "gelu": NO_ACTIVATION,
     "greedy_growth": CLASSIFICATION,
     "label_smoothing": set(TRACKS) - CLASSIFICATION,
-    "mixup": {"language"},
+    "mixup": {"language", "byte_gpt"},
     "muon": {"manufactured_heat_pde"},
     "quadrature_whitening": set(TRACKS) - {"manufactured_heat_pde"},
     "schur_trust_adam": {"manufactured_heat_pde"},
@@ -42,12 +42,15 @@ def shortened(name):
     """The track with 32 examples a split, and 12 steps."""
 
     class Short(track(name)):
-        epochs = 3
+        epochs, steps = 3, None
         batch_size = 8
+        examples = 32
 
         def data(self, seed):
             return rb.Data(*((x[:32], y[:32]) for x, y in super().data(seed)))
 
+    if Short.metric_name == "error rate":
+        Short.metric = rb.Track.metric  # On 32 examples it is too coarse to tell two runs apart.
     return Short
 
 
@@ -99,7 +102,9 @@ def test_a_seed_decides_the_data_as_the_track_declares(name):
     first, again, other = examples(SEED), examples(SEED), examples(SEED + 1)
     assert all(map(torch.equal, first, again))
     same_test = torch.equal(first[2], other[2])
-    same_pool = torch.equal(*(torch.cat(splits).sort(0).values for splits in (first, other)))
+    # The new splits of a large data set may leave a part of it out, but they meet the same examples again.
+    pools = [{row.numpy().tobytes() for row in torch.cat(splits)} for splits in (first, other)]
+    same_pool = len(pools[0] & pools[1]) > 0.2 * len(pools[0])
     assert track(name).sampling == ("fixed" if same_test else "resplit" if same_pool else "fresh")
 
 
@@ -111,7 +116,7 @@ def test_the_baseline_repeats_on_its_seed_and_differs_on_another(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("track_name", TRACKS)
+@pytest.mark.parametrize("track_name", marked_slow(TRACKS, "fashion_mnist", "byte_gpt"))
 @pytest.mark.parametrize("name", IDEAS)
 def test_an_idea_trains_repeatably_within_budget_or_says_that_it_does_not_fit(name, track_name, device):
     plugin = idea(name)

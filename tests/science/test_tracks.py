@@ -7,8 +7,9 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from science.support import OPTIONAL, SEED, TRACKS, names_in, track
+from science.support import OPTIONAL, SEED, TRACKS, marked_slow, names_in, track
 
+from raybench.authoring.listing import RECOMMENDED_TRACKS
 from raybench.builtin_files import builtin_files
 from raybench.execution.sandbox.work import perform
 from raybench.jobs import Describe, RunSpec
@@ -24,22 +25,35 @@ BEST = {
     "vision": (0.01, 0.0),
     "sequence": (0.03, 1e-4),
     "language": (0.03, 0.0),
+    "lorenz": (0.03, 0.01),
+    "mnist1d": (0.1, 0.1),
+    "fashion_mnist": (0.01, 0.1),
+    "byte_gpt": (0.03, 0.1),
 }
 """The rate and the weight decay that docs/tracks.md gives."""
-WELL_ABOVE_LINEAR = {"tabular", "manufactured_heat_pde", "language"}
+WELL_ABOVE_LINEAR = {"tabular", "manufactured_heat_pde", "language", *RECOMMENDED_TRACKS}
 
 
 def baseline(factory, lr, weight_decay, seed):
     return train_run(factory, RunSpec("", {"lr": lr, "weight_decay": weight_decay}, seed), score_test=True)
 
 
-@pytest.mark.parametrize("name", TRACKS)
+def bigram_score(task):
+    """The bits per byte of counting pairs, which is the best that a linear model of the last byte can do."""
+    counts = np.full((256, 256), 0.01)
+    np.add.at(counts, tuple(part.numpy() for part in task.train.tensors), 1)
+    return -np.log2(counts / counts.sum(1, keepdims=True))[task.test.tensors].mean()
+
+
+@pytest.mark.parametrize("name", marked_slow(TRACKS, "fashion_mnist", "byte_gpt"))
 def test_the_tuned_baseline_beats_its_yardsticks(name):
     factory = RunFactory(track(name))
     score, (constant, linear) = (
         baseline(factory, *BEST[name], SEED).test_metric,
         yardstick_scores(factory, SEED),
     )
+    if name == "byte_gpt":
+        linear = bigram_score(factory.seed_data(SEED))
     assert max(score, linear) < constant
     assert score < linear or name not in WELL_ABOVE_LINEAR
 
@@ -56,7 +70,9 @@ def test_the_best_point_of_the_default_grid_is_inside_it(name):
     assert decays[0] == 0 <= decay < decays[-1]
 
 
-@pytest.mark.parametrize(("name", "package"), [("vision", "scikit-learn"), ("sequence", "statsmodels")])
+@pytest.mark.parametrize(
+    ("name", "package"), [("vision", "scikit-learn"), ("sequence", "statsmodels"), ("mnist1d", "mnist1d")]
+)
 def test_a_missing_package_is_named_with_its_install_command(name, package, monkeypatch, tmp_path):
     class Absent:
         def find_spec(self, module, path=None, target=None):
