@@ -133,6 +133,7 @@ def replication_id(track: str, baseline: str, idea: str, plan: "Plan", design: "
         "claim": design.claim,
         "replicate": design.replicate,
         "procedure": REPLICATION_VERSION,
+        **({"tune_at": design.tune_at} if design.tune_at else {}),
     }
     return digest(track, baseline, idea, searched, tested)
 

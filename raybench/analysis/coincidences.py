@@ -51,7 +51,7 @@ def borrowed_value(document: Document) -> str | None:
     own_means, their_means = leading_means(own), leading_means(theirs)
     stated = [("mean", full.mean)]
     # A sweep's own means come from runs with known ids, and an idea may rightly repeat a baseline config.
-    if made_elsewhere := not document.bench_report.tuning_seeds:
+    if made_elsewhere := not (document.bench_report.tuning_seeds or baseline.run_ids):
         stated += [("tuning mean", tried.mean) for tried in baseline.sweep]
     found = [
         f"{name} {value:.10g}"
@@ -61,7 +61,7 @@ def borrowed_value(document: Document) -> str | None:
     if same(full.std, idea.std) and not same(full.std, float(np.std([s for s in own if s is not None]))):
         found.append(f"std {full.std:.10g}")
     # On the same seed, equal scores only mean that the idea did nothing there.
-    moved = {score for score, twin in zip(theirs, own, strict=True) if score != twin and score is not None}
+    moved = {score for score, twin in zip(theirs, own, strict=False) if score != twin and score is not None}
     if made_elsewhere and len(repeats := moved.intersection(own)) > 1:
         found.append(f"score {min(repeats):.10g}")
     return found[0] if found and not is_coarse([*own, *theirs]) else None

@@ -28,7 +28,7 @@ class RunIds:
     """The ids of the runs and measurements that one comparison rests on."""
 
     tuning: dict[Role, list[list[str]]]
-    """Each config has a run on each tuning seed. A lost config has none, since some may be missing."""
+    """Each config has a run on each of its tuning seeds. A lost one has none, since some may be missing."""
     final: dict[Role, list[str]]
     cross_check: list[str]
     measurements: dict[Role, dict[str, list[str]]]
@@ -115,7 +115,8 @@ class Evidence:
         """Count the comparisons of other sweeps that used these seeds before this one did."""
         configs = canonical(outcome.baseline.best), canonical(outcome.idea.best)
         test = (comparison.id, *configs, len(outcome.shown.seeds), outcome.verdict)
-        return 0 if outcome.replication else self._history.before(comparison.track.name, test, sweep_id)
+        # Only the shared seeds start at 0.
+        return 0 if outcome.shown.seeds.start else self._history.before(comparison.track.name, test, sweep_id)
 
     def _run_ids(self, comparison: Comparison, outcome: Outcome, design: Design) -> RunIds:
         def ids(role: Role, phase: Phase, config: Config, seeds: range) -> list[str]:
@@ -126,24 +127,30 @@ class Evidence:
                 self._known_ids[key] = comparison.run_ids(role, phase, config, seeds)
             return self._known_ids[key]
 
-        seeds, crossed = outcome.shown.seeds, outcome.shown.cross_check
+        look, crossed = outcome.shown, outcome.shown.cross_check
         tunings = {role: getattr(outcome, role) for role in ROLES}
-        final = {role: ids(role, "confirm", tuning.best, seeds) for role, tuning in tunings.items()}
+        final = {
+            role: ids(role, "confirm", tuning.best, look.seeds_of(role)) for role, tuning in tunings.items()
+        }
         return RunIds(
             tuning={
                 role: [
-                    [] if position in tuning.errors else ids(role, "tune", config, outcome.tuning_seeds)
-                    for position, config in enumerate(tuning.configs)
+                    []
+                    if position in tuning.errors
+                    else ids(role, "tune", {**config, **design.tune_at}, outcome.tuning_seeds[:count])
+                    for position, (config, count) in enumerate(zip(tuning.configs, tuning.seeds, strict=True))
                 ]
                 for role, tuning in tunings.items()
             },
             final=final,
-            cross_check=ids(crossed.loser, "confirm", crossed.config, seeds) if crossed else [],
+            cross_check=ids(crossed.loser, "confirm", crossed.config, look.seeds_of(crossed.loser))
+            if crossed
+            else [],
             measurements={
                 role: {
                     p.name: [
                         comparison.measurement_id(run, p.name, outcome.idea.best)
-                        for run in runs[:SIGNATURE_SEEDS]
+                        for run in runs[: min(SIGNATURE_SEEDS, len(look.seeds))]
                     ]
                     for p in comparison.idea.predictions
                 }

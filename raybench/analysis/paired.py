@@ -16,6 +16,7 @@ _STATISTICS = ("delta_mean", "sd", "idea_wins", "p_value", "mde", "mde80")
 _BATCH_CELLS = 1 << 18
 _THREADED_ABOVE = 24
 _EXACT_PROTOCOLS = [name for name, rules in RULES.items() if rules.exact_test]
+_UNPAIRED = [name for name, rules in RULES.items() if not rules.paired]
 _FIXED = pl.col("sampling").eq_missing("fixed") & pl.col("protocol").is_in(_EXACT_PROTOCOLS)
 
 
@@ -23,7 +24,7 @@ def paired_deltas(verdicts: pl.LazyFrame, runs: pl.LazyFrame) -> pl.LazyFrame:
     """Pair the two arms' test scores on each seed of each verdict.
 
     A diverged arm's score is null, and it loses its pair by the comparison's largest finite difference. If
-    there is no such difference, that pair's `delta` is null.
+    there is no such difference, that pair's `delta` is null. A lean verdict has no pairs, and is left out.
 
     Args:
         verdicts: Rows of a lake's `verdicts` table, such as `lake.verdicts` or `lake.standings`.
@@ -50,6 +51,7 @@ def paired_statistics(verdicts: pl.LazyFrame, runs: pl.LazyFrame, *, intervals: 
     """Recompute the plain statistics of each verdict from its runs.
 
     Nothing is adjusted for looks or other comparisons, and the p-value is never protocol v1's sampled one.
+    A lean verdict has no pairs, and is left out.
 
     Args:
         verdicts: Rows of a lake's `verdicts` table, such as `lake.verdicts` or `lake.standings`.
@@ -101,8 +103,8 @@ def _pairs(verdicts: pl.LazyFrame, runs: pl.LazyFrame, extra: list[str]) -> pl.L
     """Join each comparison's baseline and idea runs side by side, in the order of their seeds."""
     ids = [f"{role}_run_ids" for role in ROLES]
     pairs = (
-        verdicts.select(*KEYS, "lower_is_better", *ids, fixed=_FIXED)
-        .filter(pl.col(ids[0]).list.len() > 0)
+        verdicts.filter(pl.col(ids[0]).list.len() > 0, ~pl.col("protocol").is_in(_UNPAIRED).fill_null(False))
+        .select(*KEYS, "lower_is_better", *ids, fixed=_FIXED)
         .with_row_index("row")
         .explode(ids)
     )

@@ -106,6 +106,7 @@ def summary(
         share = comparison.delta_rel_pct
         size = number(abs(delta), digits=3) + ("" if share is None else f" ({number(abs(share), digits=3)}%)")
         better = f"better on {comparison.idea_wins} of {n} seeds"
+        better = f"shown on {tested_on(comparison)}" if comparison.unpaired else better
         ending = ", and replicated on unused seeds" if comparison.replicated else ""
         return f"{'Lowers' if delta < 0 else 'Raises'} {metric} by {size}; {better}{ending}."
     if verdict == "no worse":
@@ -114,20 +115,49 @@ def summary(
         )
         return f"No worse than the baseline, to within the margin of {margin}{cost}."
     if verdict == "no effect":
-        if not any(comparison.per_seed_diffs):
+        if not any(comparison.per_seed_diffs) and not _within_margin(comparison):
             return "Scores exactly as the baseline does on every seed."
         return f"Any change in {metric} is within the margin of ±{margin}."
     return f"{_why_inconclusive(comparison)}{_next_step(comparison, rerun)}."
 
 
+def _within_margin(comparison: ComparisonReport) -> bool:
+    """Return whether an unpaired test found no effect by its margin, and not by equal scores."""
+    change = abs(comparison.delta_mean or 0.0)
+    return bool(comparison.unpaired) and comparison.margin is not None and change < comparison.margin
+
+
+def tested_on(comparison: PlainStatistics, pair: str = "paired seed") -> str:
+    """Say what was tested, as in "8 paired seeds" or "2 runs against the baseline's 4"."""
+    if comparison.unpaired:
+        return (
+            f"{counted(comparison.runs('idea'), 'run')} against the baseline's {comparison.runs('baseline')}"
+        )
+    return counted(comparison.n_pairs or 0, pair)
+
+
+def divergences(comparison: PlainStatistics) -> str:
+    """Count each arm's diverged runs, as in "1 of the idea's 2 and 0 of the baseline's 4"."""
+    counts = (f"{getattr(comparison.failures, r)} of the {r}'s {comparison.runs(r)}" for r in ROLES[::-1])
+    return " and ".join(counts)
+
+
 def _failures(comparison: ComparisonReport) -> str:
     failures = comparison.failures
+    if comparison.unpaired:
+        idea, baseline = (f"{getattr(failures, role)} of {comparison.runs(role)}" for role in ROLES[::-1])
+        return f"on {idea} runs against {baseline}"
     return f"on {failures.idea} of {comparison.n_pairs} seeds against {failures.baseline}"
 
 
 def lacks_blocks(comparison: PlainStatistics) -> bool:
     """Return whether an interval is unbounded despite enough seeds, as when a test set's luck is unknown."""
-    return comparison.ci95[0] is None and (comparison.n_pairs or 0) >= fewest_seeds(ALPHA)
+    enough = (
+        comparison.delta_mean is not None
+        if comparison.unpaired
+        else comparison.runs("idea") >= fewest_seeds(ALPHA)
+    )
+    return comparison.ci95[0] is None and enough
 
 
 def _why_inconclusive(comparison: ComparisonReport) -> str:
@@ -136,7 +166,7 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
         return "The difference does not survive giving both arms the same step size and weight decay"
     if comparison.tuning_luck:
         return "The difference does not survive tuning the losing arm further"
-    if comparison.failures.idea_has_more:
+    if comparison.idea_diverges_more:
         return f"No win is possible, as the idea diverged {_failures(comparison)}"
     if comparison.stop == "rejected":
         return "An earlier look showed a difference, but the later seeds do not bear it out"
@@ -145,12 +175,18 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
     seen = comparison.mde80_adjusted
     if comparison.stop == "unfavourable":
         opening = "Stopped, as the mean favours the baseline and only wins were sought"
+    elif comparison.stop == "budget":
+        opening = "The budget ran out before a claim could be made"
+    elif comparison.unpaired and comparison.stop == "futile":
+        opening = f"Stopped after {counted(comparison.runs('idea'), 'run')}, as a win had become unlikely"
     elif comparison.claim == "no-worse":
         opening = f"Not shown to be within the margin of {number(comparison.margin, digits=3)}"
     else:
         opening = "No difference was shown"
     if lacks_blocks(comparison):
         return f"{opening}, since the metric exists on too few blocks of the test set. Shuffle or enlarge it"
+    if comparison.unpaired:
+        return f"{opening}; these runs would usually find a change of {number(seen, digits=2)}"
     if seen is None:
         fewest = fewest_seeds(comparison.alpha_adjusted or ALPHA)
         return f"{opening}; no result on {counted(n, 'seed')} could have, since that takes {fewest}"
@@ -159,7 +195,7 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
 
 def _next_step(comparison: ComparisonReport, rerun: str) -> str:
     needed = comparison.seeds_needed
-    if needed is None or lacks_blocks(comparison):
+    if needed is None or lacks_blocks(comparison) or comparison.stop == "budget":
         return ""
     effect = number(needed.effect, digits=2)
     if needed.seeds is not None and needed.effect == comparison.margin and comparison.claim != "better":
@@ -220,7 +256,7 @@ def _arm(document: Document, role: Role) -> str:
 
 def _comparison(comparison: ComparisonReport) -> str:
     p = f"p = {number(comparison.p_value, digits=3)}, adjusted {number(comparison.p_adjusted, digits=3)}"
-    seeds = counted(comparison.n_pairs or 0, "paired seed")
+    seeds = tested_on(comparison)
     if comparison.delta_mean is None:
         return f"Only signs could be tested, on {seeds} ({p})."
     change = number(comparison.delta_mean, signed=True)
@@ -252,13 +288,20 @@ def _mechanism(signature: SignatureReport) -> str:
     return " ".join(lines) or "The idea declares no prediction."
 
 
-def rare_failures(comparison: PlainStatistics) -> str:
-    """Explain, with this comparison's own numbers, that the test can miss a rare blow-up."""
-    worst, n = comparison.worst_seed, comparison.n_pairs or 0
+def assumed(comparison: PlainStatistics) -> str:
+    """Return what the test takes for granted, as the object of "assumes"."""
+    if comparison.unpaired:
+        return "roughly normal noise, of similar size in both arms"
+    return "that differences are symmetric"
+
+
+def assumptions(comparison: PlainStatistics) -> str:
+    """Say what the test assumes, and, with this comparison's own numbers, that it can miss a rare blow-up."""
+    worst, n = comparison.worst_seed, comparison.runs("idea")
     assert worst is not None
     outcome = "where a run diverged" if worst.diff is None else f"at {number(worst.diff, True, 3)}"
     return (
-        "The test assumes that differences are symmetric, so it can miss a rare blow-up: "
+        f"The test assumes {assumed(comparison)}, so it can miss a rare blow-up: "
         f"{comparison.failures.idea or 'none'} in {counted(n, 'seed')} only bounds that rate below "
         f"{comparison.failure_rate_bound:.0%}. The idea's worst seed was {worst.seed}, {outcome}."
     )
@@ -273,7 +316,11 @@ def _limitations(document: Document) -> list[str]:
     if comparison.test_set_error is not None:
         error = number(comparison.test_set_error, digits=2)
         lines.append(f"Every seed shares one test set, whose luck adds a standard error of {error}.")
-    lines.append(rare_failures(comparison))
+    lines.append(assumptions(comparison))
+    if report.tuned_at:
+        lines.append(
+            f"Both arms were tuned at {config_text(report.tuned_at)}, which may favour other configs."
+        )
     lines += [sentence for _, sentence in script_caveats(report)]
     for role in ROLES:
         if full := report.arm(role).sampled_from:

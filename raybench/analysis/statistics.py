@@ -14,6 +14,7 @@ from raybench.analysis.document import (
     PlainStatistics,
     ScoreSummary,
     SeedsNeeded,
+    UnpairedStatistics,
     WorstSeed,
 )
 from raybench.protocol.design import ALPHA
@@ -21,6 +22,7 @@ from raybench.protocol.outcome import WINS
 from raybench.protocol.rules import Rules
 from raybench.stats import power, signflip
 from raybench.stats.pairs import Pairs
+from raybench.stats.unpaired import Samples
 
 _V1_WORDS = {"helps": "idea better (significant)", "harms": "idea worse (significant)"}
 
@@ -34,37 +36,52 @@ def summarise_scores(scores: Sequence[float | None] | np.ndarray) -> ScoreSummar
     return ScoreSummary(mean=mean, std=std, n=values.size, per_seed=values.tolist())
 
 
-def plain_statistics(pairs: Pairs, seeds: Sequence[Any], rules: Rules) -> PlainStatistics:
-    """Return the statistics that follow from the pairs alone. `seeds` names the pairs, in order."""
+def plain_statistics(pairs: Pairs | Samples, seeds: Sequence[Any], rules: Rules) -> PlainStatistics:
+    """Return the statistics that follow from the scores alone. `seeds` names the idea's runs, in order."""
     # Where only signs can be tested, nothing in the metric's units is known.
     unit = 1.0 if pairs.in_units else math.nan
     percent = 100 / abs(pairs.baseline_mean) if pairs.baseline_mean else math.nan
-    mde = unit * power.mde(pairs.sd, pairs.n)
-    worst = int((pairs.sign * pairs.d).argmin())
+    if isinstance(pairs, Pairs):
+        mde, changes = power.mde(pairs.sd, pairs.n), pairs.idea - pairs.baseline
+        own = PlainStatistics(
+            n_pairs=pairs.n,
+            per_seed_diffs=(unit * pairs.d).tolist(),
+            idea_wins=pairs.wins,
+            p_value=pairs.p_value() if rules.exact_test else pairs.p_value_v1(),
+            p_exact=None if rules.exact_test else pairs.p_value(),
+            generator_seed=signflip.GENERATOR_SEED if _is_sampled(pairs, rules) else None,
+        )
+        worst = int((pairs.sign * pairs.d).argmin())
+    else:
+        mde, changes = pairs.t_reach(ALPHA), pairs.idea - pairs.baseline_mean
+        terms = UnpairedStatistics(
+            n_baseline=pairs.baseline.size,
+            n_idea=pairs.n,
+            sd=pairs.sd,
+            error=pairs.error,
+            freedom=pairs.freedom,
+        )
+        own = PlainStatistics(p_value=pairs.p_value(), unpaired=terms)
+        worst = int((pairs.sign * pairs.idea).argmin())
     if pairs.idea_failures:
         worst = int(np.isfinite(pairs.idea).argmin())
     return PlainStatistics(
-        n_pairs=pairs.n,
-        per_seed_diffs=(unit * pairs.d).tolist(),
+        **own.model_dump(exclude_unset=True),
         delta_mean=unit * pairs.mean,
         delta_rel_pct=unit * pairs.mean * percent,
-        idea_wins=pairs.wins,
         failures=Divergences(baseline=pairs.baseline_failures, idea=pairs.idea_failures),
-        p_value=pairs.p_value() if rules.exact_test else pairs.p_value_v1(),
-        p_exact=None if rules.exact_test else pairs.p_value(),
         ci95=[unit * end for end in pairs.interval(ALPHA)],
-        mde=mde,
-        mde_rel_pct=mde * percent,
+        mde=unit * mde,
+        mde_rel_pct=unit * mde * percent,
         mde80=unit * _detectable(pairs, ALPHA),
         test_set_error=pairs.test_set_error,
-        generator_seed=signflip.GENERATOR_SEED if _is_sampled(pairs, rules) else None,
-        worst_seed=WorstSeed(seed=seeds[worst], diff=pairs.idea[worst] - pairs.baseline[worst]),
+        worst_seed=WorstSeed(seed=seeds[worst], diff=changes[worst]),
         failure_rate_bound=power.failure_rate_bound(pairs.idea_failures, pairs.n),
     )
 
 
 def adjusted_statistics(
-    pairs: Pairs,
+    pairs: Pairs | Samples,
     verdict: str,
     rules: Rules,
     *,
@@ -74,7 +91,7 @@ def adjusted_statistics(
     replication: int | None = None,
     claim: str | None = "better",
     margin: float | None = None,
-    cross_check: Pairs | None = None,
+    cross_check: Pairs | Samples | None = None,
 ) -> AdjustedStatistics:
     """Return the statistics that go with a verdict. `alpha` is the two-sided level that it was held to."""
     ends = (math.nan, math.nan)
@@ -120,16 +137,18 @@ def cost_ratio(report: BenchReport) -> Costs:
     return Costs(**ratios)
 
 
-def _is_sampled(pairs: Pairs, rules: Rules) -> bool:
-    return not rules.exact_test or pairs.n > signflip.EXACT_UP_TO
+def _is_sampled(pairs: Pairs | Samples, rules: Rules) -> bool:
+    return not rules.exact_test or (rules.paired and pairs.n > signflip.EXACT_UP_TO)
 
 
-def _detectable(pairs: Pairs, alpha: float) -> float:
+def _detectable(pairs: Pairs | Samples, alpha: float) -> float:
+    if isinstance(pairs, Samples):
+        return power.t_detectable(pairs.error, pairs.freedom, alpha)
     return power.detectable(pairs.sd, pairs.n, alpha, pairs.test_set_error or 0.0)
 
 
 def _agreeing(
-    ends: tuple[float, float], pairs: Pairs, verdict: str, boundary: float, sampled: bool
+    ends: tuple[float, float], pairs: Pairs | Samples, verdict: str, boundary: float, sampled: bool
 ) -> tuple[float, float]:
     """Move the interval to the verdict's side of the `boundary` that the claim had to clear."""
     low, high = ends
@@ -145,10 +164,11 @@ def _agreeing(
     return low, high
 
 
-def _seeds_needed(pairs: Pairs, margin: float | None, alpha: float) -> SeedsNeeded:
+def _seeds_needed(pairs: Pairs | Samples, margin: float | None, alpha: float) -> SeedsNeeded:
     """Aim for the margin if these seeds were too few for it, and else for half of what they can find."""
     seen, error = _detectable(pairs, ALPHA), pairs.test_set_error or 0.0
     effect = (seen if math.isfinite(seen) else pairs.sd) / 2
     if margin and margin < _detectable(pairs, alpha):
         effect = margin
-    return SeedsNeeded(effect=effect, seeds=power.seeds_needed(effect, pairs.sd, alpha, error))
+    seeds = power.seeds_needed(effect, pairs.sd, alpha, error, paired=isinstance(pairs, Pairs))
+    return SeedsNeeded(effect=effect, seeds=seeds)

@@ -14,6 +14,7 @@ from raybench.analysis.document import (
     BENCH_VERSIONS,
     DIRECTIONS,
     ArmReport,
+    BudgetReport,
     ComparisonReport,
     Costs,
     CrossCheckReport,
@@ -37,6 +38,7 @@ from raybench.protocol.design import SIGNATURE_SEEDS, Design
 from raybench.protocol.outcome import ROLES, Look, Outcome, Role, Tuning
 from raybench.scripts.description import ScriptArm
 from raybench.stats.pairs import Pairs
+from raybench.stats.unpaired import Samples
 
 _STAGES = {
     "load": "loading",
@@ -55,6 +57,7 @@ class SweepContext:
     design: Design
     command: str
     allow: frozenset[str] = frozenset()
+    budget: BudgetReport | None = None
 
 
 def judge(
@@ -110,6 +113,11 @@ def _heading(track: TrackDescription | str, arm: Arm | str, context: SweepContex
     report = document.bench_report
     report.bench_version = BENCH_VERSIONS[context.design.protocol]
     report.sweep_id, report.allowed = context.sweep_id, sorted(context.allow)
+    report.tuned_at, report.timed, report.budget = (
+        context.design.tune_at,
+        context.design.timed,
+        context.budget,
+    )
     if isinstance(track, str):
         report.track = track
     else:
@@ -135,7 +143,8 @@ def _document(
     document.practical_verdict = outcome.verdict
     report, seeds, design = document.bench_report, outcome.shown.seeds, context.design
     report.comparison_id, report.seeds, report.n_seeds = comparison.id, list(seeds), len(seeds)
-    report.tuning_seeds, report.tuned_on = list(outcome.tuning_seeds), comparison.split("tune")
+    used = outcome.tuning_seeds[: max(outcome.baseline.seeds + outcome.idea.seeds)]
+    report.tuning_seeds, report.tuned_on = list(used), comparison.split("tune")
     report.yardsticks = evidence.yardsticks(comparison.track.id)
 
     runs = {role: evidence.runs(ids.final[role]) for role in ROLES}
@@ -143,14 +152,15 @@ def _document(
     for role in ROLES:
         arm, tuned = report.arm(role), [evidence.runs(seed_ids) for seed_ids in ids.tuning[role]]
         _add_identity(arm, comparison.arm(role))
-        _add_tuning(arm, getattr(outcome, role), tuned, f"{report.tuned_on}_metric", design.tune_seeds)
+        _add_tuning(arm, getattr(outcome, role), tuned, f"{report.tuned_on}_metric")
         _add_training(arm, runs[role], [run for config in tuned for run in config])
         arm.engine_reason = _engine_reason(comparison, role, evidence)
         arm.patched = evidence.patched(comparison.track.id, comparison.arm(role).id)
         arm.hides_schedule = evidence.hides_schedule(comparison.track.id, comparison.arm(role).id)
         report.scores(role).update(summarise_scores(getattr(pairs, role)))
         if pairs.test_set_error is not None:
-            blocks = [run["test_blocks"] for run, ok in zip(runs[role], pairs.finite, strict=True) if ok]
+            finite = pairs.finite if isinstance(pairs, Pairs) else np.isfinite(getattr(pairs, role))
+            blocks = [run["test_blocks"] for run, ok in zip(runs[role], finite, strict=True) if ok]
             arm.test_blocks = json_value(np.array(blocks, dtype=float).mean(axis=0)) if any(blocks) else []
     report.cost_ratio = cost_ratio(report)
     report.script = script_report(comparison, [*runs["baseline"], *runs["idea"]])
@@ -184,11 +194,11 @@ def _scores(runs: Sequence[Row], column: str) -> list[float | None]:
     return [run[column] if run["status"] == "ok" else None for run in runs]
 
 
-def _pairs(comparison: Comparison, runs: dict[Role, list[Row]], design: Design) -> Pairs:
+def _pairs(comparison: Comparison, runs: dict[Role, list[Row]], design: Design) -> Pairs | Samples:
     baseline, idea = (_scores(runs[role], "test_metric") for role in ROLES)
     fixed = comparison.track.sampling == "fixed" and design.rules.exact_test
     blocks = [[run["test_blocks"] for run in runs[role]] for role in ROLES] if fixed else []
-    return Pairs(baseline, idea, comparison.track.lower_is_better, *blocks)
+    return design.rules.test(baseline, idea, comparison.track.lower_is_better, *blocks)
 
 
 def _add_identity(report: ArmReport, arm: Arm) -> None:
@@ -196,10 +206,10 @@ def _add_identity(report: ArmReport, arm: Arm) -> None:
     report.hooks, report.reads_files = sorted(arm.hooks), arm.reads_files and not arm.is_script
 
 
-def _add_tuning(report: ArmReport, tuning: Tuning, runs: list[list[Row]], column: str, seeds: int) -> None:
+def _add_tuning(report: ArmReport, tuning: Tuning, runs: list[list[Row]], column: str) -> None:
     for position, (config, rows) in enumerate(zip(tuning.configs, runs, strict=True)):
         error = tuning.errors.get(position)
-        scores = _scores(rows, column) if error is None else [None] * seeds
+        scores = _scores(rows, column) if error is None else [None] * tuning.seeds[position]
         report.sweep.append(_tuned_config(config, scores, error))
     report.best_cfg = json_value(dict(tuning.best))
     report.edges, report.sampled_from = list(tuning.edges), tuning.sampled_from
@@ -257,7 +267,11 @@ def _engine_reason(comparison: Comparison, role: Role, evidence: Evidence) -> st
 
 
 def _add_statistics(
-    report: ComparisonReport, pairs: Pairs, cross_check: Pairs | None, outcome: Outcome, design: Design
+    report: ComparisonReport,
+    pairs: Pairs | Samples,
+    cross_check: Pairs | Samples | None,
+    outcome: Outcome,
+    design: Design,
 ) -> None:
     adjusted = adjusted_statistics(
         pairs,
@@ -274,12 +288,14 @@ def _add_statistics(
     report.update(plain_statistics(pairs, outcome.shown.seeds, design.rules), adjusted)
     report.looks = [_look(look) for look in outcome.looks]
     report.stop, report.step_size_only = outcome.stop, bool(outcome.step_size_only)
-    report.tuning_luck = outcome.tuning_luck
+    report.tuning_luck, report.bank_ideas = outcome.tuning_luck, outcome.bank_ideas
     report.replication, report.replicated = outcome.replication, outcome.replicated
 
 
 def _look(look: Look) -> LookReport:
     report = LookReport(n_seeds=len(look.seeds), weight=look.weight, p_direct=look.p_direct, p=look.p)
+    report.n_baseline = len(look.baseline_seeds) if look.baseline_seeds else None
+    report.cut_short = look.cut_short
     if crossed := look.cross_check:
         config = dict(crossed.config)
         report.cross_check = CrossCheckReport(

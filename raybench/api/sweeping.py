@@ -47,8 +47,10 @@ class SweepKeywords(TypedDict, total=False):
     grid: Mapping[str, Any] | str | Sequence[str] | None
     budget: int | None
     tune_seeds: int | None
+    tune_at: Mapping[str, Any] | str | Sequence[str] | None
     seeds: int | None
-    protocol: Literal["default", "v1"] | None
+    protocol: Literal["default", "exact", "lean", "v1"] | None
+    timed: bool
     wins_only: bool
     margin: str | float | None
     claim: Literal["better", "no-worse"] | None

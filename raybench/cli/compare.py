@@ -37,9 +37,15 @@ from raybench.cli.options import json_option, print_json
 @click.option(
     "--decimal", type=click.Choice(["point", "comma"]), help="For a file in which 1,234 could be either."
 )
+@click.option(
+    "--protocol",
+    type=click.Choice(["default", "exact", "lean"]),
+    default="default",
+    help="lean: a t-test, for few, unpaired or unequal numbers of runs.",
+)
 @json_option
 def command(file: str, lower_is_better: bool, higher_is_better: bool, as_json: bool, **options: Any) -> None:
-    """Paired statistics for results made elsewhere.
+    """Statistics for results made elsewhere.
 
     FILE is a CSV, TSV, Parquet or JSON table, or - for standard input. It is wide (seed, baseline, idea)
     or long (seed, arm, value), with one idea or many.

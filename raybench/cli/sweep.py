@@ -35,9 +35,20 @@ from raybench.cli.options import (
 @click.option(
     "--budget", metavar="N", type=int, help="The most configs for each arm. A larger grid is sampled."
 )
-@click.option("--tune-seeds", metavar="N", type=int, help="Seeds for each config while tuning. [default: 4]")
 @click.option(
-    "--seeds", metavar="N", type=int, help="One look at N paired seeds. [default: looks at 8, 16, 32 and 64]"
+    "--tune-seeds",
+    metavar="N",
+    type=int,
+    help="Seeds for each config while tuning. [default: 4; lean: up to 2]",
+)
+@click.option(
+    "--tune-at",
+    metavar="KNOB=VALUE",
+    multiple=True,
+    help="Tune on shorter runs, as in steps=500; repeatable.",
+)
+@click.option(
+    "--seeds", metavar="N", type=int, help="One look at N seeds. [default: looks at 8 to 64; lean: 1 to 8]"
 )
 @click.option("--wins-only", is_flag=True, help="Stop an idea as soon as it looks worse than the baseline.")
 @click.option("--margin", metavar="1%|X", help="The largest change that does not matter; allows `no effect`.")
@@ -53,8 +64,11 @@ from raybench.cli.options import (
 @click.option("--length", metavar="KNOB[=N]", help="The knob that sets a script's length, for --speedup.")
 @click.option("--across", metavar="KNOB=V1,V2,V3", help="Compare at each value, and give the gain's trend.")
 @click.option(
-    "--protocol", type=click.Choice(["default", "v1"]), help="v1 tunes on the test seeds, and flatters ideas."
+    "--protocol",
+    type=click.Choice(["default", "exact", "lean", "v1"]),
+    help="lean takes a handful of runs, and is a script's default. exact is default. v1 flatters ideas.",
 )
+@click.option("--timed", is_flag=True, help="Train new baseline runs in turn with the idea's.")
 @allow_option
 @click.option(
     "--fail-unless",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from raybench import jobs
+from raybench.engine.banks import banks_of
 from raybench.engine.checks import check_job, comparison_of, refusal
 from raybench.engine.demand import Demand, FailedRun, specs_of
 from raybench.engine.progress import ProgressTracker
@@ -29,7 +30,7 @@ from raybench.jobs import (
     Yardsticks,
     job_label,
 )
-from raybench.protocol.design import SIGNATURE_SEEDS
+from raybench.protocol.design import FEWEST_SIGNATURE_SEEDS, SIGNATURE_SEEDS
 from raybench.protocol.follow_ups import FollowedCampaign
 from raybench.protocol.outcome import ROLES, Role
 
@@ -56,6 +57,7 @@ class Driver:
         self._platform = executor.platform()
         self._size = len(planned)
         self._campaign = campaign or FollowedCampaign(self._design, self._size)
+        self._banks = banks_of(planned, self._design, store.lake)
         self._demand = Demand(store, keep_weights=options.keep_weights)
         self._scheduler = Scheduler(
             executor,
@@ -146,7 +148,7 @@ class Driver:
     def _begin(self, state: ComparisonState) -> None:
         assert state.comparison
         plan = replace(state.planned.plan, fixed_test_set=state.comparison.track.sampling == "fixed")
-        self._campaign.begin(state.index, plan, state.replication)
+        self._campaign.begin(state.index, plan, state.replication, self._banks[state.index])
 
     def _serve_requests(self) -> None:
         for index, needs in self._campaign.requests():
@@ -168,7 +170,7 @@ class Driver:
             self._scheduler.add_runs(
                 state.index, state.comparison, need, specs, self._checked(state, need.role)
             )
-        if state.needs[0].phase == "confirm" and not state.probed:
+        if self._is_worth_probing(state):
             state.probed = True
             self._order_measurements(state)
         if not lacking:
@@ -183,6 +185,13 @@ class Driver:
             self._give_up(state, reason)
         else:
             self._campaign.answer(state.index, scores)
+
+    def _is_worth_probing(self, state: ComparisonState) -> bool:
+        """Return whether the open request is the first look with enough runs for a signature."""
+        first, last = state.needs[0], state.needs[-1]
+        is_look = first.phase == "confirm" and first.role != last.role and not self._campaign.finished
+        enough = self._design.rules.paired or len(last.seeds) >= FEWEST_SIGNATURE_SEEDS
+        return is_look and enough and not state.probed
 
     def _order_measurements(self, state: ComparisonState) -> None:
         comparison = state.comparison

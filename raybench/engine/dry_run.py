@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from itertools import count
 from typing import Any
 
+from raybench.engine.banks import banks_of
 from raybench.engine.checks import check_job, comparison_of
 from raybench.engine.demand import specs_of
 from raybench.engine.replication import last_number, replication_id, reserved
@@ -14,13 +15,13 @@ from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_abo
 from raybench.inputs.options import Options
 from raybench.jobs import Checked
 from raybench.lake import Lake
-from raybench.protocol.bounds import most_runs
+from raybench.protocol.bounds import most_runs, most_shared_runs
 from raybench.protocol.campaign import Campaign
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.follow_ups import FollowedCampaign, follow_up_runs
 from raybench.protocol.outcome import ROLES, Role
-from raybench.protocol.tuning import most_configs, opening_configs
+from raybench.protocol.tuning import opening_configs
 
 
 def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) -> dict[str, Any]:
@@ -30,6 +31,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     campaign = FollowedCampaign(design, len(planned))
     pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
     numbers = reserved(store.lake)
+    banks = banks_of(planned, design, lake)
     unused = count(max(numbers.values(), default=0) + 1)
     comparisons, plans = {}, {index: pairing.plan for index, pairing in pairings.items()}
     replications: dict[int, int] = {}
@@ -43,7 +45,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
         if design.replicate:
             replications[index] = numbers.get(replication_id(pairing, design)) or next(unused)
         plans[index] = replace(pairing.plan, fixed_test_set=comparison.track.sampling == "fixed")
-        campaign.begin(index, plans[index], replications.get(index))
+        campaign.begin(index, plans[index], replications.get(index), banks[index])
 
     looks = {
         index: [look.seeds for look in design.looks(plan.fixed_test_set, replications.get(index))]
@@ -54,13 +56,13 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     own_cached = Counter(index for (index, role), ids in cached.items() if role == "idea" for _ in ids)
     least = len(set().union(*missing.values()))
     most = sum(
-        max(0, most_runs(plans[index], design, replications.get(index)) - own_cached[index])
+        max(0, most_runs(plans[index], design, replications.get(index), banks[index]) - own_cached[index])
         for index in unfinished
     )
     most += sum(follow_up_runs(plans[index], design) for index in unfinished)
     # A replication tunes on seeds of its own, so it shares no run of the baseline.
-    shared = {(pairings[i].track.name, replications.get(i)): plans[i].baseline for i in unfinished}
-    most += sum(most_configs(space, design) * design.tune_seeds for space in shared.values())
+    shared = {(pairings[i].track.name, replications.get(i)): plans[i] for i in unfinished}
+    most += sum(most_shared_runs(plan, design) for plan in shared.values())
     return {
         "lake": store.lake.location,
         "looks": next(iter(looks.values()), [look.seeds for look in design.looks()]),

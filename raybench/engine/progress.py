@@ -18,8 +18,8 @@ from raybench.report.progress import Status
 
 log = logging.getLogger(__name__)
 
-TYPICAL_SEEDS = 24
-"""A sequential comparison takes this many on average, with an effect or without one."""
+TYPICAL_SEEDS = {True: 24, False: 3}
+"""A paired and an unpaired comparison take about this many of the idea's runs, with an effect or without."""
 LOG_SECONDS = 30
 """A run's progress is logged at most this often."""
 MOST_SHOWN, CURVE_POINTS = 64, 24
@@ -89,10 +89,10 @@ class ProgressTracker:
         self._demand = demand
         self._size = size
         self._is_open = is_open
-        self._tune_seeds = design.tune_seeds
-        self._seeds = min(design.looks()[-1].seeds, design.seeds or TYPICAL_SEEDS)
+        self._tune_seeds = min(design.tune_seeds, 1) if design.races_seeds else design.tune_seeds
+        self._seeds = min(design.looks()[-1].seeds, design.seeds or TYPICAL_SEEDS[design.rules.paired])
         self._tuning_left = {
-            index: design.tune_seeds * len(opening_configs(plan.idea, design, design.budget))
+            index: self._tune_seeds * len(opening_configs(plan.idea, design, design.budget))
             for index, plan in plans.items()
         }
         self._seeds_asked = dict.fromkeys(plans, 0)

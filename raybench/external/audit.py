@@ -9,7 +9,14 @@ from pydantic import ValidationError
 from raybench import limits
 from raybench.analysis import findings, sentences
 from raybench.analysis.detectors import detect_findings
-from raybench.analysis.document import DIRECTIONS, NOT_JUDGED, BenchReport, Document, SignatureReport
+from raybench.analysis.document import (
+    DIRECTIONS,
+    NOT_JUDGED,
+    BenchReport,
+    Document,
+    LookReport,
+    SignatureReport,
+)
 from raybench.analysis.fields import Json, first_problem
 from raybench.analysis.signature import NOT_APPLICABLE, conclude, status_of
 from raybench.analysis.statistics import (
@@ -24,9 +31,11 @@ from raybench.external.mismatches import Mismatch, differences, in_copies, in_pr
 from raybench.external.reports import Report, edges_of, read_reports, stated_document
 from raybench.plugins.description import PredictionDescription, PredictionKind
 from raybench.protocol.design import ALPHA
-from raybench.protocol.outcome import ROLES, WINS, Verdict, is_replicated
+from raybench.protocol.looks import claim_of, p_value_of, shows_no_effect
+from raybench.protocol.outcome import ROLES, Verdict, is_replicated
 from raybench.stats.pairs import Pairs
 from raybench.stats.signflip import EXACT_UP_TO
+from raybench.stats.unpaired import Samples
 
 MOST_V1_SEEDS = 1_000
 SMALLEST_SAMPLED_ALPHA = 1e-8
@@ -133,16 +142,19 @@ def _obstacle(document: Document, judged: bool) -> str | None:
     if not judged:
         return None
     sizes = [len(bench.scores(role).per_seed) for role in ROLES]
+    paired = bench.rules.paired
     most = limits.SEEDS.most if bench.rules.exact_test else MOST_V1_SEEDS
     blocks = {None if arm.test_blocks is None else len(arm.test_blocks) for arm in arms}
     has_direction = bench.metric_direction in DIRECTIONS.values()
     problems = {
         "it has no per_seed scores for the baseline": not sizes[0],
         "it has no per_seed scores for the idea": not sizes[1],
-        f"the baseline has {sizes[0]} per_seed scores and the idea {sizes[1]}": sizes[0] != sizes[1],
-        f"it has {sizes[0]:,} seeds, and the limit is {most:,}": sizes[0] > most,
+        f"the baseline has {sizes[0]} per_seed scores and the idea {sizes[1]}": sizes[0] != sizes[1]
+        if paired
+        else sum(sizes) < 3,
+        f"it has {max(sizes):,} seeds, and the limit is {most:,}": max(sizes) > most,
         "no metric_direction says whether lower or higher is better": not has_direction,
-        "its seeds are not one for each score": len(bench.seeds) not in (0, sizes[0]),
+        "its seeds are not one for each score": len(bench.seeds) not in (0, sizes[1]),
         "its test_blocks differ in number": len(blocks) > 1,
         "an edge names no number in best_cfg": any(
             not isinstance((arm.best_cfg or {}).get(knob), int | float) for arm in arms for knob in arm.edges
@@ -161,19 +173,24 @@ def _obstacle(document: Document, judged: bool) -> str | None:
             or not 1e-12 < alpha < 1
             or (comparison.comparisons or 0) < 1
             or (comparison.replication or 0) < 0,
-            "its alpha_adjusted is too small to recompute": sizes[0] > EXACT_UP_TO
+            "its alpha_adjusted is too small to recompute": paired
+            and sizes[0] > EXACT_UP_TO
             and 0 < alpha < SMALLEST_SAMPLED_ALPHA,
             "it has no looks, or one with no seeds or no weight": not 0 < len(looks) <= 10
-            or any(look.weight <= 0 or look.n_seeds <= 0 for look in looks),
+            or any(look.weight < 0 or look.n_seeds <= 0 or (paired and not look.weight) for look in looks),
+            "a look has too few of the baseline's runs": not paired
+            and any((look.n_baseline or 0) < 2 for look in looks),
         }
     return next((problem for problem, present in problems.items() if present), None)
 
 
-def _pairs(bench: BenchReport, n: int | None = None) -> Pairs:
-    baseline, idea = (bench.scores(role).per_seed[:n] for role in ROLES)
-    arms = bench.baseline, bench.idea
-    blocks = [[arm.test_blocks] * len(idea) for arm in arms if arm.test_blocks is not None]
-    return Pairs(baseline, idea, bool(bench.lower_is_better), *blocks)
+def _pairs(bench: BenchReport, look: LookReport | None = None) -> Pairs | Samples:
+    """Return all the scores, or those that one look saw."""
+    baseline = bench.baseline.full.per_seed[: (look.n_baseline or look.n_seeds) if look else None]
+    idea = bench.idea.per_seed[: look.n_seeds if look else None]
+    arms = (bench.baseline, baseline), (bench.idea, idea)
+    blocks = [[arm.test_blocks] * len(scores) for arm, scores in arms if arm.test_blocks is not None]
+    return bench.rules.test(baseline, idea, bool(bench.lower_is_better), *blocks)
 
 
 def _recompute(document: Document, stated: Json) -> Iterator[Mismatch]:
@@ -183,7 +200,11 @@ def _recompute(document: Document, stated: Json) -> Iterator[Mismatch]:
     plain = plain_statistics(pairs, bench.seeds or range(pairs.n), rules)
     p_value, stated_p = plain.p_value or 0.0, comparison.p_value or -1
     # Whether ties reach the observed mean was up to rounding, so any answer between the two stands.
-    if not rules.exact_test and pairs.p_value_v1(ties=False) <= stated_p <= p_value:
+    if (
+        isinstance(pairs, Pairs)
+        and not rules.exact_test
+        and pairs.p_value_v1(ties=False) <= stated_p <= p_value
+    ):
         plain.p_value = p_value = stated_p
     decision: dict[str, Any] = {"comparisons": comparison.comparisons or 1, "margin": comparison.margin}
     if rules.corrects:
@@ -192,7 +213,7 @@ def _recompute(document: Document, stated: Json) -> Iterator[Mismatch]:
         decision.update(claim=comparison.claim, replication=comparison.replication)
     else:
         claim = "helps" if pairs.gain > 0 else "harms"
-        withheld = claim == "helps" and plain.failures.idea_has_more
+        withheld = claim == "helps" and plain.idea_diverges_more
         document.practical_verdict = claim if p_value < ALPHA and not withheld else "inconclusive"
         decision.update(p_adjusted=p_value, alpha=ALPHA)
     adjusted = adjusted_statistics(pairs, document.practical_verdict, rules, **decision)
@@ -221,23 +242,22 @@ def _recompute(document: Document, stated: Json) -> Iterator[Mismatch]:
     yield from differences({k: v for k, v in stated["bench_report"].items() if v is not None}, recomputed, "")
 
 
-def _verify_decision(document: Document, pairs: Pairs) -> Iterator[Mismatch]:
+def _verify_decision(document: Document, pairs: Pairs | Samples) -> Iterator[Mismatch]:
     """Hold a corrected verdict to its bounds. Its exact p-value rests on comparisons that are not here."""
     bench, verdict = document.bench_report, document.practical_verdict
     comparison = bench.comparison
     for position, look in enumerate(comparison.looks):
         n, path = look.n_seeds, f"comparison.looks[{position}]"
         whole = n == pairs.n
-        if n <= min(pairs.n, EXACT_UP_TO) and (whole or pairs.test_set_error is None):
-            if comparison.claim != "no-worse":
-                yield from differences(look.p_direct, _pairs(bench, n).p_value(), f"{path}.p_direct")
-            elif whole and pairs.finite.any():
-                p_direct = pairs.p_no_worse(comparison.margin or 0.0)
-                yield from differences(look.p_direct, p_direct, f"{path}.p_direct")
-        p_cross_check = look.cross_check.p_value if look.cross_check else 0.0
+        # The margin and the blocks in a report are those of the look that it shows.
+        known = whole or (pairs.test_set_error is None and comparison.claim != "no-worse")
+        if known and n <= pairs.n and (n <= EXACT_UP_TO or not bench.rules.paired):
+            p_direct = p_value_of(_pairs(bench, look), comparison.claim, comparison.margin or 0.0)
+            yield from differences(look.p_direct, p_direct, f"{path}.p_direct")
+        p_cross_check = 1.0 if look.cut_short else look.cross_check.p_value if look.cross_check else 0.0
         yield from differences(look.p, max(look.p_direct, p_cross_check), f"{path}.p")
 
-    sequential = min(1.0, *(look.p / look.weight for look in comparison.looks))
+    sequential = min(1.0, *(look.p_weighted for look in comparison.looks))
     # Holm's method holds a comparison to its share of between one and all of the sweep's comparisons.
     least, most = (
         bench.rules.alpha_shares(m, comparison.replication) for m in (1, comparison.comparisons or 1)
@@ -245,17 +265,16 @@ def _verify_decision(document: Document, pairs: Pairs) -> Iterator[Mismatch]:
     possible = min(max(comparison.p_adjusted or 0.0, least * sequential), most * sequential, 1.0)
     yield from differences(comparison.p_adjusted, possible, "comparison.p_adjusted")
 
-    claim = "no worse" if comparison.claim == "no-worse" else "helps" if pairs.gain > 0 else "harms"
-    fragile = pairs.idea_failures > pairs.baseline_failures
+    claim = claim_of(pairs, comparison.claim)
     # A claim is withheld if a later look contradicts the one that rejected.
-    contradicted = any(look.p / look.weight == sequential for look in comparison.looks[:-1])
-    if possible > ALPHA or (fragile and claim in WINS) or (contradicted and verdict == "inconclusive"):
+    contradicted = any(look.p_weighted == sequential for look in comparison.looks[:-1])
+    if possible > ALPHA or (contradicted and verdict == "inconclusive"):
         claim = "inconclusive"
     if verdict == "no effect":
         # Beyond the exact test, the sweep's sampled p-values may fall on the other side of the level.
-        level = 2 * ALPHA * comparison.looks[-1].weight * (1 if pairs.n <= EXACT_UP_TO else 1.2)
-        if pairs.all_zero or pairs.within(comparison.margin or 0.0, level):
-            claim = verdict
+        weight = comparison.looks[-1].weight * (1 if pairs.n <= EXACT_UP_TO else 1.2)
+        if shows_no_effect(pairs, comparison.margin or 0.0, weight):
+            claim = "no effect"
     yield from differences(verdict, claim, "practical_verdict")
     document.practical_verdict, comparison.p_adjusted = claim, possible
 

@@ -1,9 +1,8 @@
-"""Applies a sweep's paired statistics to a table of results that were made elsewhere."""
+"""Applies a sweep's statistics to a table of results that were made elsewhere."""
 
-import math
 import os
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -12,20 +11,34 @@ from raybench.analysis import findings
 from raybench.analysis.detectors import detect_findings
 from raybench.analysis.document import DIRECTIONS, AdjustedStatistics, Document, Finding, PlainStatistics
 from raybench.analysis.fields import Float, JsonModel, SeedLabel, Str
-from raybench.analysis.sentences import some, summary
+from raybench.analysis.sentences import counted, some, summary
 from raybench.analysis.statistics import adjusted_statistics, plain_statistics, summarise_scores
 from raybench.errors import InputError
 from raybench.external.scores import ArmScores, Columns, Seed, read_scores
 from raybench.protocol.design import ALPHA, Margin
-from raybench.protocol.rules import RULES
+from raybench.protocol.looks import claim_of, p_value_of, shows_no_effect
+from raybench.protocol.rules import RULES, Rules, protocol_named
 from raybench.stats.multiple import benjamini_hochberg, holm
 from raybench.stats.pairs import Pairs
+from raybench.stats.power import fewest_seeds
+from raybench.stats.unpaired import Samples
 from raybench.tables import Table, load_table
 from raybench.tables.table import Decimal
 
 Missing = Literal["refuse", "drop", "diverged"]
 MOST_ROWS = 1_000_000
-_RULES = RULES["default"]
+_ADD_THE_SCORES = (
+    "Add the scores. Or give --missing diverged if those runs failed, and --missing drop if they were never "
+    "run: dropping failed runs flatters their arm."
+)
+
+
+class _Tested(NamedTuple):
+    """One idea's scores beside the baseline's, the seeds of its runs, and notes on any that lack a score."""
+
+    pairs: Pairs | Samples
+    seeds: list[Seed]
+    notes: list[str]
 
 
 class _Heading(JsonModel):
@@ -61,8 +74,9 @@ def compare(
     claim: Literal["better", "no-worse"] = "better",
     missing: Missing = "refuse",
     decimal: Decimal | None = None,
+    protocol: Literal["default", "exact", "lean"] = "default",
 ) -> Any:
-    """Compare each idea in a table of scores with its baseline, by a paired sign-flip test.
+    """Compare each idea in a table of scores with its baseline, by default with a paired sign-flip test.
 
     A wide table has a column for each arm. A long table has one column of labels and one of scores. With
     several ideas, the verdicts rest on p-values adjusted by Holm's method.
@@ -80,6 +94,7 @@ def compare(
         claim: `"no-worse"` tests only that an idea is not worse by the margin.
         missing: Whether a seed that lacks a score is refused, dropped, or counted as diverged.
         decimal: `"point"` or `"comma"`, for a file in which 1,234 could be read either way.
+        protocol: `"lean"` uses Student's t-test, for few, unpaired or unequal numbers of runs.
 
     Returns:
         A dict with the verdict and its statistics, or a list of such dicts if there are several ideas.
@@ -91,6 +106,7 @@ def compare(
     declared = None if margin is None else Margin.parse(str(margin))
     for option, given, choices in (
         ("claim", claim, ("better", "no-worse")),
+        ("protocol", protocol, ("default", "exact", "lean")),
         ("missing", missing, ("refuse", "drop", "diverged")),
     ):
         if given not in choices:
@@ -109,11 +125,14 @@ def compare(
             "Give one final score for each arm and seed.",
         )
     ideas = [idea] if isinstance(idea, str) else list(map(str, idea))
-    scores = read_scores(cells, Columns(seed, None if baseline is None else str(baseline), ideas, arm, value))
+    rules = RULES[protocol_named(protocol)]
+    columns = Columns(seed, None if baseline is None else str(baseline), ideas, arm, value)
+    scores = read_scores(cells, columns, paired=rules.paired)
     limits.COMPARISONS.check(len(scores.arms) - 1, cells.name)
     limits.SEEDS.check(len(scores.places), cells.name)
-    paired = {name: _pair(scores, name, lower, missing, cells.name) for name in list(scores.arms)[1:]}
-    comparisons = [comparison.as_json() for comparison in _judge(paired, scores, declared, claim)]
+    gather = _pair if rules.paired else _samples
+    tested = {name: gather(scores, name, lower, missing, cells.name) for name in list(scores.arms)[1:]}
+    comparisons = [comparison.as_json() for comparison in _judge(tested, scores, declared, claim, rules)]
     return comparisons[0] if len(comparisons) == 1 else comparisons
 
 
@@ -130,9 +149,7 @@ def _direction(lower: bool | None, higher: bool | None) -> bool:
     return said.pop()
 
 
-def _pair(
-    scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str
-) -> tuple[Pairs, list[Seed], list[str]]:
+def _pair(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str) -> _Tested:
     """Return the pairs in order of seed, their seeds, and a note on any seed that lacks a partner."""
     arms = {arm: scores.arms[arm] for arm in (scores.baseline, idea)}
     seeds = sorted(
@@ -148,9 +165,7 @@ def _pair(
     if lacking and missing == "refuse":
         raise InputError(
             f"In {name}, {'; '.join(lacking)}.",
-            "Add the scores. Or give --missing diverged if those runs failed, "
-            "and --missing drop if they were never "
-            "run: dropping failed runs flatters their arm.",
+            f"{_ADD_THE_SCORES} If the arms have different seeds, give --protocol lean.",
         )
     if lacking:
         done = "Left out" if missing == "drop" else "Counted as diverged"
@@ -160,41 +175,75 @@ def _pair(
         seeds = [seed for seed in seeds if seed not in absent]
     if not seeds:
         raise InputError(
-            f"In {name}, {idea!r} shares no seed with {scores.baseline!r}.", "Run both on the same seeds."
+            f"In {name}, {idea!r} shares no seed with {scores.baseline!r}.",
+            "Run both on the same seeds, or give --protocol lean.",
         )
     baseline_scores, idea_scores = ([values.get(seed) for seed in seeds] for values in arms.values())
-    return Pairs(baseline_scores, idea_scores, lower), seeds, notes
+    if len(seeds) < fewest_seeds(ALPHA):
+        notes.append("--protocol lean can judge so few runs, if their noise is roughly normal.")
+    return _Tested(Pairs(baseline_scores, idea_scores, lower), seeds, notes)
+
+
+def _samples(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str) -> _Tested:
+    """Return each arm's own runs. One that is listed with no score may have failed, so `missing` decides."""
+    arms = {arm: dict(scores.arms[arm]) for arm in (scores.baseline, idea)}
+    notes = []
+    # In a wide table, the arm with fewer runs has a shorter column.
+    for arm, runs in arms.items() if scores.metric is None and missing == "refuse" else ():
+        while runs and runs[next(reversed(runs))] is None:
+            runs.popitem()
+        if len(runs) < len(scores.places):
+            notes.append(
+                f"The column {arm!r} ends after {counted(len(runs), 'run')}. If others failed, write nan."
+            )
+    gaps = {arm: [seed for seed, score in runs.items() if score is None] for arm, runs in arms.items()}
+    lacking = "; ".join(
+        f"{arm!r} has no score for {some([scores.places[seed] for seed in gap])}"
+        for arm, gap in gaps.items()
+        if gap
+    )
+    if lacking and missing == "refuse":
+        raise InputError(f"In {name}, {lacking}.", _ADD_THE_SCORES)
+    kept = [
+        {seed: score for seed, score in runs.items() if score is not None or missing == "diverged"}
+        for runs in arms.values()
+    ]
+    if min(map(len, kept)) < 2:
+        raise InputError(
+            f"In {name}, {scores.baseline!r} has {counted(len(kept[0]), 'run')} "
+            f"and {idea!r} has {len(kept[1])}.",
+            "Give each arm at least 2, since one run says nothing of its noise.",
+        )
+    notes += [f"{'Left out' if missing == 'drop' else 'Counted as diverged'}: {lacking}."] if lacking else []
+    return _Tested(Samples(list(kept[0].values()), list(kept[1].values()), lower), list(kept[1]), notes)
 
 
 def _judge(
-    paired: dict[str, tuple[Pairs, list[Seed], list[str]]],
+    paired: dict[str, _Tested],
     scores: ArmScores,
     declared: Margin | None,
     claim: str,
+    rules: Rules,
 ) -> list[TableComparison]:
     m = len(paired)
-    strictest = ALPHA / _RULES.alpha_shares(m)
+    strictest = ALPHA / rules.alpha_shares(m)
     margins = [
         declared.absolute(pairs.baseline_mean) if declared else None for pairs, _, _ in paired.values()
     ]
     p_values = [
-        pairs.p_value(strictest)
-        if claim == "better"
-        else pairs.p_no_worse(margin or 0.0, strictest)
-        if pairs.finite.any()
-        else 1.0
+        p_value_of(pairs, claim, margin or 0.0, strictest)
         for (pairs, _, _), margin in zip(paired.values(), margins, strict=True)
     ]
     adjusted, exploratory = holm(p_values), benjamini_hochberg(p_values)
-    alpha = (1 if claim == "better" else 2) * ALPHA / _RULES.alpha_shares(m - int((adjusted <= ALPHA).sum()))
+    alpha = (1 if claim == "better" else 2) * ALPHA / rules.alpha_shares(m - int((adjusted <= ALPHA).sum()))
     comparisons = []
     for i, (idea, (pairs, seeds, notes)) in enumerate(paired.items()):
         verdict = _verdict(pairs, adjusted[i] <= ALPHA, claim, margins[i])
-        plain = plain_statistics(pairs, seeds, _RULES)
+        plain = plain_statistics(pairs, seeds, rules)
         decided = adjusted_statistics(
             pairs,
             verdict,
-            _RULES,
+            rules,
             p_adjusted=adjusted[i],
             alpha=alpha,
             comparisons=m,
@@ -222,19 +271,15 @@ def _judge(
     return comparisons
 
 
-def _verdict(pairs: Pairs, rejected: bool, claim: str, margin: float | None) -> str:
-    if claim == "better" and (
-        pairs.all_zero or (margin and math.isfinite(margin) and pairs.within(margin, 2 * ALPHA))
-    ):
+def _verdict(pairs: Pairs | Samples, rejected: bool, claim: str, margin: float | None) -> str:
+    if claim == "better" and shows_no_effect(pairs, margin or 0.0, 1.0):
         return "no effect"
-    if rejected and claim == "better" and pairs.gain < 0:
-        return "harms"
-    if not rejected or pairs.idea_failures > pairs.baseline_failures:
-        return "inconclusive"
-    return "helps" if claim == "better" else "no worse"
+    return claim_of(pairs, claim) if rejected else "inconclusive"
 
 
-def _document(pairs: Pairs, verdict: str, plain: PlainStatistics, decided: AdjustedStatistics) -> Document:
+def _document(
+    pairs: Pairs | Samples, verdict: str, plain: PlainStatistics, decided: AdjustedStatistics
+) -> Document:
     """Put what a table can tell into a document, so that a sweep's detectors and sentences apply to it."""
     document = Document(practical_verdict=verdict)
     report = document.bench_report

@@ -113,7 +113,7 @@ def _rows(audit: Audit, import_id: str) -> dict[str, list[dict[str, Any]]]:
                 "lower_is_better": bench.lower_is_better,
                 "engine": ENGINE,
             }
-            for run_id, seed, score in zip(arm.run_ids, bench.seeds, scores, strict=False)
+            for run_id, seed, score in zip(arm.run_ids, bench.seeds_of(role), scores, strict=False)
         ]
     sweep = {
         "command": shlex.join(["raybench", "import", audit.source.partition("#")[0]]),

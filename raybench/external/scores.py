@@ -62,13 +62,14 @@ class ArmScores:
     places: dict[Seed, str]
     """The words that name each seed in a message."""
     metric: str | None = None
+    """The column of scores, which only a long table has."""
     notes: list[str] = field(default_factory=list)
 
 
-def read_scores(table: Table, named: Columns) -> ArmScores:
+def read_scores(table: Table, named: Columns, *, paired: bool = True) -> ArmScores:
     """Read a table's scores, or raise `InputError` if it can be read in more than one way."""
     if named.arm or named.value or not _is_wide(table, named):
-        return _long(table, named)
+        return _long(table, named, paired)
     return _wide(table, named)
 
 
@@ -172,7 +173,7 @@ def _arm_columns(table: Table, named: Columns) -> list[str]:
     return holding or [c for c in by_name if c in varied and 2 * len(labels[c]) <= table.cells.height]
 
 
-def _long(table: Table, named: Columns) -> ArmScores:
+def _long(table: Table, named: Columns, paired: bool) -> ArmScores:
     arm = table.column(named.arm or _one(table, "the column of arms", "--arm", _arm_columns(table, named)))
     seed = _seed_column(table, named)
     candidates = _score_columns(table, [arm, seed])
@@ -213,7 +214,7 @@ def _long(table: Table, named: Columns) -> ArmScores:
 
     seed = seed or _pairing_column(table, [arm, value], rows, labels)
     seeds = _seeds(table, seed, rows) if seed else _positions(labels)
-    if not named.seed and not (seed and _SEED.fullmatch(folded(seed))):
+    if paired and not named.seed and not (seed and _SEED.fullmatch(folded(seed))):
         notes.append(
             f"Paired by {repr(seed) if seed else 'position within each arm, as no column holds seeds'}."
         )

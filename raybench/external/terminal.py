@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import click
 
 from raybench.analysis.document import NOT_JUDGED, ComparisonReport, Finding, blocking_codes
-from raybench.analysis.sentences import counted, interval, listing, number, rare_failures
+from raybench.analysis.sentences import assumed, assumptions, counted, interval, listing, number, tested_on
 from raybench.external.audit import Audit
 from raybench.external.compare import TableComparison
 from raybench.external.importing import ImportResult
@@ -31,11 +31,11 @@ def comparison_lines(comparisons: Sequence[TableComparison]) -> Iterator[str]:
         yield from (_wrapped(note) for note in comparison.notes if note not in shared)
         yield ""
     closing = (
-        rare_failures(first)
+        assumptions(first)
         if len(comparisons) == 1
         else (
             f"The verdicts rest on p adjusted by Holm's method for {len(comparisons)} comparisons. "
-            "The test assumes that differences are symmetric, so it can miss a rare blow-up."
+            f"The test assumes {assumed(first)}, so it can miss a rare blow-up."
         )
     )
     yield from (_wrapped(note, indent="") for note in (*shared, closing))
@@ -97,7 +97,7 @@ def _statistics(
     elif comparison.p_adjusted != comparison.p_value:
         label = "adjusted" if comparison.claim == "better" else "for no worse"
         p += f", {label} {number(comparison.p_adjusted)}"
-    yield f"  p       {p}, on {counted(comparison.n_pairs or 0, 'pair')}"
+    yield f"  p       {p}, on {tested_on(comparison, 'pair')}"
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from raybench.inputs.scripts import script_comparisons
 from raybench.inputs.table.making import table_track
 from raybench.inputs.trainers import trainers_track
 from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
+from raybench.plugins.space import COUNTS
 from raybench.plugins.stacking import stacked
 from raybench.protocol.design import ALPHA, Design
 from raybench.protocol.grids import natural_size
@@ -86,6 +87,9 @@ def _checked(planned: Planned, options: Options) -> Planned:
     _check_track_names(pairings)
     _check_rival_names(pairings)
     _check_grids(pairings, options.grids(), options.budget)
+    for knob in options.design().tune_at:
+        for pairing in pairings:
+            _check_tune_at(knob, pairing)
     return planned
 
 
@@ -114,15 +118,16 @@ def warnings_about(planned: Planned, design: Design, replication: int = 1) -> li
 
 def _design_warnings(design: Design, comparisons: int, j: int) -> Iterator[str]:
     """Says so if not even a clean sweep of the seeds could reach significance."""
-    size, weight, _ = design.looks(replication=j if design.replicate else None)[-1]
+    size, weight, *_ = design.looks(replication=j if design.replicate else None)[-1]
     shared = design.rules.alpha_shares(comparisons, j if design.replicate else None)
     level = weight * ALPHA / shared * (2 if design.claim == "no-worse" else 1)
-    if smallest_p(size) > level:
+    if design.rules.paired and smallest_p(size) > level:
         among = f" among {comparisons} comparisons" if comparisons > 1 and shared == comparisons else ""
         among = f" in this lake's replication number {j}" if design.replicate else among
         yield (
             f"{size} seeds cannot reach significance{among}, so no idea can be found to help or harm. "
-            f"Use --seeds {fewest_seeds(level)} or more, or leave --seeds out."
+            f"Use --seeds {fewest_seeds(level)} or more, or leave --seeds out. "
+            "--protocol lean needs fewer, but assumes more."
         )
 
 
@@ -194,6 +199,27 @@ def _check_rival_names(pairings: list[PlannedComparison]) -> None:
             f"{_place(first.track)} and {_place(track)}.",
             "Give them the same `grid`, or rename one.",
         )
+
+
+def _check_tune_at(knob: str, pairing: PlannedComparison) -> None:
+    """Refuse a knob that is tuned itself, that an arm does not have, or that would change the task."""
+    track, plan = pairing.track, pairing.plan
+    inherited = {name: plan.baseline[name] for name in plan.inherited}
+    for arm, space in ((pairing.baseline, plan.baseline), (pairing.idea, {**inherited, **plan.idea})):
+        known = {*space, *track.knobs, *((*COUNTS, "steps") if arm.descends else ())}
+        if knob in space and len(space[knob].values) != 1:
+            raise InputError(f"{knob} is both tuned and named by --tune-at.", "Give it one value in --grid.")
+        if knob not in known and not arm.is_script:
+            raise InputError(
+                f"--tune-at names {knob!r}, but {arm.name} has no such knob.", suggest(knob, known)
+            )
+    if knob in track.data_knobs:
+        raise InputError(
+            f"The data or the metric of {track.name} depends on {knob}, so --tune-at cannot change it.",
+            "Tune on shorter runs, as in --tune-at steps=500.",
+        )
+    if knob == "epochs" and (track.steps or "steps" in plan.baseline):
+        raise InputError(f"A run of {track.name} is counted in steps.", "Write --tune-at steps=N.")
 
 
 def _check_grids(pairings: list[PlannedComparison], grids: Grids, budget: int | None) -> None:

@@ -13,9 +13,11 @@ from raybench.analysis.findings import known_codes
 from raybench.errors import InputError, suggest
 from raybench.execution.ray.executor import Settings
 from raybench.jobs import Engine
-from raybench.plugins.space import Axis, read_space
+from raybench.plugins.space import Axis, Config, read_space
 from raybench.protocol.design import Design, Margin
+from raybench.protocol.grids import natural_size
 from raybench.protocol.plan import Grids
+from raybench.protocol.rules import RULES, protocol_named
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
 TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
@@ -106,9 +108,11 @@ class Options(BaseModel):
     against: Text = None
     grid: Annotated[list[str], BeforeValidator(_grid_flags)] = []
     budget: Count | None = None
-    tune_seeds: Count = 4
+    tune_seeds: Count | None = None
+    tune_at: Annotated[list[str], BeforeValidator(_assignments)] = []
     seeds: Annotated[int, Field(ge=2)] | None = None
-    protocol: Literal["default", "v1"] = "default"
+    protocol: Literal["default", "exact", "lean", "v1"] | None = None
+    timed: bool = False
     wins_only: bool = False
     margin: str | float | None = None
     claim: Literal["better", "no-worse"] = "better"
@@ -149,7 +153,7 @@ class Options(BaseModel):
     def check_values(self) -> None:
         """Refuse a value that is wrong whatever the others are."""
         limits.SEEDS.check(self.seeds or 0, "--seeds")
-        limits.TUNING_SEEDS.check(self.tune_seeds, "--tune-seeds")
+        limits.TUNING_SEEDS.check(self.tune_seeds or 0, "--tune-seeds")
         limits.CONFIGS.check(self.budget or 0, "--budget")
         known_codes(self.allow)
         self.design()
@@ -178,7 +182,7 @@ class Options(BaseModel):
             )
         if self.fail_unless == "replicated" and not self.replicate:
             raise InputError("--fail-unless replicated cannot pass without --replicate.", "Add --replicate.")
-        for option in ("wins_only", "margin", "replicate", "speedup", "across"):
+        for option in ("wins_only", "margin", "replicate", "timed", "tune_at", "speedup", "across"):
             if self.protocol == "v1" and getattr(self, option):
                 raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
 
@@ -203,17 +207,30 @@ class Options(BaseModel):
 
     def design(self) -> Design:
         margin = None if self.margin is None else Margin.parse(str(self.margin))
+        protocol = protocol_named(self.protocol or ("lean" if self.script else "default"))
+        has_choice = any(natural_size(space) > 1 for space in vars(self.grids()).values())
         return Design(
-            self.protocol,
+            protocol,
             self.seeds,
-            # A script with no grid has nothing to choose, and its runs are too dear to spend on that.
-            self.tune_seeds if self.grid or not self.script else 0,
+            # A script with one config has nothing to choose, and its runs are too dear to spend on that.
+            self.tune_seeds or RULES[protocol].tune_seeds if has_choice or not self.script else 0,
             self.budget,
             self.wins_only,
             margin,
             self.claim,
             self.replicate,
+            self.timed,
+            self._tune_at(),
         )
+
+    def _tune_at(self) -> Config:
+        knobs = {}
+        for setting in self.tune_at:
+            knob, _, text = (part.strip() for part in setting.partition("="))
+            if not knob or len(values := read_values(text)) != 1:
+                raise InputError(f"--tune-at {setting} cannot be read.", "Write --tune-at steps=500.")
+            knobs[knob] = values[0]
+        return knobs
 
     def settings(self, *, keep_ray: bool) -> Settings:
         return Settings(

@@ -228,6 +228,7 @@ class ScriptPlanner:
                 f"The arm {version.name} gives no value for {{{name}}}.",
                 f"Tune it with --grid {name}=A,B, or set it in both arms, as in {name}=A --against {name}=B.",
             )
+        knobs |= self._options.design().tune_at.keys()
         is_python = task.script in version.tree and task.script.endswith(".py") and knobs - placed
         constants = constants_in(version.tree[task.script].content) if task.script and is_python else {}
         for knob in sorted(knobs - placed - constants.keys()):

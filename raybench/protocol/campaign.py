@@ -5,17 +5,19 @@ scores.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from raybench.protocol.design import ALPHA, Design
+from raybench.protocol.design import ALPHA, SHARED_BANK, Bank, Design
 from raybench.protocol.looks import Confirmation, Looked
-from raybench.protocol.needs import Asking, Need, Scores
+from raybench.protocol.needs import Asking, Need, OutOfBudget, Scores
 from raybench.protocol.outcome import Outcome, Tuning, Verdict
 from raybench.protocol.plan import Plan
 from raybench.protocol.tuning import tune
+from raybench.protocol.tuning_race import tune_by_racing
 from raybench.stats.multiple import holm
 
 
@@ -33,16 +35,18 @@ class _Entry:
     steps: Asking[None] | None = None
     replication: int | None = None
     fixed_test_set: bool = False
+    bank: Bank = SHARED_BANK
     tuned: tuple[Tuning, Tuning] | None = None
     looks: list[Looked] = field(default_factory=list)
     waiting: bool = False
     """Whether it waits for the round of its last look to close, since that round may reject it."""
     stopped: bool = False
     failed: bool = False
+    out_of_budget: bool = False
 
     def p_sequential(self, looks: int | None = None) -> float:
         seen = [] if self.failed else self.looks[:looks]
-        return min([1.0, *(looked.look.p / looked.look.weight for looked in seen)])
+        return min([1.0, *(looked.look.p_weighted for looked in seen)])
 
 
 class Campaign:
@@ -74,10 +78,15 @@ class Campaign:
         """Return whether it has made a look. Until then it may begin again without affecting any other."""
         return bool(self._entries[comparison].looks)
 
-    def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
+    def looks_made(self, comparison: int) -> int:
+        return len(self._entries[comparison].looks)
+
+    def begin(
+        self, comparison: int, plan: Plan, replication: int | None = None, bank: Bank = SHARED_BANK
+    ) -> None:
         """Start tuning a comparison. `replication` is its number j in the lake, if it is a replication."""
         entry = self._entries[comparison]
-        entry.replication, entry.fixed_test_set = replication, plan.fixed_test_set
+        entry.replication, entry.fixed_test_set, entry.bank = replication, plan.fixed_test_set, bank
         entry.steps = self._steps(entry, plan)
         self._resume(comparison, None)
 
@@ -100,6 +109,18 @@ class Campaign:
         self._late.discard(comparison)
         self._close_rounds()
 
+    def cut(self, comparison: int) -> None:
+        """Refuse a comparison's open request. Its looks so far stand, and without any it is not judged."""
+        entry = self._entries[comparison]
+        assert entry.steps is not None
+        self._requests.pop(comparison, None)
+        with suppress(OutOfBudget, StopIteration):
+            entry.steps.throw(OutOfBudget())
+        entry.stopped, entry.failed = True, not entry.looks
+        entry.out_of_budget = True
+        self._late.discard(comparison)
+        self._close_rounds()
+
     def outcomes(self) -> list[Outcome | None]:
         """Return the outcome of each comparison, or None for one that failed."""
         assert self.finished
@@ -111,10 +132,12 @@ class Campaign:
         ]
 
     def _steps(self, entry: _Entry, plan: Plan) -> Asking[None]:
-        baseline, idea = yield from tune(plan, self.design, entry.replication)
+        design = self.design
+        tuning = tune_by_racing(plan, design) if design.races_seeds else tune(plan, design, entry.replication)
+        baseline, idea = yield from tuning
         entry.tuned = baseline.result(), idea.result()
         level = ALPHA / self._multiplicity(entry, 0)
-        confirmation = Confirmation(plan, self.design, baseline, idea, level, entry.replication)
+        confirmation = Confirmation(plan, design, baseline, idea, level, entry.replication, entry.bank)
         for stage in confirmation.stages:
             entry.looks.append((yield from confirmation.look(stage)))
             if entry.looks[-1].stop:
@@ -166,11 +189,11 @@ class Campaign:
         assert entry.tuned is not None
         shown = last = entry.looks[-1]
         verdict: Verdict = "inconclusive"
-        stop = last.stop or "last look"
+        stop = last.stop or ("budget" if entry.out_of_budget else "last look")
         if last.stop == "no effect":
             verdict = "no effect"
         elif rejected:
-            shown = min(entry.looks, key=lambda looked: looked.look.p / looked.look.weight)
+            shown = min(entry.looks, key=lambda looked: looked.look.p_weighted)
             verdict, stop = shown.claim, "rejected"
             # Holm can reject an earlier look in a later round. What the seeds since have shown still counts.
             if last.claim != shown.claim:
@@ -181,6 +204,7 @@ class Campaign:
             look.cross_check.kind
             for look in looks
             if look.cross_check
+            and not look.cut_short
             and not rejected
             and look.p_direct <= look.weight * ALPHA / multiplicity < look.p
         }
@@ -192,7 +216,7 @@ class Campaign:
             shown=shown.look,
             p_sequential=entry.p_sequential(),
             p_adjusted=p_adjusted,
-            alpha_adjusted=sides * shown.look.weight * ALPHA / multiplicity,
+            alpha_adjusted=sides * (shown.look.weight or 1.0) * ALPHA / multiplicity,
             verdict=verdict,
             stop=stop,
             step_size_only=bool(overturned_by - {"best shot"}),
@@ -200,4 +224,5 @@ class Campaign:
             comparisons=len(self._entries),
             replication=entry.replication,
             fixed_test_set=entry.fixed_test_set,
+            bank_ideas=entry.bank.ideas if self.design.shares_bank else None,
         )

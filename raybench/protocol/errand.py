@@ -2,7 +2,7 @@
 
 from typing import Generic
 
-from raybench.protocol.design import Design
+from raybench.protocol.design import SHARED_BANK, Bank, Design
 from raybench.protocol.follow_ups import FollowedCampaign
 from raybench.protocol.needs import Asking, Scores, T
 from raybench.protocol.outcome import Outcome
@@ -28,7 +28,9 @@ class Errand(FollowedCampaign, Generic[T]):
     def is_open(self, comparison: int) -> bool:
         return self.result is None
 
-    def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
+    def begin(
+        self, comparison: int, plan: Plan, replication: int | None = None, bank: Bank = SHARED_BANK
+    ) -> None:
         self._send(None)
 
     def answer(self, comparison: int, scores: list[Scores]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from raybench.protocol.campaign import Campaign, Request
-from raybench.protocol.design import Design
+from raybench.protocol.design import SHARED_BANK, Bank, Design
 from raybench.protocol.ladder import Judged, LadderSearch, starting_from, trend_looks
 from raybench.protocol.needs import Asking, Scores
 from raybench.protocol.outcome import ROLES, WINS, Outcome
@@ -35,19 +35,21 @@ class FollowedCampaign(Campaign):
     def __init__(self, design: Design, comparisons: int) -> None:
         super().__init__(design, comparisons)
         self._plans: dict[int, Plan] = {}
-        self._held: dict[int, int | None] = {}
-        """The rungs that wait for the tuning of the one below, each with its replication's number."""
+        self._held: dict[int, tuple[int | None, Bank]] = {}
+        """The rungs that wait for the tuning of the one below, each with its replication and its bank."""
         self._followed: list[Outcome | None] | None = None
         self._queued: defaultdict[int, list[FollowUp]] = defaultdict(list)
         """The follow-ups that start when the one in front of them ends, by their ladder's first rung."""
         self._asking: dict[int, tuple[int, FollowUp, Asking[None]]] = {}
 
-    def begin(self, comparison: int, plan: Plan, replication: int | None = None) -> None:
+    def begin(
+        self, comparison: int, plan: Plan, replication: int | None = None, bank: Bank = SHARED_BANK
+    ) -> None:
         self._plans[comparison] = plan
         if plan.rung and plan.rung.first != comparison:
-            self._held[comparison] = replication
+            self._held[comparison] = replication, bank
         else:
-            super().begin(comparison, plan, replication)
+            super().begin(comparison, plan, replication, bank)
 
     def requests(self) -> Iterator[Request]:
         while True:
@@ -71,6 +73,12 @@ class FollowedCampaign(Campaign):
         else:
             self._cut_follow_up(comparison, "a run could not be trained")
 
+    def cut(self, comparison: int) -> None:
+        if self._followed is None:
+            super().cut(comparison)
+        else:
+            self._cut_follow_up(comparison, "the budget ran out")
+
     def outcomes(self) -> list[Outcome | None]:
         return self._followed or super().outcomes()
 
@@ -88,7 +96,7 @@ class FollowedCampaign(Campaign):
                 if below[-1] in self._held or not (tuned := self._entries[below[-1]].tuned):
                     continue
                 plan = starting_from(plan, *tuned)
-            super().begin(comparison, plan, self._held.pop(comparison))
+            super().begin(comparison, plan, *self._held.pop(comparison))
 
     def _follow(self) -> None:
         outcomes = self._followed = super().outcomes()

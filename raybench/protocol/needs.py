@@ -28,5 +28,9 @@ class Scores(NamedTuple):
     """If a tuning run raised or crashed, this says how, and the other fields are ignored."""
 
 
+class OutOfBudget(Exception):
+    """Thrown into a step in place of an answer, when the sweep cannot afford the runs that it asked for."""
+
+
 T = TypeVar("T")
 Asking = Generator[list[Need], list[Scores], T]

@@ -1,5 +1,6 @@
 """What the protocol decided about one comparison, and which runs it rests on."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -14,7 +15,7 @@ Role = Literal["baseline", "idea"]
 ROLES: tuple[Role, Role] = ("baseline", "idea")
 Verdict = Literal["helps", "harms", "no effect", "no worse", "inconclusive"]
 WINS = ("helps", "no worse")
-Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look"]
+Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look", "budget"]
 CrossCheckKind = Literal["step size", "weights", "best shot"]
 
 
@@ -32,6 +33,8 @@ class Tuning:
     """The error of each config that could not be trained, by its position in `configs`."""
     scores: tuple[tuple[float | None, ...], ...] = ()
     """Each config's score on each tuning seed that it was given."""
+    seeds: tuple[int, ...] = ()
+    """The number of tuning seeds on which each config was scored."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,25 @@ class Look:
     p_direct: float
     """The p-value of the claim on the two frozen configs, allowing for a fixed test set."""
     cross_check: CrossCheck | None = None
+    baseline_seeds: range | None = None
+    """The baseline's seeds, where they are not just the idea's."""
+    cut_short: bool = False
+    """Whether the budget ran out before its cross-check was complete, so that it can make no claim."""
+
+    def seeds_of(self, role: Role) -> range:
+        return self.baseline_seeds or self.seeds if role == "baseline" else self.seeds
 
     @property
     def p(self) -> float:
         """The p-value that counts, which is the larger of the direct one and the cross-check's."""
+        if self.cut_short:
+            return 1.0
         return max(self.p_direct, self.cross_check.p_value) if self.cross_check else self.p_direct
+
+    @property
+    def p_weighted(self) -> float:
+        """The p-value over the weight. A look with no weight can end a comparison, but makes no claim."""
+        return self.p / self.weight if self.weight else math.inf
 
 
 @dataclass(frozen=True)
@@ -87,6 +104,8 @@ class Outcome:
     replication: int | None = None
     """The number j, if this is the lake's j-th replication."""
     fixed_test_set: bool = False
+    bank_ideas: int | None = None
+    """The number of ideas for which the baseline's bank of runs was sized, if the comparison used one."""
     ladder: "LadderSearch | None" = None
     speedup: "SpeedupSearch | None" = None
 

@@ -27,6 +27,10 @@ class Tried(NamedTuple):
     metrics: tuple[float | None, ...] = ()
     """The score on each seed."""
 
+    def order(self) -> tuple[bool, int, int, float]:
+        """Return a key that sorts the best config first. One that got more seeds beats those it outlasted."""
+        return self.error is not None, self.rank[0], -len(self.metrics), self.rank[1]
+
 
 class Search:
     """The configs that one arm has tried so far, and the grid from which they came."""
@@ -46,7 +50,7 @@ class Search:
 
     @property
     def best(self) -> Tried:
-        return min(self.tried.values(), key=lambda tried: tried.rank)
+        return min(self.tried.values(), key=Tried.order)
 
     @property
     def rates(self) -> set[float]:
@@ -59,9 +63,10 @@ class Search:
     def score(self, configs: Iterable[Config], seeds: int | None = None) -> Asking[list[Tried]]:
         """Score configs without entering them in the search. `seeds` asks for more than the usual number."""
         on = range(self.seeds.start, self.seeds.start + (seeds or len(self.seeds)))
-        needs = [Need(self.role, "tune", config, on) for config in configs]
+        configs = list(configs)
+        needs = [Need(self.role, "tune", {**config, **self.design.tune_at}, on) for config in configs]
         answers = (yield needs) if needs else []
-        return [self._tried(need.config, scores) for need, scores in zip(needs, answers, strict=True)]
+        return [self._tried(config, scores) for config, scores in zip(configs, answers, strict=True)]
 
     def enter(self, configs: Iterable[Config]) -> Asking[None]:
         """Score the configs that are new, and add them to those from which the best is chosen."""
@@ -72,7 +77,7 @@ class Search:
     def edges(self) -> dict[str, Any]:
         """Return the next value of each knob whose best is at an edge, and beats its other values."""
         best = self.best
-        if best.rank[0] == len(self.seeds) and "lr" in self.space:
+        if best.rank[0] == len(best.metrics) and "lr" in self.space:
             # Everything diverged, which says only that the rates are too large.
             lower = beyond("lr", self.space["lr"], min(self.rates))
             return {} if lower is None else {"lr": lower}
@@ -112,7 +117,10 @@ class Search:
         configs = tuple(tried.config for tried in self.tried.values())
         errors = {position: tried.error for position, tried in enumerate(self.tried.values()) if tried.error}
         scores = tuple(tried.metrics for tried in self.tried.values())
-        return Tuning(configs, self.best.config, tuple(self.edges()), self.sampled_from, errors, scores)
+        seeds = tuple(len(self.seeds if tried.error else tried.metrics) for tried in self.tried.values())
+        return Tuning(
+            configs, self.best.config, tuple(self.edges()), self.sampled_from, errors, scores, seeds
+        )
 
     def _tried(self, config: Config, scores: Scores) -> Tried:
         if scores.error:
@@ -152,10 +160,15 @@ def tune(plan: Plan, design: Design, replication: int | None = None) -> Asking[t
         best = baseline.best.config
         yield from baseline.enter({**best, "lr": rate} for rate in unmatched)
         yield from baseline.extend(design.budget, whole_grid=False)
+    yield from try_as_many(baseline, idea)
+    return baseline, idea
+
+
+def try_as_many(baseline: Search, idea: Search) -> Asking[None]:
+    """Give the baseline more configs near its best, until it has tried as many as the idea."""
     if (short := len(idea.tried) - len(baseline.tried)) > 0:
         nearby = grids.sample(grids.around(baseline.space, baseline.best.config), len(idea.tried))
         yield from baseline.enter(islice((c for c in nearby if canonical(c) not in baseline.tried), short))
-    return baseline, idea
 
 
 def opening_configs(space: Space, design: Design, budget: int | None) -> list[Config]:

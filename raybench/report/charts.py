@@ -23,9 +23,9 @@ def charts_of(entry: Entry) -> list[Chart]:
 
 
 def pair_charts(entry: Entry) -> Iterator[Chart]:
-    """Yield the charts of the paired scores and of their differences."""
+    """Yield the chart of both arms' scores and, if they are paired, that of their differences."""
     if any(score is not None for role in ROLES for score in entry.report.scores(role).per_seed):
-        yield _slopes(entry)
+        yield _scores(entry)
     if any(delta is not None for delta in entry.comparison.per_seed_diffs):
         yield _differences(entry)
 
@@ -36,20 +36,25 @@ def _outcome_ink(entry: Entry, delta: float | None) -> Ink:
     return "good" if (delta < 0) == bool(entry.row["lower_is_better"]) else "bad"
 
 
-def _slopes(entry: Entry) -> Chart:
+def _scores(entry: Entry) -> Chart:
     arms = [entry.report.scores(role) for role in ROLES]
     finite = [score for arm in arms for score in arm.per_seed if score is not None]
     x = scales.categories("", [entry.arm_name(role) for role in ROLES], longest=24)
-    chart = Chart("pairs", "Paired scores", x, scales.fitting(f"test {entry.metric}", finite))
-    chart.legend = [("good", "idea better"), ("bad", "idea worse")]
-    for seed, *pair in zip(entry.seeds, *(arm.per_seed for arm in arms), strict=False):
-        if None not in pair:
-            ends = [chart.point(side, score) for side, score in enumerate(pair)]
-            chart.marks.append(Line(ends, _outcome_ink(entry, pair[1] - pair[0]), "thin"))
-        for side, (role, score) in enumerate(zip(ROLES, pair, strict=True)):
+    title = "Scores" if entry.comparison.unpaired else "Paired scores"
+    chart = Chart("pairs", title, x, scales.fitting(f"test {entry.metric}", finite))
+    if not entry.comparison.unpaired:
+        chart.legend = [("good", "idea better"), ("bad", "idea worse")]
+        for baseline, idea in zip(*(arm.per_seed for arm in arms), strict=False):
+            if baseline is not None and idea is not None:
+                ends = [chart.point(0, baseline), chart.point(1, idea)]
+                chart.marks.append(Line(ends, _outcome_ink(entry, idea - baseline), "thin"))
+    for side, (role, arm) in enumerate(zip(ROLES, arms, strict=True)):
+        for seed, score in zip(entry.report.seeds_of(role), arm.per_seed, strict=True):
             if score is not None:
                 chart.dot(side, score, role, tip=f"seed {seed}: {number_text(score, 6)}")
-    for side, arm in enumerate(arms):
+        if entry.comparison.unpaired and arm.mean is not None:
+            centre, height = chart.point(side, arm.mean)
+            chart.marks.append(Line([(centre - 0.08, height), (centre + 0.08, height)], role))
         if failed := arm.per_seed.count(None):
             chart.marks.append(Marker((x.position(side), entry.worst_border), "bad", "cross"))
             chart.marks.append(Label((side, entry.worst_border), "bad", f" {failed} diverged"))

@@ -45,7 +45,7 @@ class Entry:
 
     @property
     def seeds(self) -> Sequence[int]:
-        return self.report.seeds or range(self.comparison.n_pairs or 0)
+        return self.report.seeds or range(self.comparison.runs("idea"))
 
     @property
     def metric(self) -> str:
@@ -78,6 +78,7 @@ class Entry:
             "replicated": row["replicated"],
             "failed to replicate": row["replication"] and row["verdict"] not in WINS,
             "imported": row["imported"],
+            "lean protocol": row["protocol"] == "lean",
             "protocol v1": row["protocol"] == "v1" and not row["imported"],
         }
         return [*(f"blocked: {code}" for code in codes), *(text for text, holds in flags.items() if holds)]

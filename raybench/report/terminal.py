@@ -20,6 +20,7 @@ from raybench.analysis.document import (
 from raybench.analysis.fields import Json
 from raybench.analysis.script_caveats import script_caveats
 from raybench.analysis.sentences import (
+    assumed,
     config_text,
     counted,
     error_line,
@@ -28,6 +29,7 @@ from raybench.analysis.sentences import (
     number,
     probability,
     some,
+    tested_on,
 )
 from raybench.protocol.outcome import ROLES, WINS
 from raybench.report import scaling
@@ -143,13 +145,17 @@ def _verdict(document: Document) -> Lines:
         arm, mean = report.arm(role), number(report.scores(role).mean)
         name = f"{arm.name} with " if role == "baseline" and arm.name != role else ""
         tuned = f"{name}{config_text(arm.best_cfg)}; best of {len(arm.sweep)}"
+        tuned += f" at {config_text(report.tuned_at)}" if report.tuned_at and len(arm.sweep) > 1 else ""
         yield from _labelled(role, f"{report.metric} {mean} ({tuned})")
     change = number(comparison.delta_mean, signed=True, digits=3)
     yield from _labelled(
         "change", f"{change}, 95% interval {interval(comparison.ci95)} ({report.metric_direction})"
     )
     p_values = f"{probability(comparison.p_value)}, adjusted {probability(comparison.p_adjusted)}"
-    yield from _labelled("p", f"{p_values}, on {counted(comparison.n_pairs or 0, 'paired seed')}")
+    yield from _labelled("p", f"{p_values}, on {tested_on(comparison)}")
+    if comparison.unpaired:
+        noise = number(comparison.unpaired.sd, digits=2)
+        yield from _labelled("assumes", f"{assumed(comparison)} (sd {noise} a run)")
     yield from _labelled("cost", _cost(report.cost_ratio))
     for label, sentence in scaling.speedup_lines(comparison.speedup):
         yield from _labelled(label, sentence)
@@ -241,7 +247,7 @@ def statistic_cells(document: Document) -> list[str]:
         number(comparison.delta_mean, True, 3),
         interval(comparison.ci95),
         probability(comparison.p_adjusted),
-        str(comparison.n_pairs),
+        str(comparison.runs("idea")),
     ]
 
 

@@ -61,7 +61,7 @@ def setting_value(text: str, old: ast.expr) -> Any:
 def with_constants(source: bytes, knobs: Mapping[str, Any], settings: Mapping[str, str]) -> bytes:
     """Return the script with those constants replaced. Every line keeps its number."""
     old = constants_in(source)
-    values = {**knobs, **{name: setting_value(text, old[name][0]) for name, text in settings.items()}}
+    values = {**{name: setting_value(text, old[name][0]) for name, text in settings.items()}, **knobs}
     lines = importlib.util.decode_source(source).encode().split(b"\n")
     places = [(name, node) for name in values for node in old[name]]
     for name, node in sorted(places, key=lambda place: (place[1].lineno, place[1].col_offset), reverse=True):

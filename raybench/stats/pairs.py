@@ -94,6 +94,11 @@ class Pairs:
         return _finite_mean(self.idea)
 
     @property
+    def excess_failures(self) -> float:
+        """The share of the idea's runs that diverged, less that of the baseline's."""
+        return (self.idea_failures - self.baseline_failures) / self.n
+
+    @property
     def all_zero(self) -> bool:
         """Whether the arms scored the same on every seed. Arms that only ever diverged show nothing."""
         return not self.d.any() and bool(self.finite.any())

@@ -44,14 +44,21 @@ def mde80(sd: float, n: int, alpha: float = 0.05) -> float:
     return effect * sd if math.isfinite(effect) else math.inf
 
 
-def seeds_needed(effect: float, sd: float, alpha: float = 0.05, test_set_error: float = 0.0) -> int | None:
+def seeds_needed(
+    effect: float, sd: float, alpha: float = 0.05, test_set_error: float = 0.0, *, paired: bool = True
+) -> int | None:
     """Return the fewest seeds at which one look at `alpha` finds `effect` 80% of the time.
 
     The result is None if `MOST_SEEDS` are too few, as when a fixed test set's own error hides the effect.
+    `sd` is that of the differences if the test is `paired`, and otherwise that of one run.
     """
 
     def enough(n: int) -> bool:
-        return detectable(sd, n, alpha, test_set_error) <= abs(effect)
+        if paired:
+            return detectable(sd, n, alpha, test_set_error) <= abs(effect)
+        error = math.hypot(sd * math.sqrt(2 / max(n, 1)), test_set_error)
+        freedom = min(2 * n - 2, TEST_BLOCKS - 1 if test_set_error else 2 * n)
+        return n > 1 and t_detectable(error, freedom, alpha) <= abs(effect)
 
     if not effect or not enough(MOST_SEEDS):
         return None
@@ -67,6 +74,11 @@ def detectable(sd: float, n: int, alpha: float = 0.05, test_set_error: float = 0
     return max(
         plain, _noncentrality(min(n, TEST_BLOCKS) - 1, alpha) * math.hypot(sd / math.sqrt(n), test_set_error)
     )
+
+
+def t_detectable(error: float, freedom: int, alpha: float = 0.05) -> float:
+    """Return the effect that Student's t-test with this standard error finds 80% of the time."""
+    return _noncentrality(freedom, alpha) * error
 
 
 def failure_rate_bound(failures: int, n: int) -> float:

@@ -131,8 +131,8 @@ class ScriptRun:
     def _values(self) -> dict[str, Any]:
         gpus = len([gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
         return {
-            **self._spec.config,
             **ScriptVersion.of(self._arm).settings,
+            **self._spec.config,
             "seed": self._spec.seed,
             "dir": str(self._own_folder),
             "root": str(self._workspace.root),

@@ -19,6 +19,7 @@ ADDED_KEYS = (
     "data_sources",
     "hides_schedule",
     "script",
+    *("unpaired", "n_baseline", "cut_short", "bank_ideas", "tuned_at", "timed", "budget"),
     "speedup",
     "ladder",
 )

@@ -109,6 +109,8 @@ ELSEWHERE |= {
     "signature_reads_own_log",
 }  # see test_signature
 ELSEWHERE |= {"patches_torch", "hides_schedule"}  # These need real workers: see tests/execution and fairness.
+ELSEWHERE |= {"configs_only", "unequal_noise", "outlying_run"}  # See tests/engine/test_lean.py.
+ELSEWHERE |= {"budget_spent", "tuning_reduced"}  # See tests/engine/test_budget.py.
 ELSEWHERE |= {"changes_protected", "seeds_not_set"}  # See tests/scripts.
 
 

@@ -3,7 +3,7 @@
 from raybench.analysis import coincidences
 from raybench.analysis.detectors.registry import detector
 from raybench.analysis.document import Document
-from raybench.analysis.sentences import counted, lacks_blocks, listing, number
+from raybench.analysis.sentences import counted, divergences, lacks_blocks, listing, number
 from raybench.protocol.outcome import ROLES, WINS
 
 
@@ -34,6 +34,11 @@ def diverged(document: Document) -> str | None:
     counts = [f"the {role} on {count}" for role in ROLES if (count := getattr(comparison.failures, role))]
     if not counts:
         return None
+    if comparison.unpaired:
+        return (
+            f"Runs diverged: {divergences(comparison)}, and each counts as the worst score seen. "
+            "Try lower learning rates, or find the instability."
+        )
     return (
         f"Runs diverged: {listing(counts)} of {comparison.n_pairs} seeds, "
         "and a diverged arm loses its pair. "
@@ -91,18 +96,20 @@ def same_test_set(document: Document) -> str | None:
 @detector
 def underpowered(document: Document) -> str | None:
     comparison = document.bench_report.comparison
-    delta, mde80, n = comparison.delta_mean, comparison.mde80, comparison.n_pairs or 0
+    delta, mde80, n = comparison.delta_mean, comparison.mde80, comparison.runs("idea")
     if delta is None or document.practical_verdict in ("no effect", "no worse"):
         return None
     if lacks_blocks(comparison):
+        return None
+    if comparison.unpaired and (mde80 is None or comparison.stop == "futile"):
         return None
     if mde80 is None:
         return f"No result on {counted(n, 'seed')} can reach p = 0.05. Use at least 6."
     if abs(delta) >= mde80:
         return None
+    runs = "these runs" if comparison.unpaired else f"{n} seeds"
     risk = "may be missed" if document.practical_verdict == "inconclusive" else "tends to be overstated"
     return (
-        f"The change of {number(abs(delta), digits=3)} is below the {number(mde80, digits=3)} that {n} "
-        "seeds find "
-        f"80% of the time, and one so small {risk}. Use more seeds."
+        f"The change of {number(abs(delta), digits=3)} is below the {number(mde80, digits=3)} that "
+        f"{runs} find 80% of the time, and one so small {risk}. Use more seeds."
     )

@@ -11,6 +11,9 @@ from raybench.analysis.sentences import config_text, counted, listing, number, s
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import ROLES, WINS, Role
 
+FEWEST_TWINS = 3
+"""Fewer tuning scores than this can equal the baseline's by chance."""
+
 
 @detector
 def step_size_only(document: Document) -> str | None:
@@ -54,7 +57,7 @@ def configs_lost(document: Document) -> str | None:
 @detector
 def idea_inactive(document: Document) -> Finding | None:
     baseline, idea = both_arms(document)
-    scores = baseline.full.per_seed
+    scores = baseline.full.per_seed[: len(idea.per_seed)]
     identical = idea.per_seed == scores and any(score is not None for score in scores)
     if identical or _tunes_as_the_baseline(baseline, idea):
         advice = (
@@ -78,8 +81,8 @@ def _tunes_as_the_baseline(baseline: ArmReport, idea: ArmReport) -> bool:
         (tried.per_seed, scores.get(canonical({knob: tried.cfg.get(knob) for knob in shared})))
         for tried in idea.sweep
     ]
-    scored = [(own, twin) for own, twin in twins if twin and any(own)]
-    return bool(scored) and all(own == twin for own, twin in scored)
+    scored = [pair for own, twin in twins if twin and any(own) for pair in zip(own, twin, strict=False)]
+    return len(scored) >= FEWEST_TWINS and all(own == twin for own, twin in scored)
 
 
 @detector
@@ -87,12 +90,14 @@ def dead_knob(document: Document) -> str | None:
     # A value that makes a config fail has an effect, so a lost config counts as a result of its own.
     tried = [entry for entry in document.bench_report.idea.sweep if entry.mean is not None or entry.error]
     keys = [canonical(entry.cfg) for entry in tried]
+    # A race gives its leaders more seeds, so only those that all configs have are compared.
+    shared = min((len(entry.per_seed) for entry in tried), default=0)
     dead = []
     for knob in dict.fromkeys(knob for entry in tried for knob in entry.cfg):
         groups: dict[str, dict[str, tuple[Any, ...]]] = defaultdict(dict)
         for key, entry in zip(keys, tried, strict=True):
             others = canonical({**entry.cfg, knob: None})
-            groups[others][key] = () if entry.error else (entry.mean, *entry.per_seed)
+            groups[others][key] = () if entry.error else (*entry.per_seed[:shared],) or (entry.mean,)
         varied = [set(group.values()) for group in groups.values() if len(group) > 1 and any(group.values())]
         if varied and all(len(results) == 1 for results in varied):
             dead.append(knob)

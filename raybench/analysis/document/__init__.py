@@ -19,6 +19,7 @@ from raybench.analysis.document.bench import (
     ScriptReport,
     YardstickReport,
 )
+from raybench.analysis.document.budget import BudgetReport
 from raybench.analysis.document.comparison import (
     AdjustedStatistics,
     ComparisonReport,
@@ -27,6 +28,7 @@ from raybench.analysis.document.comparison import (
     LookReport,
     PlainStatistics,
     SeedsNeeded,
+    UnpairedStatistics,
     WorstSeed,
 )
 from raybench.analysis.document.mechanism import PredictionReport, SignatureReport, WithdrawnPrediction
@@ -50,6 +52,7 @@ __all__ = [
     "ArmReport",
     "BaselineReport",
     "BenchReport",
+    "BudgetReport",
     "ComparisonReport",
     "Costs",
     "CrossCheckReport",
@@ -68,6 +71,7 @@ __all__ = [
     "SignatureReport",
     "TunedConfig",
     "UncheckedFinding",
+    "UnpairedStatistics",
     "WithdrawnPrediction",
     "WorstSeed",
     "YardstickReport",

@@ -1,17 +1,20 @@
 """The measured part of a document, which is its key `bench_report`."""
 
+from itertools import chain, count, islice
+
 from pydantic import Field
 
 from raybench.analysis.document.arms import ArmReport, BaselineReport, Costs, IdeaReport, ScoreSummary
+from raybench.analysis.document.budget import BudgetReport
 from raybench.analysis.document.comparison import ComparisonReport
 from raybench.analysis.document.mechanism import SignatureReport
 from raybench.analysis.document.scaling import LadderReport
-from raybench.analysis.fields import Float, Int, JsonModel, Str
+from raybench.analysis.fields import Bool, Float, Int, JsonModel, KnobValues, Str
 from raybench.protocol.outcome import Role
 from raybench.protocol.rules import RULES, ProtocolName, Rules
 
 DIRECTIONS = {True: "lower is better", False: "higher is better"}
-BENCH_VERSIONS: dict[ProtocolName, int] = {"v1": 1, "default": 2}
+BENCH_VERSIONS: dict[ProtocolName, int] = {"v1": 1, "default": 2, "lean": 3}
 
 
 class YardstickReport(JsonModel):
@@ -55,11 +58,19 @@ class BenchReport(JsonModel):
     cost_ratio: Costs = Field(default_factory=Costs)
     mechanism_signature: SignatureReport = Field(default_factory=SignatureReport)
     script: ScriptReport | None = None
+    tuned_at: KnobValues = {}
+    timed: Bool = False
+    budget: BudgetReport | None = None
     ladder: LadderReport | None = None
 
     def arm(self, role: Role) -> ArmReport:
         """Return the baseline's arm or the idea's."""
         return self.baseline if role == "baseline" else self.idea
+
+    def seeds_of(self, role: Role) -> list[int]:
+        """Return the seeds of an arm's test scores. An unpaired baseline's go on from the idea's."""
+        runs = len(self.scores(role).per_seed)
+        return list(islice(chain(self.seeds, count(max(self.seeds, default=-1) + 1)), runs))
 
     def scores(self, role: Role) -> ScoreSummary:
         """Return an arm's test scores, which the two arms keep in different places."""

@@ -1,9 +1,12 @@
 """The part of a document that holds the comparison's statistics."""
 
+import math
+
 from pydantic import Field
 
 from raybench.analysis.document.scaling import SpeedupReport
 from raybench.analysis.fields import Bool, Float, Int, Interval, JsonModel, KnobValues, SeedLabel, Str
+from raybench.protocol.outcome import Role
 
 
 class Divergences(JsonModel):
@@ -11,11 +14,6 @@ class Divergences(JsonModel):
 
     baseline: Int | None = None
     idea: Int | None = None
-
-    @property
-    def idea_has_more(self) -> bool:
-        """Whether the idea diverged more often than the baseline, which rules out a win."""
-        return (self.idea or 0) > (self.baseline or 0)
 
 
 class WorstSeed(JsonModel):
@@ -32,8 +30,18 @@ class SeedsNeeded(JsonModel):
     seeds: Int | None = None
 
 
+class UnpairedStatistics(JsonModel):
+    """The terms of Student's t-test. `sd` is the noise of one run, and `error` that of the change."""
+
+    n_baseline: Int = 0
+    n_idea: Int = 0
+    sd: Float | None = None
+    error: Float | None = None
+    freedom: Int | None = None
+
+
 class PlainStatistics(JsonModel):
-    """The statistics that follow from the paired scores alone, whatever else was tested."""
+    """The statistics that follow from the scores alone, whatever else was tested."""
 
     n_pairs: Int | None = None
     per_seed_diffs: list[Float | None] = []
@@ -51,6 +59,19 @@ class PlainStatistics(JsonModel):
     generator_seed: Int | None = None
     worst_seed: WorstSeed | None = None
     failure_rate_bound: Float | None = None
+    unpaired: UnpairedStatistics | None = None
+
+    def runs(self, role: Role) -> int:
+        """Return the number of an arm's runs that were tested."""
+        if self.unpaired:
+            return self.unpaired.n_baseline if role == "baseline" else self.unpaired.n_idea
+        return self.n_pairs or 0
+
+    @property
+    def idea_diverges_more(self) -> bool:
+        """Whether the idea diverged more often than the baseline, which rules out a win."""
+        idea, baseline = self.failures.idea or 0, self.failures.baseline or 0
+        return idea * self.runs("baseline") > baseline * self.runs("idea")
 
 
 class AdjustedStatistics(JsonModel):
@@ -85,6 +106,14 @@ class LookReport(JsonModel):
     p_direct: Float = 1.0
     p: Float = 1.0
     cross_check: CrossCheckReport | None = None
+    n_baseline: Int | None = None
+    """The number of the baseline's runs, if the test is unpaired."""
+    cut_short: Bool = False
+
+    @property
+    def p_weighted(self) -> float:
+        """The p-value over the weight. A look with no weight makes no claim."""
+        return self.p / self.weight if self.weight else math.inf
 
 
 class ComparisonReport(AdjustedStatistics, PlainStatistics):
@@ -97,4 +126,5 @@ class ComparisonReport(AdjustedStatistics, PlainStatistics):
     replication: Int | None = None
     replicated: Bool = False
     earlier_tests: Int = 0
+    bank_ideas: Int | None = None
     speedup: SpeedupReport | None = None
