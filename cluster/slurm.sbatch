@@ -10,6 +10,8 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --no-kill
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 set -euo pipefail
@@ -17,7 +19,10 @@ set -euo pipefail
 # The token lives only in this job's environment.
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
-export RAY_TMPDIR=/tmp/ray-$SLURM_JOB_ID
+# Ray's memory monitor would kill its own workers, and not the run that took the memory.
+export RAY_memory_monitor_refresh_ms=0
+# A requeued job keeps its id, and must not find the files of its earlier attempt.
+export RAY_TMPDIR=/tmp/ray-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 HEAD_IP=$(getent ahostsv4 "$SLURMD_NODENAME" | awk '$1 !~ /^127\./ && !found++ { print $1 }')
 export HEAD_IP HEAD_NODE=$SLURMD_NODENAME
 
@@ -34,14 +39,23 @@ node() {
     exec ray start --block --node-ip-address="$ip" --num-cpus="$SLURM_CPUS_ON_NODE" "$@" >/dev/null
 }
 
-# --no-kill and --kill-on-bad-exit=0 let the sweep go on when a node is lost.
+# --no-kill, here and above, and --kill-on-bad-exit=0 let the sweep go on when a node is lost.
 srun --no-kill --kill-on-bad-exit=0 --wait=0 bash -c "$(declare -f node); node" &
 cluster=$!
 trap 'kill "$cluster" 2>/dev/null' EXIT
 
-# Only the head is waited for. The other nodes get work as they join.
 for _ in {1..120}; do
     [[ -e $RAY_TMPDIR/ray/ray_current_cluster ]] && break
     sleep 1
 done
+# The size of a slot follows from the nodes that are up. Any that take longer get work as they join.
+python - <<'WAIT'
+import logging, os, time
+import ray
+
+ray.init(address=os.environ["HEAD_IP"] + ":6379", logging_level=logging.ERROR)
+deadline = time.monotonic() + 120
+while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_NNODES"]) and time.monotonic() < deadline:
+    time.sleep(1)
+WAIT
 raybench sweep "$@" --address "$HEAD_IP:6379"

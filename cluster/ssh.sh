@@ -47,6 +47,8 @@ fi
 # Without this file, a Ray head asks cloud metadata addresses where it runs.
 test -e ~/ray_bootstrap_config.yaml || echo "{}" >~/ray_bootstrap_config.yaml
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
+# The memory monitor would kill the workers of Ray, and not the run that took the memory.
+export RAY_memory_monitor_refresh_ms=0
 ip=$(echo "$SSH_CONNECTION" | cut -d" " -f3)
 '
 

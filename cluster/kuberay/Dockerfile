@@ -24,5 +24,9 @@ RUN pip install --no-cache-dir --constraint /opt/raybench/constraints.txt "/opt/
 USER 1000
 WORKDIR /home/ray
 ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
+# Ray's memory monitor would kill its own workers, and not the run that took the memory.
+ENV RAY_memory_monitor_refresh_ms=0
+# GKE mounts NVIDIA's driver here, and leaves it to the image to look there.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Without this file, a Ray head asks cloud metadata addresses where it runs.
 RUN echo '{}' >ray_bootstrap_config.yaml

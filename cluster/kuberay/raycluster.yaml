@@ -3,7 +3,7 @@
 #   kubectl apply --filename cluster/kuberay/raycluster.yaml
 #   export RAY_AUTH_TOKEN=$(kubectl get secret raybench --output jsonpath='{.data.auth_token}' | base64 -d)
 #   kubectl port-forward service/raybench-head-svc 8265:8265 &
-#   raybench sweep ideas/ --address http://127.0.0.1:8265 --lake s3://BUCKET/lake
+#   raybench sweep ideas/ --address http://127.0.0.1:8265 --gpus-per-trial 1 --lake s3://BUCKET/lake
 #
 # The head writes the lake. Give it the AWS settings in a secret named raybench-lake, or through its role.
 apiVersion: ray.io/v1

@@ -14,6 +14,7 @@ COMMANDS = {
     "new": "new",
     "check": "check",
     "replay": "replay",
+    "doctor": "doctor",
     "compare": "compare",
     "audit": "audit",
     "import": "import_",

@@ -55,6 +55,19 @@ def test_the_files_ask_for_a_token_and_name_the_tested_ray():
         assert commands[-1].startswith("RAY_AUTH_MODE=token ray start")
 
 
+def test_the_files_set_what_rays_and_slurms_defaults_get_wrong():
+    texts = {path.name: path.read_text() for path in FILES.rglob("*") if path.is_file()}
+    for name in ("launcher.yaml", "Dockerfile", "slurm.sbatch", "ssh.sh"):
+        assert "RAY_memory_monitor_refresh_ms=0" in texts[name]
+    for name in ("launcher.yaml", "raycluster.yaml"):
+        assert "--gpus-per-trial" in texts[name]
+    assert all(
+        "ImageId" in kind["node_config"] for kind in load("launcher.yaml")["available_node_types"].values()
+    )
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in texts["Dockerfile"]
+    assert {"#SBATCH --mem=0", "#SBATCH --no-kill"} <= set(texts["slurm.sbatch"].splitlines())
+
+
 @pytest.fixture
 def machines(tmp_path):
     """Three machines on one network that all see the user's folder, with no Ray running."""
@@ -139,5 +152,6 @@ def test_the_slurm_script_sweeps_on_two_nodes(machines, tmp_path):
         in_background(machine, "slurmd -D" if machine in nodes else "slurmctld -D")
     login.run("sbatch", "--wait", "--output=job.log", FILES / "slurm.sbatch", *STUDY)
     assert "idea8 on slow_speck" in (tmp_path / "job.log").read_text()
+    assert "2 slots of the cluster" in (tmp_path / "job.log").read_text()
     assert stored(tmp_path / "raybench-lake")["node"].n_unique() == 2
     wait_until(lambda: "raylet" not in str([node.processes() for node in nodes]), 90)

@@ -73,6 +73,7 @@ def drive(parent: Parent) -> None:
         startup.start_embedded(request, Path.cwd())
     if isinstance(order, TakeInventory):
         parent.send(nodes.take_inventory(request))
+        parent.receive()  # Ending before the sweep's process says so would count as a failure.
     else:
         dispatcher.Dispatcher(request, parent.send).run(parent.receive, parent.in_thread)
 
