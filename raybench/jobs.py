@@ -163,6 +163,8 @@ class RunResult:
     """The track's functions and attributes from which a hook took labelled data."""
     reseeded: list[str] | None = None
     """The calls whose seeds were varied in a script, or None if no Python of its loaded the hooks."""
+    metrics: dict[str, float] | None = None
+    """The further metrics by name, on the split that the run is judged on."""
 
 
 @dataclass(frozen=True)

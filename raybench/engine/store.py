@@ -100,6 +100,7 @@ class Store:
             {column: getattr(run, column) for column in _RUN_COLUMNS}
             | shared
             | {"seed": specs[run.run_id].seed, "config": canonical(specs[run.run_id].config)}
+            | {"metrics": run.metrics and [{"name": k, "value": v} for k, v in run.metrics.items()]}
             | ({} if job.track.sampling == "fixed" else {"test_blocks": None})
             for run in new
         ]

@@ -58,6 +58,10 @@ RUNS = TableSchema(
         "val_metric": (FLOAT, "The metric on the validation split; null if diverged."),
         "test_metric": (FLOAT, "The metric on the test split; null while tuning, except under protocol v1."),
         "test_blocks": (pa.list_(FLOAT), "The test metric in each of 20 blocks, for a fixed test set."),
+        "metrics": (
+            pa.list_(pa.struct([("name", TEXT), ("value", FLOAT)])),
+            "The further metrics, each a `name` and a `value`, on the split that the run is judged on.",
+        ),
         "lower_is_better": (BOOL, "The metric's direction."),
         "engine": (TEXT, "`lanes` or `reference`; `imported` for a run made elsewhere."),
         "kernel": (TEXT, "Which form of lanes, or `reference`."),

@@ -11,6 +11,7 @@ from torch import Tensor
 from raybench.jobs import RunResult
 from raybench.lanes.ir import Kept, Stage
 from raybench.lanes.run_inputs import RunInputs
+from raybench.training.examples import ExampleScores
 from raybench.training.meter import finite, thinned
 from raybench.training.scoring import SplitScores, saved_weights, summarise
 
@@ -29,13 +30,15 @@ class Scoring(NamedTuple):
     """The place of one evaluation's scores, one for each example, among the kept bytes."""
 
     scores: Kept
+    further: dict[str, Kept]
     nans: list[Kept]
     """Whether each of the model's outputs held NaN."""
 
-    def read(self, kept: np.ndarray) -> Tensor | None:
+    def read(self, kept: np.ndarray) -> ExampleScores | None:
         if any(kept[flag.offset] for flag in self.nans):
             return None
-        return tensor_at(kept, self.scores)
+        further = {name: tensor_at(kept, where) for name, where in self.further.items()}
+        return ExampleScores(tensor_at(kept, self.scores), further)
 
 
 def tensor_at(kept: np.ndarray, where: Kept) -> Tensor:
@@ -114,6 +117,7 @@ class OutputLayout:
             val_metric=scores.val if ok else None,
             test_metric=scores.test if ok else None,
             test_blocks=scores.test_blocks if ok else None,
+            metrics=scores.further if ok else None,
             update_norm=update_norm,
             weight_norm=weight_norm,
             reads_other_rows=bool(kept[rows.offset])

@@ -18,7 +18,7 @@ from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.compile.compiler import Program
 from raybench.lanes.kernels.interpreter import GuardFailed
 from raybench.lanes.packs import BATCHED, Tick, cache_of, lane_for, record, record_stages, replay, stages_of
-from raybench.lanes.refusal import Refused, hooks_line
+from raybench.lanes.refusal import Refused, check_track, hooks_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
 from raybench.lanes.size_limits import check_data
 from raybench.lanes.trace.patches import swapped
@@ -60,6 +60,7 @@ def check_parity(factory: RunFactory, kernel: str, configs: Sequence[Config], ti
     """
     if overrides(factory.idea, "fit"):
         raise Refused(f"{hooks_line(factory.idea)} replaces the gradient loop with `fit`")
+    check_track(factory.track)
     check_data(factory.seed_data(RECORDED_SEED))
     parity, programs = _ParityCheck(factory, kernel, tick), list[Program]()
     for config in configs:
@@ -188,6 +189,8 @@ def difference(result: RunResult, expected: RunResult, tolerance: float, norm_to
     for figures in (ours, theirs):
         for name, (steps, values) in figures.pop("curves").items():
             figures[f"curve of {name}"], figures[f"length of {name}"] = values, tuple(steps)
+        further = figures.pop("metrics") or {}
+        figures.update({f"further metric {name}": value for name, value in further.items()})
     for name in {**theirs, **ours}:
         one, other = ours.get(name), theirs.get(name)
         if name == "data_sources" or not (isinstance(one, float | list) and isinstance(other, float | list)):

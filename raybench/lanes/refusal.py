@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from types import FrameType
 
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
+from raybench.plugins.track import Track
 from raybench.training.state import is_users
 
 
@@ -43,3 +44,10 @@ def hooks_line(idea: type[Intervention]) -> str:
     hooks = [inspect.unwrap(getattr(idea, hook)) for hook in HOOKS if overrides(idea, hook)]
     codes = [hook.__code__ for hook in hooks if hasattr(hook, "__code__")]
     return f"{os.path.basename(codes[0].co_filename)}:{codes[0].co_firstlineno}" if codes else "the track"
+
+
+def check_track(track: type[Track]) -> None:
+    """Refuse a track that asks for a part of the reference loop which lanes do not reproduce."""
+    settings = [name for name in ("autocast", "compile", "micro_batch_size") if getattr(track, name)]
+    if settings := settings + ["counted"] * (track.counted is not Track.counted):
+        raise Refused(f"the track sets `{settings[0]}`, which only the reference loop has")

@@ -2,7 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, Subset, TensorDataset, default_collate
 
 from raybench.errors import InputError
+from raybench.plugins.loaders import called_ahead
 from raybench.plugins.streams import own_stream, stream_seed
 
 TARGET_KEYS = ("y", "label", "labels", "target", "targets")
+CPU = torch.device("cpu")
 
 
 class Batch(NamedTuple):
@@ -25,7 +28,10 @@ class Batch(NamedTuple):
 
 
 class Data(NamedTuple):
-    """A track's three splits. Each is an `(x, y)` pair or a dict of tensors, or a `Dataset` of examples."""
+    """A track's three splits. Each is an `(x, y)` pair or a dict of tensors, or a `Dataset` of examples.
+
+    The training split may also be an `IterableDataset`.
+    """
 
     train: Any
     val: Any
@@ -109,8 +115,8 @@ def _is_dataset(source: Any) -> bool:
     if isinstance(source, IterableDataset) or not hasattr(source, "__getitem__"):
         raise InputError(
             f"A split is a {type(source).__name__}, whose examples cannot be fetched by position.",
-            "Both arms must see one order, so give tensors or a Dataset with __len__ and __getitem__. "
-            "For a DataLoader, give its `dataset`.",
+            "Give tensors, or a Dataset with __len__ and __getitem__. For a DataLoader, give its `dataset`. "
+            "Only `train` may be an IterableDataset: hold out part of one with list(islice(stream, 1000)).",
         )
     if isinstance(source, list):
         return len(source) != 2
@@ -131,8 +137,11 @@ class Split:
         dtype: torch.dtype | None = None,
         own_collate: Callable[[list[Any]], Any] | None = None,
         seed: int = 0,
+        workers: int = 0,
     ) -> None:
         self.device = device
+        self.workers = workers
+        """The processes with which `batches` reads a `Dataset`."""
         self.fetched = 0
         """How many examples have been read, which is how extra data shows in an idea's cost."""
         self._dtype = dtype
@@ -175,25 +184,61 @@ class Split:
         return self._size
 
     def __getitem__(self, indices: Any) -> Batch:
+        index = self._index(indices)
+        self.fetched += len(index)
+        if self.uncounted_tensors is not None:
+            x, y = map_tensors(lambda tensor: tensor[index], self.uncounted_tensors)
+            return Batch(x, y, index)
+        positions = index.tolist()
+        return self._batch(self._collated(positions, self._seed_of(positions), self.device), index)
+
+    def batches(self, selections: Iterable[Any]) -> Iterator[Batch]:
+        """Yield `split[indices]` for each of `selections`. Loader workers take them a few batches ahead."""
+        if not self.workers or self._dataset is None:
+            for indices in selections:
+                yield self[indices]
+            return
+        waiting = map(self._index, selections)
+        opening = list(islice(waiting, 2))
+        if len(opening) < 2:
+            yield from [self[index] for index in opening]
+            return
+        lists = ((index, index.tolist()) for index in chain(opening[1:], waiting))
+        asked, given = tee((index, rows, self._seed_of(rows, counts=False)) for index, rows in lists)
+        calls = ((rows, seed, CPU) for _, rows, seed in asked)
+        ahead = called_ahead(self._collated, calls, self.workers, self.device)
+        # This process reads the first batch while the workers start, so it also sees which files are read.
+        yield self[opening[0]]
+        for collated, (index, rows, expected) in zip(ahead, given, strict=True):
+            self.fetched += len(index)
+            # The same rows may have been read since they were asked for, and then get new augmentations.
+            if (seed := self._seed_of(rows)) != expected:
+                collated = self._collated(rows, seed, self.device)
+            yield self._batch(collated, index)
+
+    def _index(self, indices: Any) -> Tensor:
         if isinstance(indices, slice):
             indices = torch.arange(*indices.indices(self._size))
         index = torch.atleast_1d(torch.as_tensor(indices, device=self.device))
-        if index.dtype == torch.bool:
-            index = index.nonzero().flatten()
-        self.fetched += len(index)
-        if self.uncounted_tensors is None:
-            x, y = map(self._place, inputs_and_targets(self._collated(index.tolist())))
-        else:
-            x, y = map_tensors(lambda tensor: tensor[index], self.uncounted_tensors)
-        return Batch(x, y, index)
+        return index.nonzero().flatten() if index.dtype == torch.bool else index
 
-    def _collated(self, positions: list[int]) -> Any:
+    def _seed_of(self, positions: list[int], *, counts: bool = True) -> int:
+        """Return the seed of the next read of these positions. Unless it `counts`, it is only foreseen."""
         seed = stream_seed(self._seed, str(positions))
-        if self._reads is not None:
-            self._reads[seed] += 1
-            seed = stream_seed(seed, str(self._reads[seed]))
-        with own_stream(seed, self.device):
+        if self._reads is None:
+            return seed
+        reads = self._reads[seed] + 1
+        if counts:
+            self._reads[seed] = reads
+        return stream_seed(seed, str(reads))
+
+    def _collated(self, positions: list[int], seed: int, device: torch.device) -> Any:
+        with own_stream(seed, device):
             return self._collate(self._examples(positions))
+
+    def _batch(self, collated: Any, index: Tensor) -> Batch:
+        x, y = map(self._place, inputs_and_targets(collated))
+        return Batch(x, y, index)
 
     def _examples(self, positions: list[int]) -> list[Any]:
         """With one read for the whole batch, where the dataset offers that."""
@@ -201,6 +246,8 @@ class Split:
         return at_once(positions) if at_once else [self._dataset[i] for i in positions]
 
     def _place(self, tree: Any) -> Any:
-        return map_tensors(
-            lambda tensor: tensor.to(self.device, self._dtype if tensor.is_floating_point() else None), tree
-        )
+        def placed(tensor: Tensor) -> Tensor:
+            dtype = self._dtype if tensor.is_floating_point() else None
+            return tensor.to(self.device, dtype, non_blocking=self.device.type == "cuda" and self.workers > 0)
+
+        return map_tensors(placed, tree)

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from raybench.plugins.base import PluginBase
 from raybench.plugins.data import Batch
+from raybench.plugins.streamed import StreamedSplit
 
 if TYPE_CHECKING:
     from raybench.plugins.predictions import Prediction
@@ -48,8 +49,10 @@ class Intervention(PluginBase):
     def batches(self, run: Run) -> Iterable[Batch]:
         """One epoch's batches, in the order that both arms share."""
         done, run._skip = run._skip, 0
-        for indices in run.order().split(run.hp.batch_size)[done:]:
-            yield run.train[indices]
+        if isinstance(run.train, StreamedSplit):
+            yield from run.train.in_order(run.epoch, run.hp.batch_size, done)
+        else:
+            yield from run.train.batches(run.order().split(run.hp.batch_size)[done:])
 
     def loss(self, run: Run, batch: Batch) -> Tensor:
         return run.criterion(run.track.forward(run.model, batch.x), batch.y).mean()

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 import torch
 from torch import Tensor, nn
 
+from raybench.errors import InputError
 from raybench.plugins.data import Batch, Split
+from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.streams import stream_seed
+from raybench.plugins.track import Track, counted_losses
 
 if TYPE_CHECKING:
     from raybench.plugins.intervention import Intervention
-    from raybench.plugins.track import Track
+    from raybench.training.examples import EvaluationBatch
     from raybench.training.track_state import TrackState
     from raybench.training.work import Work
 
@@ -61,6 +64,7 @@ class Run:
     """This run's instance, for probes that read its state."""
     _context: HasFolder
     _work: Work
+    _evaluation_batch: EvaluationBatch
     _track_state: TrackState
 
     def __init__(
@@ -80,7 +84,13 @@ class Run:
         self.device = train.device
         self.train = train.for_run()
         self.step = 0
-        steps_in_epoch = math.ceil(len(train) / self.hp.batch_size)
+        streamed = isinstance(train, StreamedSplit)
+        if streamed and steps is None:
+            raise InputError(
+                "The training split is a stream, so an epoch has no known length.",
+                "Give the track a budget such as `steps = 10_000`, in place of `epochs`.",
+            )
+        steps_in_epoch = steps if streamed and steps else math.ceil(len(train) / self.hp.batch_size)
         self.budget_in_steps = steps is not None
         self.steps: int = self.hp.epochs * steps_in_epoch if steps is None else steps
         if steps is not None:
@@ -113,8 +123,8 @@ class Run:
         return epoch_order(self.seed, self.epoch, len(self.train)).to(self.device)
 
     def criterion(self, output: Any, y: Any) -> Tensor:
-        """The track's loss for each example."""
-        return self.track.criterion(output, y)
+        """The track's loss for each example, or each position. Those that it does not count are zero."""
+        return counted_losses(self.track, output, y)
 
     def log(self, name: str, value: float | Tensor) -> None:
         """Record a number at this step. It lands in the lake's curves, and probes can read it."""

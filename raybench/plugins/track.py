@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +36,16 @@ class Track(PluginBase):
     validate_every: int | None = None
     """The steps between the points of a confirmation run's validation curve. By default it has five."""
     batch_size: int = 64
+    micro_batch_size: int | None = None
+    """The most examples in one forward pass. A larger batch is split, and its gradients are accumulated."""
+    eval_batch_size: int | None = None
+    """The examples that are evaluated at a time. By default, as many as fit in a training step's memory."""
+    loader_workers: int = 0
+    """The processes that read a `Dataset`'s batches ahead. The batches do not depend on their number."""
+    autocast: Literal["bf16"] | None = None
+    """The mixed precision of the loss and of evaluation. Weights and gradients keep their own type."""
+    compile: bool = False
+    """Whether the model is trained under `torch.compile`."""
     grid: Mapping[str, Any] = {"lr": [0.001, 0.003, 0.01, 0.03], "weight_decay": [0.0, 1e-4, 1e-3]}
 
     def data(self, seed: int) -> Data:
@@ -64,6 +74,18 @@ class Track(PluginBase):
         """The score of each example, along the first axis."""
         return self.criterion(output, y)
 
+    def further_metrics(self, output: Any, y: Any) -> Mapping[str, Tensor]:
+        """Other scores of each example, by name. Their means are stored, and decide nothing."""
+        return {}
+
+    def counted(self, y: Any) -> Tensor | None:
+        """Which positions of a batch's targets count, such as `y != -100`, or None if all do.
+
+        `criterion` and the metrics then give a value for each position, and every counted position weighs
+        the same, whichever example it is in.
+        """
+        return None
+
     def summarise(self, scores: Tensor) -> float:
         """One score from those of a split's examples. Override it for a metric that is not a mean."""
         return scores.double().mean().item()
@@ -78,3 +100,16 @@ class Track(PluginBase):
     def linear_features(self, x: Any) -> Tensor | None:
         """What the linear yardstick sees of a batch's inputs, or None where a linear model means nothing."""
         return x.reshape(len(x), -1) if isinstance(x, Tensor) and x.is_floating_point() else None
+
+
+def counted_losses(track: Track, output: Any, y: Any) -> Tensor:
+    """Return the track's losses, scaled so that their mean is that of the positions which it counts."""
+    losses = track.criterion(output, y)
+    if (counted := track.counted(y)) is None:
+        return losses
+    if losses.shape != counted.shape:
+        raise ValueError(
+            f"the track's criterion must give a loss for each position, of shape {tuple(counted.shape)} "
+            f"as `counted` has, but its shape is {tuple(losses.shape)}"
+        )
+    return torch.where(counted.bool(), losses, 0) * (counted.numel() / counted.count_nonzero().clamp(min=1))

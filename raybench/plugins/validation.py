@@ -23,6 +23,8 @@ MISTAKEN_FOR = {
     "scheduler": "lr_scale",
     "configure_optimizers": "optimizer",
     "training_step": "step",
+    "max_steps": "steps",
+    "num_workers": "loader_workers",
 }
 
 
@@ -44,6 +46,7 @@ def validate(cls: type[Any], contract: type[Any], mentioned: Collection[str]) ->
     if contract is Track:
         _check_track(cls)
         _check_budget(cls, mentioned)
+        _check_loop_settings(cls)
     else:
         _check_idea(cls)
 
@@ -141,6 +144,17 @@ def _check_budget(cls: type[Track], mentioned: Collection[str]) -> None:
         if type(cls.steps) is int:
             raise InputError(f"{cls.__name__} sets both `epochs` and `steps`.", "Keep one, as its budget.")
         raise InputError(f"{cls.__name__}.steps is {cls.steps!r}.", "Give a whole number, such as 10_000.")
-    for name, count in (("steps", budget_in_steps(cls)), ("validate_every", cls.validate_every)):
+    sizes = {name: getattr(cls, name) for name in ("validate_every", "micro_batch_size", "eval_batch_size")}
+    for name, count in {"steps": budget_in_steps(cls), **sizes}.items():
         if count is not None and (type(count) is not int or count < 1):
             raise InputError(f"{cls.__name__}.{name} is {count!r}.", "Give a whole number of 1 or more.")
+
+
+def _check_loop_settings(cls: type[Track]) -> None:
+    for name, is_valid, fix in (
+        ("loader_workers", type(cls.loader_workers) is int and cls.loader_workers >= 0, "Give 0 or more."),
+        ("autocast", cls.autocast in (None, "bf16"), 'Give "bf16" or None. fp16 would need loss scaling.'),
+        ("compile", isinstance(cls.compile, bool), "Give True or False."),
+    ):
+        if not is_valid:
+            raise InputError(f"{cls.__name__}.{name} is {getattr(cls, name)!r}.", fix)

@@ -16,12 +16,25 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from raybench.plugins.data import Data, Split
+from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.track import Track
 from raybench.training.independence import replace_functions
 from raybench.training.state import is_users, is_users_class, is_users_module, names_in
 from raybench.training.work import Work
 
-TRACKS_OWN_WORK = frozenset({"model", "collate", "criterion", "metric", "summarise", "optimizer", "lr_scale"})
+TRACKS_OWN_WORK = frozenset(
+    [
+        "model",
+        "collate",
+        "criterion",
+        "metric",
+        "further_metrics",
+        "counted",
+        "summarise",
+        "optimizer",
+        "lr_scale",
+    ]
+)
 """The methods of a track that may use its data. `forward` is not one, since it runs the idea's model."""
 
 
@@ -40,7 +53,7 @@ def watch_functions(track: type[Track], modules: Sequence[ModuleType]) -> None:
 def watch_attributes(track: Track, data: Sequence[Any], splits: Sequence[Split]) -> None:
     """Watch each attribute in which `data` left a held-out split, or the whole set that it was cut from."""
     held_out = {_memory_of(array) for source in data[1:] for array in _arrays_in(source)}
-    total = sum(map(len, splits))
+    total = sum(map(_known_size, splits))
     for name, value in vars(track).items():
         if any(_memory_of(array) in held_out or _rows(array) == total for array in _arrays_in(value)):
             setattr(type(track), name, _WatchedAttribute(name))
@@ -100,7 +113,11 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
         # A function that is given arrays only transforms them, as a standardiser does.
         work = Work.current
         numbers = [argument for argument in (*given, *kwargs.values()) if type(argument) is int]
-        if work and not _arrays_in((given, kwargs)) and _is_labelled(result, len(work.run.train), numbers):
+        if (
+            work
+            and not _arrays_in((given, kwargs))
+            and _is_labelled(result, _known_size(work.run.train), numbers)
+        ):
             _note(f"{name}()")
         return made
 
@@ -130,7 +147,7 @@ def _is_labelled(value: Any, training_examples: int, numbers: Sequence[int]) -> 
 def _note(source: str) -> None:
     frame: Any = sys._getframe(1)
     while frame:
-        if frame.f_globals.get("__name__") == Split.__module__:
+        if frame.f_globals.get("__name__") in (Split.__module__, StreamedSplit.__module__):
             return
         if frame.f_code.co_name in TRACKS_OWN_WORK and isinstance(frame.f_locals.get("self"), Track):
             return
@@ -157,6 +174,10 @@ def _arrays_in(value: Any, depth: int = 3) -> list[Any]:
     if kind is list and len(items) > 8 and isinstance(items[0], tuple | dict):
         return [value]
     return [array for item in items[:64] for array in _arrays_in(item, depth - 1)]
+
+
+def _known_size(split: Split) -> int:
+    return sys.maxsize if isinstance(split, StreamedSplit) else len(split)
 
 
 def _rows(array: Any) -> int:

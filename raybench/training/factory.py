@@ -1,27 +1,35 @@
 """Starting a run: its data, its model and its optimizer, each from its own random stream."""
 
+import gc
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, cast
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
+from torch.utils.data import IterableDataset
 
 from raybench.errors import InputError
 from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config
+from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.streams import seed_globals, stream_seed
 from raybench.plugins.track import Track
 from raybench.plugins.track_knobs import budget_in_steps, keeps_own_steps, settable, task_knobs
 from raybench.training.context import RunContext
 from raybench.training.data_cache import DataCache
 from raybench.training.data_sources import watch_attributes
+from raybench.training.examples import EvaluationBatch, fitting_batch
 from raybench.training.independence import SharedState
 from raybench.training.state import SavedState
 from raybench.training.track_state import TrackState
 from raybench.training.work import Work
+
+LARGE_MODEL = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class RunFactory:
         self.device = torch.device(device)
         self.dtype = dtype
         self._knobs, self._task_knobs = settable(track), task_knobs(track)
+        self._evaluation_batches: dict[tuple[str, int | None], EvaluationBatch] = {}
+        self._made_a_large_model = False
         self.identity: str | None = None
         """Names the code of the track and the arm, so that processes can share what lanes record."""
         self.keep_weights = False
@@ -108,13 +118,16 @@ class RunFactory:
         data_seed = stream_seed(seed, "data")
         seed_globals(data_seed, self.device)
         collate = None if self.track.collate is Track.collate else track.collate
-        data = list(track.data(data_seed))
+        data, workers = list(track.data(data_seed)), track.loader_workers
         train, val, test = splits = [
-            Split(source, self.device, self.dtype, collate, stream_seed(seed, f"split/{position}"))
+            (StreamedSplit if position == 0 and isinstance(source, IterableDataset) else Split)(
+                source, self.device, self.dtype, collate, stream_seed(seed, f"split/{position}"), workers
+            )
             for position, source in enumerate(data)
         ]
-        if not (len(train) and len(val) and len(test)):
-            raise ValueError(f"a split is empty: train {len(train)}, val {len(val)}, test {len(test)}")
+        sizes = ["a stream" if isinstance(split, StreamedSplit) else len(split) for split in splits]
+        if not all(sizes):
+            raise ValueError("a split is empty: train {}, val {}, test {}".format(*sizes))
         vars(track)["data"] = _keep_test_split_hidden
         if not self.shared:
             return SeedData(track, train, val, test, SavedState([track, *splits], skip=[self.track]))
@@ -136,14 +149,35 @@ class RunFactory:
         """The track's model as both arms receive it."""
         track = self.seed_data(seed).track
         self._enter_stream(seed, "init")
-        return self._place(track.model())
+        model = self._place(track.model())
+        sizes = (weight.numel() for weight in model.parameters() if not is_lazy(weight))
+        self._made_a_large_model = sum(sizes) > LARGE_MODEL
+        return model
+
+    def evaluation_batch(self, config: Config, seed: int) -> EvaluationBatch:
+        """Return the evaluation batch of a run, which is found once for each model and shape of data."""
+        seed_data, given = self.seed_data(seed), track_settings(self.track, self.idea, config)
+        knobs = {knob: given[knob] for knob in sorted(given.keys() & self._knobs)}
+        key = repr(knobs), seed if seed_data.val.uncounted_tensors is None else None
+        if key not in self._evaluation_batches:
+            self.rewind(seed_data)
+            seed_data = self.seed_data(seed)
+            self._configure(seed_data.track, config)
+            new_model = partial(self.initial_model, seed)
+            self._evaluation_batches[key] = fitting_batch(seed_data.track, new_model, seed_data.val)
+            self.rewind(seed_data)
+        return self._evaluation_batches[key]
 
     def start(self, config: Config, seed: int, context: RunContext | None = None) -> Run:
         """A run that is ready for its first step, with the global generators seeded for training."""
+        evaluation_batch = self.evaluation_batch(config, seed)
         self.rewind(self.seed_data(seed))
+        if self._made_a_large_model:
+            gc.collect()  # The last run's model and optimizer are held in reference cycles.
         steps = self._configure(self.seed_data(seed).track, config)
         run = self._new_run(self.seed_data(seed), config, seed, steps)
         run._context = context or RunContext()
+        run._evaluation_batch = evaluation_batch
         run.model = self.initial_model(seed)
         self._guard(run)
         Work.current = run._work
@@ -153,6 +187,8 @@ class RunFactory:
         if not overrides(self.idea, "fit"):
             run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
         run.model.train()
+        if self.track.compile:
+            _compile_forward(run)
         self._enter_stream(seed, "training")
         return run
 
@@ -187,6 +223,19 @@ class RunFactory:
 
     def _place(self, model: nn.Module) -> nn.Module:
         return model.to(self.device, self.dtype)
+
+
+def _compile_forward(run: Run) -> None:
+    """Compile the track's `forward` for the run's model in training. Evaluation stays eager."""
+    # What an earlier run compiled must not decide this run's kernels, or use up torch's limit on them.
+    torch.compiler.reset()
+    trained, eager = run.model, run.track.forward
+    compiled = torch.compile(lambda x: eager(trained, x), dynamic=False)
+
+    def forward(model: nn.Module, x: Any) -> Any:
+        return compiled(x) if model is trained and model.training else eager(model, x)
+
+    vars(run.track)["forward"] = forward
 
 
 def track_settings(track: type[Track], idea: type[Intervention], config: Config) -> Config:

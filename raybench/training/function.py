@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,7 @@ def run_trainer(
         if score_test:
             test_metric = float(values.mean())
             blocks = [float(values[block].mean()) for block in block_positions(len(values))]
+    others = returned if isinstance(returned, Mapping) else {}
     return reported_result(
         spec.run_id,
         name,
@@ -98,6 +100,8 @@ def run_trainer(
         test_blocks=blocks,
         seconds=time.perf_counter() - started,
         curves=run.curves,
+        declared=("val", "validation", "test", trainer.metric),
+        further={str(name): float(value) for name, value in others.items() if isinstance(value, Real)},
     )
 
 

@@ -13,6 +13,7 @@ from raybench.plugins.run import Run
 from raybench.training.context import RunContext
 from raybench.training.factory import SeedData
 from raybench.training.scoring import Evaluation, SplitScores, model_facts, validation_score
+from raybench.training.weight_sample import WeightSample
 
 CURVE_POINTS = 200
 """A longer logged series is thinned to this many points for the lake."""
@@ -37,17 +38,10 @@ class Meter:
         self._losses: list[Tensor] = []
         self._update_norms: list[Tensor] = []
         self._bad_loss = False
-        self._trained = [parameter for parameter in run.model.parameters() if parameter.requires_grad]
-        self._weights = self._flat_weights()
-
-    @torch.no_grad()
-    def _flat_weights(self) -> Tensor:
-        return torch.cat([parameter.reshape(-1) for parameter in self._trained] or [torch.zeros(0)])
+        self._sample = WeightSample([weight for weight in run.model.parameters() if weight.requires_grad])
+        self._weights = self._sample.values()
 
     def add_loss(self, loss: Tensor) -> None:
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            shown = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
-            raise TypeError(f"the `loss` hook must return a scalar tensor, but it returned {shown}")
         self._losses.append(loss.detach().reshape(()))
 
     @contextmanager
@@ -55,7 +49,7 @@ class Meter:
         """Count the step's work, and measure how far it moves the weights."""
         with self.run._work.step():
             yield
-        before, self._weights = self._weights, self._flat_weights()
+        before, self._weights = self._weights, self._sample.values()
         self._update_norms.append(torch.dist(self._weights, before))
 
     def report_progress(self) -> None:
@@ -76,7 +70,7 @@ class Meter:
         self.add_point("val_metric", validation_score(self.run, seed_data))
 
     def weight_norm(self) -> Tensor:
-        return torch.linalg.vector_norm(self._weights)
+        return torch.linalg.vector_norm(self._weights) if self._sample.is_whole else self._sample.whole_norm()
 
     def add_point(self, curve: str, value: float) -> None:
         self.curves.setdefault(curve, []).append((self.run.step, value))
@@ -101,6 +95,7 @@ class Meter:
             val_metric=scores.val if ok else None,
             test_metric=scores.test if ok else None,
             test_blocks=scores.test_blocks if ok else None,
+            metrics=scores.further if ok else None,
             update_norm=update_norm,
             weight_norm=weight_norm,
             seconds=seconds,

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from raybench.jobs import RunResult, RunSpec
@@ -15,6 +14,7 @@ from raybench.training.arithmetic import ArithmeticCounter
 from raybench.training.checkpoints.checkpointer import NoCheckpoints
 from raybench.training.context import RunContext
 from raybench.training.factory import RunFactory, SeedData, optimizers_of, returned_module
+from raybench.training.gradients import add_gradients
 from raybench.training.meter import Meter
 from raybench.training.milestones import Milestones
 from raybench.training.rates import Rates
@@ -52,7 +52,7 @@ def train_run(
         finally:
             factory.rewind(seed_data)
 
-    if score_test and spec.seed % COUNT_ARITHMETIC_EVERY == 0:
+    if score_test and spec.seed % COUNT_ARITHMETIC_EVERY == 0 and not factory.track.compile:
         # Some code cannot run under the counter. An error of its own comes again in the plain attempt.
         with suppress(Exception), ArithmeticCounter():
             result, flops = attempt(counted=True)
@@ -98,12 +98,9 @@ def descend(
         if not accumulate:
             run.optimizer.zero_grad()
             run.model.zero_grad()
-        with torch.enable_grad():
-            loss = idea.loss(run, run.batch if batch is None else batch)
-            meter.add_loss(loss)
-            loss.backward()
+        loss = add_gradients(run, run.batch if batch is None else batch, meter.add_loss)
         idea.gradients(run)
-        return loss.detach()
+        return loss
 
     def goes_on(validate: bool) -> bool:
         """Read the losses since the last pause, and validate unless the run is over."""

@@ -1,7 +1,7 @@
 """Builds the result of a run that raybench cannot see inside: a trainer's or a script's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from raybench.jobs import RunResult
 from raybench.training.meter import thinned
@@ -17,8 +17,15 @@ def reported_result(
     curves: Mapping[str, list[tuple[int, float]]],
     test_blocks: list[float] | None = None,
     reseeded: list[str] | None = None,
+    declared: Collection[str] = (),
+    further: Mapping[str, float] | None = None,
 ) -> RunResult:
-    """Return a result in which only the scores, the curves and the time are known. NaN means divergence."""
+    """Return a result in which only the scores, the curves and the time are known. NaN means divergence.
+
+    The last value of each curve but the `declared` metrics' is a further metric, as are those in `further`.
+    """
+    last = {name: float(points[-1][1]) for name, points in curves.items()}
+    metrics = {k: v for k, v in {**last, **(further or {})}.items() if k not in ("val_metric", *declared)}
     ok = math.isfinite(val) and math.isfinite(test or 0.0)
     return RunResult(
         run_id=run_id,
@@ -38,6 +45,7 @@ def reported_result(
         seconds=seconds,
         curves={curve: _thinned_from_the_end(points) for curve, points in curves.items()},
         reseeded=reseeded,
+        metrics=metrics if ok and metrics else None,
     )
 
 

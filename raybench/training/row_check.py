@@ -13,24 +13,29 @@ from torch import Tensor, nn
 
 from raybench.plugins.data import Split, map_tensors, tensors_in
 from raybench.plugins.track import Track
+from raybench.training.examples import precision
 from raybench.training.state import SavedState
 
 MOST_BATCHES = 4
-"""The check takes this many training batches' worth of rows."""
+"""The check takes this many training batches' worth of rows, or the `most` that fit."""
 TOLERANCE = 1e-4
 """As a share of the largest output. The two passes have the same shapes, so they usually agree exactly."""
 
 
 @torch.no_grad()
 def rows_interact(
-    track: Track, model: nn.Module, split: Split, same_draws: Callable[[], AbstractContextManager[None]]
+    track: Track,
+    model: nn.Module,
+    split: Split,
+    most: int,
+    same_draws: Callable[[], AbstractContextManager[None]],
 ) -> Tensor | None:
     """Predict a batch twice, the second time with half its rows replaced, and compare the other half.
 
     Both passes make the same random draws, so a stochastic predictor passes. One that remembers the rows of
     an earlier call does not. It returns a boolean tensor, or None if the rows cannot be told apart.
     """
-    batch = split[: MOST_BATCHES * max(track.batch_size, 4)]
+    batch = split[: min(MOST_BATCHES * max(track.batch_size, 4), most)]
     size, inputs = len(batch.index), tensors_in(batch.x)
     if size < 2 or not inputs or any(x.layout is not torch.strided or x.shape[:1] != (size,) for x in inputs):
         return None
@@ -42,7 +47,7 @@ def rows_interact(
 
     own_generators, outputs = SavedState([model], tensors="none"), []
     for x in (batch.x, map_tensors(lambda tensor: tensor[index], batch.x)):
-        with same_draws():
+        with same_draws(), precision(track, split.device):
             output = tensors_in(track.forward(model, x))
             own_generators.restore_generators()
         outputs.append([part[compared.to(part.device)] for part in output if part.shape[:1] == (size,)])

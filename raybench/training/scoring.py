@@ -3,7 +3,7 @@
 import inspect
 import io
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,19 +12,18 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from raybench.ids import digest
-from raybench.plugins.data import Split, map_tensors, tensors_in
+from raybench.plugins.data import map_tensors
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
 from raybench.plugins.streams import globals_restored
 from raybench.plugins.track import Track
 from raybench.stats.blocks import block_positions
+from raybench.training.examples import ExampleScores, example_scores, may_be_classes
 from raybench.training.factory import SeedData, returned_module
 from raybench.training.row_check import rows_interact
 from raybench.training.state import SavedState
 from raybench.training.work import uncounted
 
-EVALUATION_BATCHES = 16
-"""Evaluation keeps no graph, so it takes this many training batches at a time."""
 BUFFER_BYTES = 16 << 20
 """The most that is copied of a model's buffers before an evaluation that must leave no trace."""
 
@@ -33,6 +32,8 @@ class SplitScores(NamedTuple):
     val: float
     test: float | None = None
     test_blocks: list[float] | None = None
+    further: dict[str, float] | None = None
+    """The further metrics, on the test split if that was scored."""
 
     @property
     def finite(self) -> bool:
@@ -95,55 +96,26 @@ def predicting(run: Run) -> Iterator[nn.Module]:
             next(undo, None)
 
 
-def any_nan(output: Any) -> bool:
-    return any(tensor.isnan().any() for tensor in tensors_in(output))
-
-
-@torch.no_grad()
-def example_scores(
-    track: Track,
-    model: nn.Module,
-    split: Split,
-    is_lost: Callable[[Any], bool] = any_nan,
-    targets: list[Tensor] | None = None,
-) -> Tensor | None:
-    """The metric of each example, or None if an output is NaN, which an error rate would hide.
-
-    Each batch's targets are added to `targets`, if they could be classes.
-    """
-    size = track.batch_size * EVALUATION_BATCHES
-    scores = []
-    for start in range(0, len(split), size):
-        batch = split[start : start + size]
-        output = track.forward(model, batch.x)
-        if is_lost(output):
-            return None
-        score = track.metric(output, batch.y)
-        if score.shape[:1] != batch.index.shape:
-            raise ValueError(
-                f"the track's metric must give one value for each of {len(batch.index)} examples, "
-                f"but its shape is {tuple(score.shape)}: pass reduction='none'"
-            )
-        scores.append(score)
-        if targets is not None and _may_be_classes(batch.y):
-            targets.append(batch.y)
-    return torch.cat(scores)
-
-
-def _may_be_classes(y: Any) -> bool:
-    return isinstance(y, Tensor) and y.dim() <= 2
-
-
-def _block_scores(track: Track, test: Tensor, targets: Sequence[Any]) -> list[float]:
+def _block_scores(track: Track, test: ExampleScores, targets: Sequence[Any]) -> list[float]:
     labels = None
-    if all(map(_may_be_classes, targets)) and len({y.shape[1:] for y in targets}) == 1:
+    if (
+        test.lengths is None
+        and all(map(may_be_classes, targets))
+        and len({y.shape[1:] for y in targets}) == 1
+    ):
         labels = torch.cat(list(targets)).detach().cpu().float().numpy()
-    blocks = block_positions(len(test), labels, classes=track.task == "classification")
-    return [float(track.summarise(test[torch.from_numpy(block)])) for block in blocks]
+    # An example with no counted position has no score, so it must not make up a block.
+    scored = torch.arange(test.examples) if test.lengths is None else test.lengths.nonzero().flatten().cpu()
+    blocks = block_positions(len(scored), labels, classes=track.task == "classification")
+    return [float(track.summarise(test.of(scored[torch.from_numpy(block)]))) for block in blocks]
 
 
 def summarise(
-    track: Track, val: Tensor | None, test: Tensor | None, score_test: bool, targets: Sequence[Any] = ()
+    track: Track,
+    val: ExampleScores | None,
+    test: ExampleScores | None,
+    score_test: bool,
+    targets: Sequence[Any] = (),
 ) -> SplitScores:
     """A run's scores from those of its examples. NaN marks a run that diverged.
 
@@ -151,10 +123,12 @@ def summarise(
     """
     if val is None or (score_test and test is None):
         return SplitScores(math.nan)
+    further = {name: values.double().mean().item() for name, values in (test or val).further.items()}
+    scores = SplitScores(float(track.summarise(val.metric)), further=further or None)
     if test is None:
-        return SplitScores(float(track.summarise(val)))
+        return scores
     blocks = _block_scores(track, test, targets)
-    return SplitScores(float(track.summarise(val)), float(track.summarise(test)), blocks)
+    return scores._replace(test=float(track.summarise(test.metric)), test_blocks=blocks)
 
 
 def saved_weights(state: dict[str, Any]) -> bytes:
@@ -193,22 +167,23 @@ def modules_called() -> Iterator[dict[nn.Module, None]]:
 def validation_score(run: Run, seed_data: SeedData) -> float:
     """Score the validation split of a run that goes on training."""
     with leaving_no_trace(run), predicting(run) as model, run._track_state.as_it_was():
-        val = example_scores(seed_data.track, model, seed_data.val)
+        val = example_scores(seed_data.track, model, seed_data.val, run._evaluation_batch)
         return summarise(seed_data.track, val, None, False).val
 
 
 def evaluate(run: Run, seed_data: SeedData, *, score_test: bool, keep_weights: bool = False) -> Evaluation:
     """Score a trained run with the track as it was before the idea could touch it."""
     track, test, found, targets = seed_data.track, None, None, list[Tensor]()
+    batch = run._evaluation_batch
     with predicting(run) as model, run._track_state.as_it_was():
         with modules_called() as called:
-            val = example_scores(track, model, seed_data.val)
+            val = example_scores(track, model, seed_data.val, batch)
         facts = model_facts(run.model, model, called)
         weights = saved_weights(model.state_dict()) if keep_weights else None
         if score_test:
             with uncounted():
-                test = example_scores(track, model, seed_data.test, targets=targets)
-                found = rows_interact(track, model, seed_data.val, lambda: undisturbed(run))
+                test = example_scores(track, model, seed_data.test, batch, targets=targets)
+                found = rows_interact(track, model, seed_data.val, batch.size, lambda: undisturbed(run))
         scores = summarise(track, val, test, score_test, targets)
     if scores.finite:
         facts |= {"weights": weights, "reads_other_rows": None if found is None else bool(found)}

@@ -112,6 +112,7 @@ class ScriptRun:
             curves={
                 ("val_metric" if n == self._task.metric else n): c for n, c in self._reader.curves.items()
             },
+            declared=self._metrics,
             reseeded=notes["reseeded"][:MOST_RESEEDED] if notes else None,
         )
 

@@ -31,7 +31,7 @@ def smoke_run(factory: RunFactory, job: SmokeRun, tick: Callable[[], None]) -> S
         seed_data = factory.seed_data(FIRST_TUNING_SEED)
         diverged = train(run, seed_data, around_step=cut_short).diverged()
         steps = max(steps, run.step)
-        batch = seed_data.val[: seed_data.track.batch_size]
+        batch = seed_data.val[: min(seed_data.track.batch_size, run._evaluation_batch.size)]
         with predicting(run) as model, run._track_state.as_it_was(), torch.no_grad():
             output = seed_data.track.forward(model, batch.x)
             values = [

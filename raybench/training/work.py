@@ -53,7 +53,7 @@ class Work:
         """The track's functions and attributes from which a hook took labelled data."""
         self._unobserved = unobserved
         self._in_steps, self._elsewhere = _Updates(), _Updates()
-        self._stepping = False
+        self._stepping = self._in_same_pass = False
         self._innermost: Optimizer | None = None
         self._trained_examples = 0
         self._by_hand_in_steps = self._by_hand_elsewhere = 0
@@ -108,9 +108,22 @@ class Work:
         with register_module_forward_pre_hook(note):
             yield
 
+    @contextmanager
+    def same_pass(self) -> Iterator[None]:
+        """Count nothing new for a later micro-batch of a batch, whose first stands for the whole."""
+        passes, self._in_same_pass = self.backward_passes, True
+        try:
+            yield
+        finally:
+            self.backward_passes, self._in_same_pass = passes, False
+
     def _note_input(self, x: Any) -> None:
         plain = type(x) is Tensor and x.layout is torch.strided and not x.is_nested and x.ndim
-        if not (plain and torch.is_grad_enabled()) or torch_compat.in_function_transform():
+        if (
+            self._in_same_pass
+            or not (plain and torch.is_grad_enabled())
+            or torch_compat.in_function_transform()
+        ):
             return
         if not any(x is other for other, _ in self._inputs):
             self._inputs.append((x, self._checksum() if self._inputs else None))

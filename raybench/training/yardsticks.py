@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from raybench.plugins.data import Batch, Split, map_tensors, tensors_in
-from raybench.plugins.track import Track
+from raybench.plugins.track import Track, counted_losses
+from raybench.training.examples import batch_scores
 from raybench.training.factory import RunFactory
 from raybench.training.meter import finite
 
@@ -77,11 +78,13 @@ class _Problem:
         return self.link(full.contiguous())
 
     def loss(self, raw: Tensor) -> Tensor:
-        return self.track.criterion(self._as_output(raw, self.train), self.train.y).double().mean()
+        return counted_losses(self.track, self._as_output(raw, self.train), self.train.y).double().mean()
 
     @torch.no_grad()
     def score(self, raw: Tensor, batch: Batch) -> float:
-        return float(self.track.summarise(self.track.metric(self._as_output(raw, batch), batch.y)))
+        return float(
+            self.track.summarise(batch_scores(self.track, self._as_output(raw, batch), batch).metric)
+        )
 
     def best_constant(self) -> Tensor:
         bias = torch.zeros_like(self.output[0], dtype=torch.float64, requires_grad=True)

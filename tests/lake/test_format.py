@@ -75,6 +75,8 @@ def manual_section(table):
     names = {"string": "text", "int64": "integer", "double": "float", "bool": "boolean"}
 
     def kind(arrow):
+        if str(arrow).startswith("struct"):
+            return "struct"
         return f"list of {kind(arrow.value_type)}" if arrow.num_fields else names[str(arrow)]
 
     key = ", ".join(f"`{column}`" for column in table.key)

@@ -30,6 +30,7 @@ from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config
 from raybench.plugins.track import Track
+from raybench.training.examples import EvaluationBatch, example_scores
 from raybench.training.factory import RunFactory, SeedData
 from raybench.training.failures import summary
 from raybench.training.meter import Meter
@@ -37,7 +38,6 @@ from raybench.training.milestones import Milestones
 from raybench.training.reference import descend
 from raybench.training.row_check import rows_interact
 from raybench.training.scoring import (
-    example_scores,
     leaving_no_trace,
     model_facts,
     modules_called,
@@ -65,6 +65,7 @@ def trace(
     `has_rule` holds the names of the operations that the compiler wants whole. With `slowly`, every line of
     the user's code is watched, to find the one that draws from NumPy's or Python's generator.
     """
+    batch = factory.evaluation_batch(inputs.spec.config, inputs.spec.seed)
     factory.rewind(inputs.seed_data)
     recorder = Recorder(inputs, factory.device, has_rule)
     recorder.formulas.guard(recorder.formulas.add("input", ("structure",)), inputs.structure())
@@ -74,7 +75,7 @@ def trace(
             recorder,
             recorder.watch.line_by_line(recorder.refuse) if slowly else nullcontext(),
         ):
-            meter = _record(_TracedFactory(factory, recorder), stages, tick)
+            meter = _record(_TracedFactory(factory, recorder, batch), stages, tick)
         if recorder.refusal:
             raise recorder.refusal
     except ForeignDraw:
@@ -119,7 +120,8 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
         if Stage.TEST in stages:
             with meter.optional(Stage.TEST), uncounted():
                 meter.outputs.test = meter.score(seed_data.track, model, seed_data.test)
-                found = rows_interact(seed_data.track, model, seed_data.val, meter.same_draws)
+                most = run._evaluation_batch.size
+                found = rows_interact(seed_data.track, model, seed_data.val, most, meter.same_draws)
                 meter.outputs.rows_interact = None if found is None else recorder.keep(found, torch.bool)
     meter.outputs.end = meter.counts(facts)
     recorder.cut()
@@ -129,9 +131,12 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
 class _TracedFactory(RunFactory):
     """A run factory whose data and random streams go through the recorder."""
 
-    def __init__(self, factory: RunFactory, recorder: Recorder) -> None:
+    def __init__(self, factory: RunFactory, recorder: Recorder, batch: EvaluationBatch) -> None:
         super().__init__(factory.track, factory.idea, str(factory.device), factory.dtype)
-        self.recorder = recorder
+        self.recorder, self._batch = recorder, batch
+
+    def evaluation_batch(self, config: Config, seed: int) -> EvaluationBatch:
+        return self._batch
 
     def _draw_data(self, seed: int) -> SeedData:
         train, val, test = map(self._split, SPLITS)
@@ -307,6 +312,7 @@ class _TracedMeter(Meter):
             nans.extend(self.recorder.keep(tensor.isnan().any(), torch.bool) for tensor in tensors_in(output))
             return False
 
-        scores = example_scores(track, model, split, keep_nans)
+        scores = example_scores(track, model, split, self.run._evaluation_batch, keep_nans)
         assert scores is not None
-        return Scoring(self.recorder.keep(scores, scores.dtype), nans)
+        kept = map_tensors(lambda values: self.recorder.keep(values, values.dtype), scores[:2])
+        return Scoring(kept[0], kept[1], nans)
