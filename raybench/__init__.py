@@ -10,6 +10,7 @@ from raybench.version import __version__
 
 if TYPE_CHECKING:
     from raybench.analysis.paired import paired_deltas, paired_statistics
+    from raybench.analysis.pooling import over_tracks
     from raybench.authoring.checking import check
     from raybench.authoring.listing import available
     from raybench.authoring.replaying import replay
@@ -36,6 +37,7 @@ _LAZY = {
     "raybench.external.compare": ("compare",),
     "raybench.external.importing": ("import_reports",),
     "raybench.analysis.paired": ("paired_deltas", "paired_statistics"),
+    "raybench.analysis.pooling": ("over_tracks",),
     "raybench.authoring.checking": ("check",),
     "raybench.authoring.listing": ("available",),
     "raybench.authoring.replaying": ("replay",),
@@ -88,6 +90,7 @@ __all__ = [
     "logs",
     "map_tensors",
     "new",
+    "over_tracks",
     "paired_deltas",
     "paired_statistics",
     "query",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from raybench.analysis.document import Document, verdict_row
 from raybench.analysis.fields import Json
 from raybench.analysis.ladders import ladder_report
+from raybench.analysis.pooling import add_over_tracks
 from raybench.analysis.speedups import run_costs, speedup_report
 from raybench.analysis.verdicts import SweepContext, judge, not_judged
 from raybench.inputs.comparisons import Planned, PlannedComparison
@@ -35,11 +36,15 @@ def write_verdicts(
     heartbeat: Callable[[], None],
 ) -> list[Json]:
     """Build one document for each planned comparison, add them to the lake, and return them as JSON."""
-    documents, rows = [], []
+    built, documents, rows = [], [], []
+    # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
     for document in _documents(planned, decisions, lake, context):
+        built.append(document)
+        heartbeat()
+    add_over_tracks(built)
+    for document in built:
         documents.append(document.as_json())
         rows.append(verdict_row(document))
-        # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
         heartbeat()
     lake.append("verdicts", rows, context.sweep_id)
     return documents

@@ -5,20 +5,22 @@ from typing import Any
 
 from raybench.protocol.outcome import ROLES
 from raybench.report import scales
+from raybench.report.breakdowns import verdict_panels
 from raybench.report.drawing import Area, Chart, Ink, Label, Line, Marker
 from raybench.report.entries import Curve, Entry
+from raybench.report.panels import VERDICT_INKS
 from raybench.report.scales import number_text
 from raybench.report.scaling import speedup_charts
 from raybench.report.tuning import tuning_charts
 
-VERDICT_INKS: dict[str, Ink] = {"helps": "good", "no worse": "good", "harms": "bad"}
 INTERVALS = ("ci_adjusted", "ci95")
 LOGGED_CURVES_SHOWN = 4
 
 
 def charts_of(entry: Entry) -> list[Chart]:
     """Return every chart of one verdict, in the order of the page."""
-    tested = [*speedup_charts(entry.document), *pair_charts(entry)]
+    parts = (chart for panel in verdict_panels(entry.document) for chart in panel.charts)
+    tested = [*speedup_charts(entry.document), *parts, *pair_charts(entry)]
     return [*tested, *tuning_charts(entry), *learning_charts(entry), *signature_charts(entry)]
 
 

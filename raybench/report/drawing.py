@@ -65,6 +65,8 @@ class Chart:
     y: Scale
     marks: list[Line | Area | Marker | Label] = field(default_factory=list)
     legend: list[tuple[Ink, str]] = field(default_factory=list)
+    rows: int = 0
+    """The number of rows, in a chart that has one for each estimate. It then sets the chart's height."""
 
     def point(self, x: float, y: float) -> Point:
         """Return the position of a pair of values, moved inside the chart if it lies outside."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 
 from raybench.analysis.sentences import shortened
-from raybench.report import charts, scaling
+from raybench.report import breakdowns, charts, scaling
 from raybench.report.drawing import Area, Chart, Label, Line, Marker
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
@@ -67,11 +67,20 @@ def write_figures(entries: Sequence[Entry], folder: Path, form: str) -> Iterator
     for ladder in scaling.ladders_in([entry.document for entry in entries]):
         own = folder / folders.new(ladder.heading)
         for chart in scaling.ladder_charts(ladder):
-            yield write_figure(chart, own / f"{chart.name}.{form}", (3.6, 2.7), grid="y")
+            yield _write_small(chart, own / f"{chart.name}.{form}")
+    for panel in breakdowns.track_panels([entry.document for entry in entries]):
+        own = folder / folders.new(panel.heading)
+        yield from (_write_small(chart, own / f"{chart.name}.{form}") for chart in panel.charts)
     for entry in entries:
         own, names = folder / folders.new(entry.heading), Slugs()
         for chart in charts.charts_of(entry):
-            yield write_figure(chart, own / f"{names.new(chart.name)}.{form}", (3.6, 2.7), grid="y")
+            yield _write_small(chart, own / f"{names.new(chart.name)}.{form}")
+
+
+def _write_small(chart: Chart, path: Path) -> Path:
+    if chart.rows:
+        return write_figure(chart, path, (4.8, 1.0 + 0.25 * chart.rows), grid="x")
+    return write_figure(chart, path, (3.6, 2.7), grid="y")
 
 
 def write_figure(chart: Chart, path: Path, inches: tuple[float, float], grid: Any) -> Path:

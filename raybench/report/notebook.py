@@ -39,7 +39,7 @@ def as_html(documents: Sequence[Document], footer: str) -> str:
     head = "".join(f"<th>{heading}</th>" for heading in HEADINGS)
     rows = "".join(map(_row, terminal.wins_first(documents)))
     lines = (line for document in documents for line in terminal.verdicts([document], ladders=False))
-    details = terminal.as_text([*lines, *terminal.ladder_lines(documents)])
+    details = terminal.as_text([*lines, *terminal.track_lines(documents), *terminal.ladder_lines(documents)])
     # These classes keep a notebook from reading a name with dollar signs as TeX.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'

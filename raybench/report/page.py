@@ -17,7 +17,7 @@ from raybench.analysis.sentences import counted, error_line
 from raybench.lake import Lake
 from raybench.lake.standings import VERDICTS
 from raybench.protocol.outcome import ROLES
-from raybench.report import charts, scaling, tables, tuning
+from raybench.report import breakdowns, charts, scaling, tables, tuning
 from raybench.report.entries import Entry
 from raybench.report.escaping import Slugs, one_line
 from raybench.report.listings import Listings, highlighted
@@ -85,6 +85,7 @@ def _environment() -> jinja2.Environment:
         VERDICTS=VERDICTS,
         LOST_CONFIGS_SHOWN=LOST_CONFIGS_SHOWN,
         version=__version__,
+        breakdowns=breakdowns,
         charts=charts,
         scaling=scaling,
         tables=tables,

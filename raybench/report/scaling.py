@@ -11,19 +11,10 @@ from raybench.analysis.sentences import interval, listing, number
 from raybench.analysis.speedups import ratio_text
 from raybench.report import scales
 from raybench.report.drawing import Area, Chart, Ink, Line
+from raybench.report.panels import NOTHING, TextTable, contender
 
-NOTHING = "–"
 WORD_INKS: dict[str, Ink] = {"grows": "good", "holds": "good", "fades": "warn", "not known": "plain"}
 TICK_ROOM = 0.11
-
-
-class TextTable(NamedTuple):
-    """A table of text. Its first `text_columns` hold words, and the others numbers."""
-
-    explanation: str
-    headings: Sequence[str]
-    rows: list[list[str]]
-    text_columns: int
 
 
 class ShownLadder(NamedTuple):
@@ -36,7 +27,7 @@ class ShownLadder(NamedTuple):
 
     @property
     def heading(self) -> str:
-        return f"{_contender(self.document)} on {self.report.track} across {self.report.knob}"
+        return f"{contender(self.document)} on {self.report.track} across {self.report.knob}"
 
     @property
     def word(self) -> str:
@@ -135,7 +126,7 @@ def speedup_table(documents: Sequence[Document]) -> TextTable | None:
     ]
     rows = [
         [
-            _contender(document),
+            contender(document),
             document.bench_report.track or "",
             result_text(report),
             ratio_text(report),
@@ -251,8 +242,3 @@ def _place(document: Document) -> tuple[str, str, float]:
         if ladder
         else (document.bench_report.track or "", "", 0)
     )
-
-
-def _contender(document: Document) -> str:
-    rival = document.bench_report.baseline.name
-    return f"{document.idea}" if rival in (None, "baseline") else f"{document.idea} against {rival}"

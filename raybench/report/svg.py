@@ -8,6 +8,7 @@ from raybench.report.scales import shortened
 
 WIDTH, HEIGHT, TOP, RIGHT = 380, 232, 10, 12
 CHARACTER = 6.4
+ROW_HEIGHT = 24
 
 _SHAPES = {
     "end": "m-3.2-3.2h6.4v6.4h-6.4z",
@@ -26,7 +27,8 @@ def _text(text: str) -> str:
 class _Canvas:
     def __init__(self, chart: Chart) -> None:
         self.left = round(28 + CHARACTER * max((len(text) for _, text in chart.y.ticks), default=0))
-        self.bottom = HEIGHT - (40 if chart.x.label else 24)
+        self.height = 50 + ROW_HEIGHT * chart.rows if chart.rows else HEIGHT
+        self.bottom = self.height - (40 if chart.x.label else 24)
 
     def x(self, position: float) -> float:
         return round(self.left + position * (WIDTH - RIGHT - self.left), 1)
@@ -54,7 +56,7 @@ class _Canvas:
                 f'<text x="{self.x(at):g}" y="{self.bottom + 17}">{_text(t)}</text>'
                 for at, t in chart.x.ticks
             ),
-            f'<text x="{self.x(0.5):g}" y="{HEIGHT - 5}">{across}</text>',
+            f'<text x="{self.x(0.5):g}" y="{self.height - 5}">{across}</text>',
             f'<text transform="translate(11 {self.y(0.5):g}) rotate(-90)">{up}</text></g>',
         ]
 
@@ -78,5 +80,5 @@ class _Canvas:
 def svg(chart: Chart) -> Markup:
     """Return the chart as an `<svg>` element."""
     canvas = _Canvas(chart)
-    opening = f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{_text(chart.title)}">'
+    opening = f'<svg viewBox="0 0 {WIDTH} {canvas.height}" role="img" aria-label="{_text(chart.title)}">'
     return Markup("".join([opening, *canvas.axes(chart), *map(canvas.mark, chart.marks), "</svg>"]))

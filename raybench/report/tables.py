@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from raybench.analysis.sentences import probability
 from raybench.report import escaping
+from raybench.report.breakdowns import standalone_tables
 from raybench.report.entries import Entry
+from raybench.report.panels import NOTHING, TextTable
 from raybench.report.scales import number_text, typeset
-from raybench.report.scaling import NOTHING, TextTable, scaling_tables
+from raybench.report.scaling import scaling_tables
 
 HEADINGS = (
     "Idea",
@@ -85,11 +87,12 @@ def _cells(entry: Entry) -> list[str]:
 
 def _tables(entries: Sequence[Entry], note: str) -> list[TextTable]:
     leaderboard = TextTable(f"{EXPLANATION} {note}", HEADINGS, list(map(_cells, entries)), TEXT_COLUMNS)
-    return [leaderboard, *scaling_tables([entry.document for entry in entries])]
+    documents = [entry.document for entry in entries]
+    return [leaderboard, *scaling_tables(documents), *standalone_tables(documents)]
 
 
 def markdown(entries: Sequence[Entry], note: str) -> str:
-    """Return the leaderboard, any speed-ups and each ladder as Markdown tables, each with its explanation."""
+    """Return the leaderboard and all that stands beside it as Markdown tables, each with its explanation."""
     leaderboard, *others = _tables(entries, note)
     # Unlike the leaderboard's, these explanations hold users' names.
     others = [table._replace(explanation=escaping.markdown(table.explanation)) for table in others]

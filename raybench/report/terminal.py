@@ -32,8 +32,9 @@ from raybench.analysis.sentences import (
     tested_on,
 )
 from raybench.protocol.outcome import ROLES, WINS
-from raybench.report import scaling
+from raybench.report import breakdowns, scaling
 from raybench.report.escaping import one_line
+from raybench.report.panels import Panel, TextTable
 from raybench.report.progress import Status
 
 COLOURS = {"helps": "green", "no worse": "green", "harms": "red", NOT_JUDGED: "magenta"}
@@ -66,17 +67,38 @@ def verdicts(given: Sequence[Document | Json], *, ladders: bool = True) -> Lines
     documents = read_documents(given)
     judged = [document for document in documents if document.system_judged]
     for document in judged:
-        if len(judged) <= IN_FULL or document.practical_verdict in WINS:
+        if len(judged) <= IN_FULL or document.practical_verdict in WINS or document.bench_report.ablation:
             yield from _verdict(document)
     yield from failures(documents)
     if len(documents) > 1:
         yield from _table(documents)
         yield from _across_tracks([d for d in documents if not d.bench_report.ladder])
+        yield from track_lines(documents)
         if speedups := scaling.speedup_table(documents):
             yield Text("Speed-ups", "bold")
             yield from _text_table(speedups)
     if ladders:
         yield from ladder_lines(documents)
+
+
+def track_lines(documents: Sequence[Document]) -> Lines:
+    """Yield the one answer of each idea that was judged on several tracks, with its table if they are few."""
+    panels = breakdowns.track_panels(documents)
+    for panel in panels:
+        yield from _panel(panel) if len(panels) <= IN_FULL else [_panel_heading(panel)]
+    if len(panels) > IN_FULL:
+        yield Text()
+
+
+def _panel_heading(panel: Panel) -> Text:
+    colour = {"good": "green", "bad": "red", "warn": "yellow"}.get(panel.ink, "")
+    return Text.assemble((one_line(panel.heading), "bold"), ": ", (panel.word, f"bold {colour}"))
+
+
+def _panel(panel: Panel) -> Lines:
+    yield _panel_heading(panel)
+    yield from _wrapped(panel.sentence)
+    yield from _text_table(panel.table)
 
 
 def ladder_lines(documents: Sequence[Document]) -> Lines:
@@ -180,6 +202,8 @@ def _verdict(document: Document) -> Lines:
         severity = finding.severity
         yield from _labelled(severity, f"{finding.code}: {finding.message}", SEVERITY_COLOURS[severity])
     yield Text()
+    for panel in breakdowns.verdict_panels(document):
+        yield from _panel(panel)
 
 
 def _lost_configs(report: BenchReport) -> Lines:
@@ -271,7 +295,7 @@ def _table(documents: Sequence[Document]) -> Lines:
     yield Text()
 
 
-def _text_table(table: scaling.TextTable) -> Lines:
+def _text_table(table: TextTable) -> Lines:
     rows = [[Text(one_line(cell)) for cell in row] for row in (table.headings, *table.rows)]
     for position, column in enumerate(zip(*rows, strict=True)):
         width = max(cell.cell_len for cell in column)

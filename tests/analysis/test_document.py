@@ -22,6 +22,9 @@ ADDED_KEYS = (
     *("unpaired", "n_baseline", "cut_short", "bank_ideas", "tuned_at", "timed", "budget"),
     "speedup",
     "ladder",
+    "over_tracks",
+    "ablation",
+    "further_metrics",
 )
 
 

@@ -54,7 +54,7 @@ def test_markdown_renders_as_a_table_of_plain_text(swept, tmp_path):
     page = Parsed(MarkdownIt("commonmark").enable("table").render(path.read_text()))
     assert HOSTILE in page.texts and "img" not in page.tags
     board = rb.query("leaderboard", swept)
-    assert page.tags.count("td") == board.height * len(tables.HEADINGS)
+    assert page.tags[: page.tags.index("p")].count("td") == board.height * len(tables.HEADINGS)
     cells = [text for text in page.texts if text.strip()][len(tables.HEADINGS) :]
     assert cells[:: len(tables.HEADINGS)][: board.height] == board["idea"].to_list()
     assert "helps (replicated)" in cells and "helps (needs --replicate)" in cells

@@ -4,10 +4,13 @@ from itertools import chain, count, islice
 
 from pydantic import Field
 
+from raybench.analysis.document.ablation import AblationReport
 from raybench.analysis.document.arms import ArmReport, BaselineReport, Costs, IdeaReport, ScoreSummary
 from raybench.analysis.document.budget import BudgetReport
 from raybench.analysis.document.comparison import ComparisonReport
+from raybench.analysis.document.further_metrics import FurtherMetric
 from raybench.analysis.document.mechanism import SignatureReport
+from raybench.analysis.document.over_tracks import OverTracksReport
 from raybench.analysis.document.scaling import LadderReport
 from raybench.analysis.fields import Bool, Float, Int, JsonModel, KnobValues, Str
 from raybench.protocol.outcome import Role
@@ -62,6 +65,9 @@ class BenchReport(JsonModel):
     timed: Bool = False
     budget: BudgetReport | None = None
     ladder: LadderReport | None = None
+    over_tracks: OverTracksReport | None = None
+    ablation: AblationReport | None = None
+    further_metrics: list[FurtherMetric] = []
 
     def arm(self, role: Role) -> ArmReport:
         """Return the baseline's arm or the idea's."""
