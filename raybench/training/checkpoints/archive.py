@@ -24,7 +24,7 @@ from torch.optim import Optimizer
 from raybench.training import state, torch_compat
 from raybench.training.checkpoints import objects
 from raybench.training.checkpoints.objects import Unsavable
-from raybench.training.checkpoints.start import VALUES, Known, Start
+from raybench.training.checkpoints.start import VALUES, Start, StartObject
 
 INLINE_BYTES = 16 << 10
 """A storage up to this size is kept in the pickle."""
@@ -65,8 +65,8 @@ def load(start: Start, archive: ZipFile, folder: str) -> Any:
     for number, (name, size) in enumerate(in_place.items()):
         with archive.open(f"{folder}/{number}") as file:
             objects.read_into(start.by_name[name].item, size, file)
-    others: dict[bytes, Any]
-    others, extra = _Unpickler(start, archive, folder).load() if is_saved else ({}, None)
+    loaded: Any = _Unpickler(start, archive, folder).load() if is_saved else ({}, None)
+    others, extra = loaded
     for name in (*in_place, *others):
         start.by_name[name].saved = True
     for name, known in start.by_name.items():
@@ -97,7 +97,7 @@ def _frame_of(generator: Any) -> Any:
     return tuple, ([frame and frame.f_lasti, *(item for item in held if item is not frame)],)
 
 
-def _state_of(known: Known, replaced: set[int]) -> tuple[Any, Any, Any]:
+def _state_of(known: StartObject, replaced: set[int]) -> tuple[Any, Any, Any]:
     item = known.item
     if place := state.generator_place(item):
         return None, None, place.read()
@@ -122,7 +122,7 @@ def _state_of(known: Known, replaced: set[int]) -> tuple[Any, Any, Any]:
     return marked(objects.fields_of(item), known.fields), marked(objects.items_of(item), known.items), rest
 
 
-def _write(known: Known, fields: Any, items: Any, rest: Any) -> None:
+def _write(known: StartObject, fields: Any, items: Any, rest: Any) -> None:
     item = known.item
     if place := state.generator_place(item):
         assert place.write

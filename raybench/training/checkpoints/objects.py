@@ -61,7 +61,7 @@ def is_transparent(kind: type) -> bool:
 
 def fields_of(item: Any) -> dict[str, Any]:
     """Return the attributes of an object that can be assigned. Most lie in the one named `__dict__`."""
-    kind: type = type(item)
+    kind: Any = type(item)
     if issubclass(kind, type):
         return {name: value for name, value in vars(item).items() if name[:2] != "__"}
     if kind is CellType:

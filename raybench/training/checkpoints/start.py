@@ -43,7 +43,7 @@ _MACHINERY = ("typing", "threading", "torch._dynamo", "torch._inductor", "torch.
 
 
 @dataclass(eq=False)
-class Known:
+class StartObject:
     """One object, with what it held at the start."""
 
     item: Any
@@ -75,18 +75,18 @@ class Start:
     """
 
     def __init__(self, own: Mapping[str, Any], data: Mapping[str, Any], engine: tuple[type, ...]) -> None:
-        self.by_id: dict[int, Known] = {}
-        self.by_name: dict[bytes, Known] = {}
+        self.by_id: dict[int, StartObject] = {}
+        self.by_name: dict[bytes, StartObject] = {}
         self._engine = (PluginBase, nn.Module, *engine)
-        self._opaque: list[Known] = []
+        self._opaque: list[StartObject] = []
         for roots in [self._add_all(own, b"", "", -1), self._add_all(data, b"", "", 0)][::-1]:
-            near, far = deque(roots), deque[Known]()
+            near, far = deque(roots), deque[StartObject]()
             while near or far:
                 known = (near or far).popleft()
                 for child in self._visit(known):
                     (far if child.depth > 0 else near).append(child)
 
-    def _add_all(self, children: Mapping[str, Any], name: bytes, path: str, depth: int) -> list[Known]:
+    def _add_all(self, children: Mapping[str, Any], name: bytes, path: str, depth: int) -> list[StartObject]:
         added = []
         for label, item in children.items():
             if issubclass(type(item), VALUES):
@@ -96,12 +96,12 @@ class Start:
                 continue
             step = f"/{label}:{type(item).__name__}".encode(errors="replace")
             shown = path if label.startswith("__") else f"{path}.{label}".lstrip(".")[-80:]
-            known = Known(item, hashlib.blake2b(name + step, digest_size=12).digest(), shown, depth)
+            known = StartObject(item, hashlib.blake2b(name + step, digest_size=12).digest(), shown, depth)
             self.by_id[id(item)] = self.by_name[known.name] = known
             added.append(known)
         return added
 
-    def _visit(self, known: Known) -> list[Known]:
+    def _visit(self, known: StartObject) -> list[StartObject]:
         """Record what one object holds, and return those of its parts that are new."""
         item, kind, depth = known.item, type(known.item), known.depth
         if place := state.generator_place(item):
@@ -142,9 +142,9 @@ class Start:
             return not item.__globals__.get("__name__", "").startswith(_MACHINERY[:-1])
         return issubclass(kind, self._engine) or not str(kind.__module__).startswith(_MACHINERY)
 
-    def _watch(self, known: Known) -> None:
+    def _watch(self, known: StartObject) -> None:
         item = known.item
-        kind: type = type(item)
+        kind: Any = type(item)
         if objects.is_dense(item) and not nn.parameter.is_lazy(item):
             known.layout = objects.layout_of(item)
         elif issubclass(kind, Tensor | UntypedStorage | np.ndarray):
@@ -157,7 +157,7 @@ class Start:
             known.watched = _pickled(known)
             self._opaque.append(known)
 
-    def changes(self) -> tuple[list[Known], set[int]]:
+    def changes(self) -> tuple[list[StartObject], set[int]]:
         """Return the objects to save, and the ids of those that must be replaced by a copy."""
         replaced = {id(one.item) for one in self._opaque if one.saved or _pickled(one) != one.watched}
         for known in self._opaque:
@@ -168,7 +168,7 @@ class Start:
             known.saved = known.saved or self.has_changed(known) or not replaced.isdisjoint(_held(known))
         return [one for one in self.by_name.values() if one.saved and id(one.item) not in replaced], replaced
 
-    def has_changed(self, known: Known) -> bool:
+    def has_changed(self, known: StartObject) -> bool:
         item = known.item
         if known.layout and not _same_layout(known.layout, objects.layout_of(item)):
             return True
@@ -213,12 +213,12 @@ def _labelled(items: Any, container: Any, *, whole: bool) -> dict[str, Any]:
     return labelled
 
 
-def _held(known: Known) -> Iterator[int]:
+def _held(known: StartObject) -> Iterator[int]:
     items = known.items.values() if isinstance(known.items, dict) else known.items or ()
     return map(id, (*known.fields.values(), *items))
 
 
-def _fingerprint(known: Known) -> tuple[int, ...]:
+def _fingerprint(known: StartObject) -> tuple[int, ...]:
     item, most = known.item, math.inf if known.depth < 0 else EXACTLY_WATCHED_BYTES
     if isinstance(item, Tensor):
         return () if nn.parameter.is_lazy(item) else (torch_compat.writes_to(item),)
@@ -227,7 +227,7 @@ def _fingerprint(known: Known) -> tuple[int, ...]:
     return (objects.checksum(item, most),)
 
 
-def _pickled(known: Known) -> bytes:
+def _pickled(known: StartObject) -> bytes:
     try:
         return pickle.dumps(known.item)
     except Exception:
