@@ -34,7 +34,8 @@ def reserve(lake: Lake, sweep_id: str, pairings: Sequence[PlannedComparison], de
     """Each pairing's number j in this lake: the one it was given before, or the next.
 
     Object stores have no locks. So a driver writes its claim and then reads: of two that claim one number, at
-    least one sees the other, and moves on to a later one.
+    least one sees the other, and moves on to a later one. On NFS each may miss the other, so there the
+    lake decides as well.
     """
     names = {replication_id(pairing, design): pairing for pairing in pairings}
 
@@ -46,14 +47,18 @@ def reserve(lake: Lake, sweep_id: str, pairings: Sequence[PlannedComparison], de
         ]
         lake.append("replications", rows, sweep_id)
 
-    claimed = False
+    claimed, lost = False, set[int]()
     while names.keys() - (numbers := reserved(lake)).keys():
         missing = [key for key in names if key not in numbers]
         claims = defaultdict(set)
         for key, number in lake.scan("replications").select("replication_id", "number").collect().iter_rows():
             claims[number].add(key)
-        alone = {min(keys): number for number, keys in claims.items() if len(keys) == 1}
-        if undisputed := {key: alone[key] for key in missing if key in alone}:
+        alone = {
+            min(keys): number for number, keys in claims.items() if len(keys) == 1 and number not in lost
+        }
+        ours = {key: alone[key] for key in missing if key in alone}
+        lost |= {number for key, number in ours.items() if not lake.reserve(f"replication-{number}", key)}
+        if undisputed := {key: number for key, number in ours.items() if number not in lost}:
             write(undisputed, granted=True)
         elif claimed:
             claimed = False

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from raybench.errors import InputError, suggest
@@ -12,7 +12,6 @@ from raybench.scripts import trees, untracked
 from raybench.scripts.git import Repository, patched
 from raybench.scripts.trees import Tree
 
-FILE_NAME = re.compile(rb"[\w.-]+")
 SETTINGS = re.compile(r"[^\W\d]\w*=.*", re.DOTALL)
 NEXT_SETTING = re.compile(r",\s*(?=[^\W\d]\w*=)")
 PATCHES = (".patch", ".diff")
@@ -48,7 +47,7 @@ class Project:
 
     @cached_property
     def working_tree(self) -> Tree:
-        return _working_tree(self.repository, self.left_out, "The working tree")
+        return untracked.working_tree(self.repository, self.left_out, "The working tree")
 
     def data_files(self) -> tuple[list[str], list[str], list[str]]:
         """Return the untracked files that a run gets copies of or links to, and its empty folders."""
@@ -100,8 +99,7 @@ class Project:
     def _folder(self, word: str, path: Path, script: str | None) -> Version:
         """Return a folder in place of the project or, if the script is not there, of this folder."""
         if (path / ".git").exists():
-            other = Repository(path)
-            return Version(word, _working_tree(other, (), word), None)
+            return Version(word, untracked.working_tree(Repository(path), (), word), None)
         names = (file.relative_to(path).as_posix() for file in path.rglob("*"))
         copied, linked, _ = self.data_files()
         start = "" if self.prefix == "." or (script and (path / script).exists()) else f"{self.prefix}/"
@@ -112,32 +110,3 @@ class Project:
         )
         rest = {name: blob for name, blob in self.working_tree.items() if not name.startswith(start)}
         return Version(word, rest | {start + name: blob for name, blob in files.items()}, None)
-
-
-def _working_tree(repository: Repository, left_out: Collection[str], what: str) -> Tree:
-    tracked = trees.read_files(repository.root, repository.tracked(), what)
-
-    @cache
-    def committed() -> Tree:
-        head = repository.commit("HEAD")
-        return repository.tree(head, "HEAD") if head else {}
-
-    @cache
-    def new_words() -> set[bytes]:
-        """Return the words, such as file names, that uncommitted edits have added to the tracked files."""
-        before = committed()
-        edited = [name for name, blob in tracked.items() if name in before and blob != before[name]]
-        now, earlier = (
-            {word for name in edited for word in FILE_NAME.findall(tree[name].content)}
-            for tree in (tracked, before)
-        )
-        return now - earlier
-
-    def newly_named(name: str) -> bool:
-        word = os.fsencode(os.path.basename(name))
-        return word in new_words() and not any(word in blob.content for blob in committed().values())
-
-    new = untracked.new_source(repository.root, repository.untracked(), left_out, newly_named)
-    tree = tracked | trees.read_files(repository.root, new, what)
-    trees.check_size({name: len(blob.content) for name, blob in tree.items()}, what)
-    return tree

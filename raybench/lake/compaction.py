@@ -37,8 +37,7 @@ def compact_table(storage: Storage, table: TableSchema, sweep_id: str | None) ->
     snapshot = reader.snapshot(lambda path: path.startswith(start) and files.is_table_file(path))
     if len(snapshot.entries) > 1:
         files.write(storage, table, sweep_id or "merged", _row_groups(snapshot.rows, table))
-        for entry in sorted(snapshot.entries):
-            storage.delete(entry.path)
+        storage.delete_all(sorted(entry.path for entry in snapshot.entries))
     if sweep_id is None:
         storage.remove_abandoned_drafts(table.name)
     rows = snapshot.rows.select(pl.len()).collect().item()

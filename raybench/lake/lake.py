@@ -138,6 +138,10 @@ class Lake:
             self._storage.publish(draft, str(path))
         return f"{self.location.partition('?')[0]}/{path}"
 
+    def reserve(self, name: str, owner: str) -> bool:
+        """Return whether no other owner has this name, even where listings lag behind writes."""
+        return self._storage.reserve(f"reserved/{name}", owner)
+
     def file_names(self, folder: str) -> list[str]:
         """The files that `put_file` has stored in a folder."""
         return [PurePosixPath(entry.path).name for entry in self._storage.entries(folder)]

@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import IO, TypeVar
 from urllib.parse import parse_qsl, unquote, urlencode
@@ -34,6 +33,12 @@ _REFUSALS = re.compile(
     r"|InvalidToken|InvalidBucketName|PermanentRedirect|AuthorizationHeaderMalformed|HTTP status (301|40[13])"
     r"|Bucket '.*' not found"
 )
+_WRONG_REGION = re.compile(r"PermanentRedirect|AuthorizationHeaderMalformed|HTTP status 301")
+_OPTIONS = ("endpoint_override", "scheme", "region", "force_virtual_addressing")
+_ROLE_FIX = (
+    "pyarrow may have ignored the profile's role_arn. Use another profile, which holds the line "
+    "`credential_process = aws configure export-credentials --format process --profile {}`."
+)
 _SETTINGS_FIX = (
     "Check the bucket's name, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_REGION, "
     "and AWS_ENDPOINT_URL if the store is not Amazon's."
@@ -52,37 +57,45 @@ class S3Storage(Storage):
         self._keys = {"access_key": unquote(keys[1]), "secret_key": unquote(keys[2])} if keys else {}
         self._root = address[keys.end() if keys else 0 :].strip("/")
         self._options = dict(parse_qsl(query))
-        if unknown := set(self._options) - {"endpoint_override", "scheme", "region"}:
+        if unknown := set(self._options) - set(_OPTIONS):
             raise InputError(
                 f"The lake's address has an unknown option: {', '.join(sorted(unknown))}.",
-                "It may set endpoint_override, scheme and region. Give the rest as AWS settings.",
+                f"It may set {', '.join(_OPTIONS)}. Give the rest as AWS settings.",
             )
         if not re.fullmatch(r"[\w.-]+(/[^/]+)*", self._root):
             raise InputError("The lake's address names no valid bucket.", "Write it as s3://BUCKET/PREFIX.")
         self.location = f"s3://{self._root}" + (f"?{urlencode(self._options, safe=':/')}" if query else "")
         self._has_answered = self._gave_up = False
+        self._client: fs.S3FileSystem | None = None
+        self._region = (
+            self._options.get("region")
+            or os.environ.get("AWS_REGION")
+            or os.environ.get("AWS_DEFAULT_REGION")
+            or _profile().get("region")
+        )
 
-    @cached_property
+    @property
     def _filesystem(self) -> fs.S3FileSystem:
-        profile = _profile()
+        client = self._client = self._client or self._connect()
+        return client
+
+    def _connect(self) -> fs.S3FileSystem:
         endpoint = (
             self._options.get("endpoint_override")
             or os.environ.get("AWS_ENDPOINT_URL_S3")
             or os.environ.get("AWS_ENDPOINT_URL")
-            or profile.get("endpoint_url")
+            or _profile().get("endpoint_url")
         )
-        region = (
-            self._options.get("region")
-            or os.environ.get("AWS_REGION")
-            or os.environ.get("AWS_DEFAULT_REGION")
-            or profile.get("region")
-            or ("us-east-1" if endpoint else fs.resolve_s3_region(self._root.split("/")[0]))
+        region = self._region = self._region or (
+            "us-east-1" if endpoint else fs.resolve_s3_region(self._root.split("/")[0])
         )
         return fs.S3FileSystem(
             **self._keys,
             region=region,
             endpoint_override=endpoint.rstrip("/") if endpoint else None,
             scheme=self._options.get("scheme"),
+            force_virtual_addressing=self._options.get("force_virtual_addressing", "").lower()
+            in ("true", "1"),
             connect_timeout=4,
             request_timeout=30,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
@@ -101,7 +114,11 @@ class S3Storage(Storage):
         return result
 
     def _retry(self, request: Callable[[], T], patience: float) -> T:
-        started, pause, warned = time.monotonic(), 0.1, False
+        """Try a request until the patience runs out, or until it is refused twice.
+
+        Each attempt has a new client, which reads keys that were renewed, and finds the bucket's own region.
+        """
+        started, pause, warned, refusals = time.monotonic(), 0.1, False, 0
         while True:
             try:
                 return request()
@@ -110,9 +127,13 @@ class S3Storage(Storage):
             except OSError as error:
                 waited = time.monotonic() - started
                 refused = _REFUSALS.search(str(error))
-                if refused or waited > patience:
+                refusals += bool(refused)
+                if refusals > 1 or (waited > patience and not refused):
                     raise self._failure(error, refused=bool(refused)) from None
-                if waited > FIRST_CONTACT_SECONDS and not warned:
+                self._client = None
+                if _WRONG_REGION.search(str(error)):
+                    self._region = None
+                if waited > FIRST_CONTACT_SECONDS and not (warned or refused):
                     log.warning("The lake %s does not answer. Trying for %.0f s.", self.location, patience)
                     warned = True
                 time.sleep(pause)
@@ -121,7 +142,10 @@ class S3Storage(Storage):
     def _failure(self, error: OSError, *, refused: bool) -> RaybenchError:
         reason = re.sub(r"^When .*?: (?=AWS Error)", "", str(error)).strip()
         if refused:
-            return InputError(f"The lake {self.location} refused a request: {reason}", _SETTINGS_FIX)
+            role = _ROLE_FIX.format(_profile_name()) if "role_arn" in _profile() else ""
+            return InputError(
+                f"The lake {self.location} refused a request: {reason}", f"{role} {_SETTINGS_FIX}".strip()
+            )
         cause = f"The lake {self.location} does not answer: {reason}"
         if self._has_answered:
             return RaybenchError(cause, "Run the same command again once it is back. What it holds is safe.")
@@ -178,9 +202,13 @@ class S3Storage(Storage):
             self.publish(draft, ".writable")
 
 
+def _profile_name() -> str:
+    return os.environ.get("AWS_PROFILE", "default")
+
+
 def _profile() -> dict[str, str]:
     """The chosen profile in the AWS config file."""
-    name = os.environ.get("AWS_PROFILE", "default")
+    name = _profile_name()
     section = name if name == "default" else f"profile {name}"
     config = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error, UnicodeDecodeError):

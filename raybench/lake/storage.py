@@ -2,20 +2,28 @@
 
 import errno
 import os
+import shutil
+import tempfile
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from stat import S_ISREG
 from typing import IO, NamedTuple
+
+import psutil
 
 from raybench.errors import InputError, RaybenchError
 
 UNFINISHED = ".unfinished"
 """The suffix of a file still being written, which no `*.parquet` pattern matches."""
 ABANDONED_AFTER_SECONDS = 24 * 3600
+NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "fuse.")
+"""On these, a file that another machine deletes may not stay readable while it is open."""
 
 
 class StoredFile(NamedTuple):
@@ -64,6 +72,21 @@ class Storage(ABC):
     def create(self) -> None:  # noqa: B027 (a prefix on S3 needs no making)
         """Make the place for a new lake."""
 
+    def reserve(self, path: str, owner: str) -> bool:
+        """Return whether `owner` may have a name, where a listing could miss another's recent claim to it.
+
+        This default suits a store whose listings show every finished write, as S3's do.
+        """
+        return True
+
+    def delete_all(self, paths: Iterable[str]) -> None:
+        """Delete files, as many at once as are read at once."""
+        pool = ThreadPoolExecutor(self.readers)
+        try:
+            list(pool.map(self.delete, paths))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def remove_abandoned_drafts(self, folder: str) -> None:
         """Delete the drafts, over a day old, that killed writers left in a folder."""
         oldest = time.time_ns() - ABANDONED_AFTER_SECONDS * 10**9
@@ -109,7 +132,8 @@ class LocalStorage(Storage):
                         found += self.entries(path)
                         continue
                     try:
-                        status = item.stat()
+                        with _stale_as_missing():
+                            status = item.stat()
                     except FileNotFoundError:
                         if not item.is_symlink():
                             found.append(StoredFile(path, 0, 0))
@@ -126,7 +150,35 @@ class LocalStorage(Storage):
         return found
 
     def open(self, path: str) -> IO[bytes]:
-        return (self.root / path).open("rb", buffering=0)
+        if not self._on_a_network:
+            return (self.root / path).open("rb", buffering=0)
+        with _stale_as_missing(), (self.root / path).open("rb") as remote:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            try:
+                shutil.copyfileobj(remote, copy)
+                copy.seek(0)
+            except BaseException:
+                copy.close()
+                raise
+        return copy
+
+    @cached_property
+    def _on_a_network(self) -> bool:
+        root = self.root.resolve()
+        kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+        nearest = next((kinds[folder] for folder in (root, *root.parents) if folder in kinds), "")
+        return nearest.startswith(NETWORK_FILE_SYSTEMS)
+
+    def reserve(self, path: str, owner: str) -> bool:
+        """Decide by creating a file exclusively, which NFS does on the server and not in a cache."""
+        if not self._on_a_network:
+            return True
+        file = self.root / path
+        with self.writing(os.path.dirname(path)), suppress(FileExistsError), file.open("x") as new:
+            new.write(owner)
+        with suppress(FileNotFoundError):
+            return file.read_text() == owner
+        return False
 
     def draft(self, folder: str) -> Path:
         (self.root / folder).mkdir(parents=True, exist_ok=True)
@@ -141,7 +193,8 @@ class LocalStorage(Storage):
 
     def delete(self, path: str) -> None:
         try:
-            (self.root / path).unlink(missing_ok=True)
+            with suppress(FileNotFoundError), _stale_as_missing():
+                (self.root / path).unlink()
         except OSError as error:
             raise RaybenchError(
                 f"Could not delete {path} from the lake {self.location}: {error.strerror}.",
@@ -170,6 +223,17 @@ class LocalStorage(Storage):
         finally:
             with suppress(OSError):
                 probe.unlink()
+
+
+@contextmanager
+def _stale_as_missing() -> Iterator[None]:
+    """Turn NFS's error for a file that another machine has deleted into the usual one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from error
 
 
 def _sync(path: Path) -> None:

@@ -4,11 +4,14 @@ import ast
 import codecs
 import importlib.machinery
 import importlib.util
+import os
+import re
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -61,13 +64,29 @@ def installed_folders() -> tuple[Path, ...]:
     """Return the folders of Python, of the installed packages and of raybench."""
     folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])]
+    # A run's id holds torch's version, so even an editable install of it is not the user's code.
+    folders += getattr(importlib.util.find_spec("torch"), "submodule_search_locations", None) or ()
     return tuple(Path(folder).resolve() for folder in folders)
+
+
+@cache
+def _installed_into(entry: str) -> frozenset[Path]:
+    """Return the packages that pip's records list in a folder of the import path, as after `--target`."""
+    folder, names = Path(entry).resolve(), set[str]()
+    if not any(map(folder.is_relative_to, installed_folders())):
+        with suppress(OSError):
+            for record in folder.glob("*.dist-info/RECORD"):
+                names.update(re.findall(r"^[^/,\n]+", record.read_text("utf-8", "replace"), re.MULTILINE))
+    return frozenset(folder / name for name in names)
 
 
 def is_local(path: Path) -> bool:
     """Whether a file is the user's own, as opposed to part of Python, raybench or an installed package."""
     path = path.resolve()
-    return "site-packages" not in path.parts and not any(map(path.is_relative_to, installed_folders()))
+    if "site-packages" in path.parts or any(map(path.is_relative_to, installed_folders())):
+        return False
+    installed = filter(None, (_installed_into(os.path.abspath(entry)) for entry in sys.path))
+    return all(packages.isdisjoint((path, *path.parents)) for packages in installed)
 
 
 def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:

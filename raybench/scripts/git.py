@@ -48,6 +48,7 @@ class Repository:
                 "Start",
             )
         self.root = Path(_text(found.stdout)).resolve()
+        self._trees: dict[str, Tree] = {}
 
     def _read(self, *words: str, given: bytes = b"") -> bytes:
         done = _git(self.root, *words, given=given)
@@ -90,6 +91,11 @@ class Repository:
 
     def tree(self, commit: str, what: str) -> Tree:
         """Return the files of a commit, with those of its submodules and its large files."""
+        if commit not in self._trees:
+            self._trees[commit] = self._read_tree(commit, what)
+        return dict(self._trees[commit])
+
+    def _read_tree(self, commit: str, what: str) -> Tree:
         rows = [line.split("\t", 1) for line in self._names("ls-tree", "-z", "-r", "-l", commit)]
         entries = {name: facts.split() for facts, name in rows}
         blobs = {name: facts for name, facts in entries.items() if facts[0] != SUBMODULE}

@@ -41,11 +41,12 @@ def check_size(sizes: Mapping[str, int], what: str) -> None:
     limits.TREE_BYTES.check(sum(sizes.values()), f"{what}, whose largest file is {largest},")
 
 
-def read_files(folder: Path, names: Iterable[str], what: str) -> Tree:
-    """Read those of the named files that exist."""
+def read_files(folder: Path, names: Iterable[str], what: str, beside: Tree | None = None) -> Tree:
+    """Read those of the named files that exist. The files `beside` them count towards the limits too."""
     found = {name: os.lstat(folder / name) for name in names if os.path.lexists(folder / name)}
     found = {name: s for name, s in found.items() if stat.S_ISREG(s.st_mode) or stat.S_ISLNK(s.st_mode)}
-    check_size({name: status.st_size for name, status in found.items()}, what)
+    sizes = {name: len(blob.content) for name, blob in (beside or {}).items()}
+    check_size(sizes | {name: status.st_size for name, status in found.items()}, what)
     try:
         return {
             name: Blob(LINK, os.readlink(os.fsencode(folder / name)))

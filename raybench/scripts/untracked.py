@@ -3,9 +3,14 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+
+from raybench.scripts import trees
+from raybench.scripts.git import Repository
+from raybench.scripts.trees import Tree
 
 SOURCE = re.compile(
     r".*(\.(py|pyx|sh|bash|ya?ml|toml|cfg|ini|gin|json|c|cc|cpp|cu|cuh|h|hpp|rs|go|jl|r|js|mjs|ts|lua|pl|rb|java"
@@ -23,6 +28,7 @@ PLAIN_OUTPUTS = re.compile(r"out|(output|run|log|result|checkpoint|ckpt|snapshot
 """Folders of output that a script may expect to exist."""
 STUDY = re.compile(rb"^(\xef\xbb\xbf)?script\s*=", re.MULTILINE)
 """A study file is no part of the arm that it names."""
+FILE_NAME = re.compile(rb"[\w.-]+")
 LARGEST_SOURCE = 1 << 20
 LARGEST_COPY, COPIED_BYTES = 8 << 20, 64 << 20
 MOST_ENTRIES = 3_000
@@ -34,12 +40,41 @@ def is_under(name: str, folders: Collection[str]) -> bool:
     return any(folder == "." or name == folder or name.startswith(f"{folder}/") for folder in folders)
 
 
-def new_source(
-    root: Path, names: Iterable[str], left_out: Collection[str], newly_named: Callable[[str], bool]
-) -> list[str]:
+def working_tree(repository: Repository, left_out: Collection[str], what: str) -> Tree:
+    """Return the tracked files as they are now, with the untracked ones that are new source."""
+    tracked = trees.read_files(repository.root, repository.tracked(), what)
+    new = _new_source(repository.root, repository.untracked(), left_out, _Edits(repository, tracked))
+    return tracked | trees.read_files(repository.root, new, what, beside=tracked)
+
+
+class _Edits:
+    """The uncommitted edits to a repository's tracked files. HEAD is read only if they are asked about."""
+
+    def __init__(self, repository: Repository, tracked: Tree) -> None:
+        self._repository = repository
+        self._tracked = tracked
+
+    def alone_name(self, path: str) -> bool:
+        """Return whether the edits name a file, and nothing that is committed does."""
+        word = os.fsencode(os.path.basename(path))
+        return word in self._words and not any(word in blob.content for blob in self._committed.values())
+
+    @cached_property
+    def _committed(self) -> Tree:
+        head = self._repository.commit("HEAD")
+        return self._repository.tree(head, "HEAD") if head else {}
+
+    @cached_property
+    def _words(self) -> set[bytes]:
+        """The words, such as file names, in the files that were edited."""
+        edited = (blob for name, blob in self._tracked.items() if self._committed.get(name, blob) != blob)
+        return {word for blob in edited for word in FILE_NAME.findall(blob.content)}
+
+
+def _new_source(root: Path, names: Iterable[str], left_out: Collection[str], edits: _Edits) -> list[str]:
     """Return those of some untracked files that are source code or configuration.
 
-    Text of any other kind counts if `newly_named` says that only uncommitted code refers to it.
+    Text of any other kind counts if only uncommitted code refers to it.
     """
     return [
         name
@@ -47,7 +82,7 @@ def new_source(
         if not is_under(name, left_out)
         and (name.endswith(".py") or not OUTPUTS.search(name))
         and "/site-packages/" not in name
-        and (SOURCE.fullmatch(name) or newly_named(name))
+        and (SOURCE.fullmatch(name) or edits.alone_name(name))
         and (root / name).is_file()
         and (root / name).stat().st_size <= LARGEST_SOURCE
         and (SOURCE.fullmatch(name) or b"\0" not in (root / name).read_bytes())

@@ -16,6 +16,7 @@ from raybench.engine.queue import JobQueue, PackSize
 from raybench.engine.replication import reserve
 from raybench.engine.session import SweepRequest, run_sweep
 from raybench.inputs.options import Options
+from raybench.lake.storage import LocalStorage
 from raybench.plugins.space import Grid
 from raybench.protocol.design import Design
 from raybench.report import progress
@@ -296,6 +297,20 @@ def test_drivers_that_reserve_at_once_never_share_a_number(tmp_path):
         numbers = list(pool.map(one_driver, range(6)))
     assert len({number for pair in numbers for number in pair}) == 12
     assert list(map(one_driver, range(6))) == numbers
+
+
+def test_drivers_whose_listings_lag_on_nfs_never_share_a_number(tmp_path, monkeypatch):
+    entries, numbers = LocalStorage.entries, []
+    monkeypatch.setattr(LocalStorage, "_on_a_network", True)
+    for name in ("one", "two", "three"):
+        monkeypatch.setattr(
+            LocalStorage,
+            "entries",
+            lambda *args, own=f"/{name}.": [e for e in entries(*args) if own in e.path],
+        )
+        planned = pairings(World(0), [Idea(f"{name}_{letter}") for letter in "ab"])
+        numbers += reserve(rb.Lake(tmp_path), name, planned, Design(replicate=True))
+    assert numbers == [1, 2, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize(

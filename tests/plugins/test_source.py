@@ -38,3 +38,18 @@ def test_a_package_may_list_its_folder_as_a_path_as_transformers_does(tmp_path, 
     monkeypatch.setitem(sys.modules, "lazy", importlib.util.module_from_spec(spec))
     main = Source(str(tmp_path / "idea.py"), "from lazy import Model, part")
     assert list(local_modules(main, [])) == local
+
+
+def test_what_pip_put_into_any_folder_is_installed_and_the_users_files_beside_it_are_not(
+    tmp_path, monkeypatch
+):
+    files = ["huge/__init__.py", "huge/part.py", "single.py", "huge-1.0.dist-info/RECORD"]
+    for name in (*files, "mine.py"):
+        (tmp_path / "deps" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "deps" / name).touch()
+    (tmp_path / "deps" / files[-1]).write_text(
+        "".join(f"{name},,\r\n" for name in (*files, "../../bin/huge"))
+    )
+    monkeypatch.syspath_prepend(tmp_path / "deps")
+    main = Source(str(tmp_path / "idea.py"), "import huge.part, single, mine")
+    assert list(local_modules(main, [])) == ["mine"]

@@ -9,6 +9,7 @@ from scripts.projects import PYTHON, TRAIN, Project
 from raybench import limits
 from raybench.errors import InputError
 from raybench.scripts.constants import with_constants
+from raybench.scripts.git import Repository
 from raybench.scripts.workspace import arm_files
 
 BETTER = TRAIN.replace("5.0", "4.0")
@@ -54,6 +55,16 @@ def test_the_working_tree_has_new_source_and_neither_data_nor_outputs(project):
     )
     project.write({"study.toml": 'script = "x"'})
     assert set(files(planned(project, ".").idea)) == {".gitignore", "train.py", "new.py", "conf/a.yaml"}
+
+
+def test_new_text_is_source_if_only_an_edit_names_it_and_head_is_read_once(project, monkeypatch):
+    project.commit({"load.py": "open('data.txt')"})
+    project.write({"load.py": "open('data.txt'), open('prompt.txt')"})
+    project.write(dict.fromkeys(["data.txt", "prompt.txt", "notes.txt"], "text"))
+    reads, read = [], Repository._read_tree
+    monkeypatch.setattr(Repository, "_read_tree", lambda *args: reads.append(args) or read(*args))
+    assert set(files(planned(project, ".").idea)) == {"train.py", "load.py", "prompt.txt"}
+    assert len(reads) == 1
 
 
 def test_what_is_in_the_tasks_identity(project, tmp_path, monkeypatch):
