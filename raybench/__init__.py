@@ -11,6 +11,7 @@ from raybench.version import __version__
 if TYPE_CHECKING:
     from raybench.analysis.paired import paired_deltas, paired_statistics
     from raybench.analysis.pooling import over_tracks
+    from raybench.api.gating import GateDecision, gate, incumbent
     from raybench.authoring.checking import check
     from raybench.authoring.listing import available
     from raybench.authoring.replaying import replay
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
+    "raybench.api.gating": ("GateDecision", "gate", "incumbent"),
     "raybench.external.audit": ("audit",),
     "raybench.external.compare": ("compare",),
     "raybench.external.importing": ("import_reports",),
@@ -62,6 +64,7 @@ __all__ = [
     "Bound",
     "Contrast",
     "Data",
+    "GateDecision",
     "Grid",
     "InputError",
     "IntRange",
@@ -86,7 +89,9 @@ __all__ = [
     "compact",
     "compare",
     "coverage_note",
+    "gate",
     "import_reports",
+    "incumbent",
     "logs",
     "map_tensors",
     "new",

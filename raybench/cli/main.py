@@ -10,6 +10,8 @@ from raybench.version import __version__
 
 COMMANDS = {
     "sweep": "sweep",
+    "gate": "gate",
+    "incumbent": "incumbent",
     "list": "list_",
     "new": "new",
     "check": "check",

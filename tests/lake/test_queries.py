@@ -41,7 +41,7 @@ def board(lake, *columns):
     return rb.query("leaderboard", lake).select(columns).rows()
 
 
-NEED_A_FLAG = {"parts", "further_metrics", "ladders", "speedups"}
+NEED_A_FLAG = {"gate", "parts", "further_metrics", "ladders", "speedups"}
 """These have no rows in a lake of plain sweeps, and are tested with their flags."""
 
 
