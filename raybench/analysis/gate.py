@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from raybench.analysis.sentences import counted, interval, number
-from raybench.lake.line import Line, Row, number_made_by
+from raybench.lake.line import GateLine, Row, number_made_by
 
 
 def mean_score(scores: Sequence[float | None] | None) -> float | None:
@@ -39,13 +39,13 @@ def decision_summary(row: Row, *, stored: bool, unchanged: bool) -> str:
     return f"{numbers} {'So small a lead can be luck.' if ahead else 'The candidate is no better.'}{again}"
 
 
-def latest_totals(line: Line) -> list[Row]:
+def latest_totals(line: GateLine) -> list[Row]:
     """Return the largest measurement of each incumbent that has one, oldest incumbent first."""
     totals = line.lake.totals.filter(pl.col("line") == line.name).sort("incumbent", "runs", "written_at")
     return totals.unique("incumbent", keep="last", maintain_order=True).collect().to_dicts()
 
 
-def line_summary(line: Line) -> dict[str, Any]:
+def line_summary(line: GateLine) -> dict[str, Any]:
     """Return what `raybench incumbent --json` prints."""
     last, counts = line.incumbents[-1], Counter(row["decision"] for row in line.rows)
     run_ids = {run for row in line.rows for key in ("run_ids", "incumbent_run_ids") for run in row[key] or ()}

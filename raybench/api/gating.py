@@ -16,14 +16,14 @@ from raybench import limits
 from raybench.analysis.gate import decision_summary, line_summary, mean_score
 from raybench.api.launch import ending_as_ctrl_c_does
 from raybench.api.sweeping import Paths
-from raybench.engine.gate import Answer, Gate
+from raybench.engine.gate import Gate, GateAnswer
 from raybench.errors import InputError
 from raybench.execution.executor import Info
 from raybench.execution.one_at_a_time import quickest_executor
 from raybench.inputs.arguments import as_words
 from raybench.inputs.gate import GateOptions, kept_version, open_project
 from raybench.lake.lake import Lake, Location
-from raybench.lake.line import Line, number_made_by
+from raybench.lake.line import GateLine, number_made_by
 from raybench.report.progress import Status, watching
 from raybench.scripts import trees
 
@@ -166,7 +166,7 @@ def incumbent(
 
     >>> rb.incumbent(measure=8)["total"]["gain"]
     """
-    found = Line.existing(Lake(lake), line)
+    found = GateLine.existing(Lake(lake), line)
     if chart:
         from raybench.report.gate import check_chart_name, write_chart
 
@@ -180,7 +180,7 @@ def incumbent(
     return line_summary(found)
 
 
-def _measure(line: Line, runs: int) -> None:
+def _measure(line: GateLine, runs: int) -> None:
     if not isinstance(runs, int) or runs < 2:
         raise InputError(f"--measure is {runs!r}.", "Give 2 or more runs for each of the two arms.")
     limits.SEEDS.check(runs, "--measure")
@@ -197,7 +197,7 @@ def _measure(line: Line, runs: int) -> None:
         call.measure_total(line, runs, command)
 
 
-def _export(line: Line, folder: Path) -> None:
+def _export(line: GateLine, folder: Path) -> None:
     try:
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty.", "Name a new folder, and copy what you need from it.")
@@ -227,7 +227,7 @@ def _call(
             raise
 
 
-def _decision(answer: Answer, trained: int, warnings: list[str]) -> GateDecision:
+def _decision(answer: GateAnswer, trained: int, warnings: list[str]) -> GateDecision:
     row = answer.row
     scores, others = list(row.get("scores") or ()), list(row.get("incumbent_scores") or ())
     measured = {name: None if answer.unchanged else row[name] for name in ("gain", "sd", "p_value", "alpha")}

@@ -18,12 +18,12 @@ from raybench.inputs.gate import HOW_TO_RUN, Challenge, GateOptions, plan_challe
 from raybench.inputs.script_arms import Project
 from raybench.jobs import REFERENCE
 from raybench.lake import Lake
-from raybench.lake.line import Line, Row
+from raybench.lake.line import GateLine, Row
 from raybench.protocol.comparison import Comparison, Phase
 from raybench.protocol.design import ALPHA
 from raybench.protocol.errand import Errand
 from raybench.protocol.gate import Ruling, fill_bank, judge
-from raybench.protocol.gate_runs import BLOCK, FIRST_TOTAL_SEEDS, Tried, own_seeds, rule_steps, total_steps
+from raybench.protocol.gate_runs import BLOCK, FIRST_TOTAL_SEEDS, Fetched, own_seeds, rule_steps, total_steps
 from raybench.protocol.needs import Asking, T
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.seeds import seed_has_no_effect
@@ -35,7 +35,7 @@ UNMERGED_CALLS = 25
 
 
 @dataclass(frozen=True)
-class Answer:
+class GateAnswer:
     """The row that answers a call."""
 
     row: Row
@@ -63,9 +63,9 @@ class Gate:
         self._new_executor, self._watcher = new_executor, watcher
         self._sweep_id = ""
 
-    def decide(self, word: str) -> Answer:
+    def decide(self, word: str) -> GateAnswer:
         """Judge a candidate. If another gate replaces the incumbent that it beat, it meets the new one."""
-        while not (answer := self._attempt(word, Line.settled(self._lake, self._options.line))):
+        while not (answer := self._attempt(word, GateLine.settled(self._lake, self._options.line))):
             self._watcher("Another gate has changed the incumbent, so the candidate is judged against that.")
         if self.trained and len(self._lake.file_names("sweeps")) > UNMERGED_CALLS:
             try:
@@ -74,16 +74,16 @@ class Gate:
                 self._watcher(f"The lake's files were not merged, which loses nothing: {error}")
         return answer
 
-    def measure_total(self, line: Line, runs: int, command: str) -> None:
+    def measure_total(self, line: GateLine, runs: int, command: str) -> None:
         """Add the incumbent's gain over the start to the lake, from runs that no decision uses."""
         pairing, executor = plan_total(self._project, self._options, line), self._new_executor()
         comparison = _comparison(pairing, executor)
-        tried = self._train(pairing, executor, command, total_steps(runs, in_turn=self._options.timed))
-        for role, error in tried.errors.items():
+        fetched = self._train(pairing, executor, command, total_steps(runs, in_turn=self._options.timed))
+        for role, error in fetched.errors.items():
             raise RaybenchError(
                 f"A run of {comparison.arm(role).name} failed: {error}.", self._failure(comparison, role)[1]
             )
-        samples = Samples(tried.scores["baseline"], tried.scores["idea"], pairing.track.lower_is_better)
+        samples = Samples(fetched.scores["baseline"], fetched.scores["idea"], pairing.track.lower_is_better)
         reach = samples.t_reach(ALPHA) if samples.in_units else math.nan
         ends = {"gain": samples.gain, "ci_low": samples.gain - reach, "ci_high": samples.gain + reach}
         run_ids = {
@@ -96,15 +96,15 @@ class Gate:
             "setting_id": _setting_id(comparison),
             "runs": runs,
             "metric": pairing.track.metric_name,
-            "start_scores": tried.scores["baseline"],
-            "scores": tried.scores["idea"],
+            "start_scores": fetched.scores["baseline"],
+            "scores": fetched.scores["idea"],
             "start_run_ids": run_ids["baseline"],
             "run_ids": run_ids["idea"],
             **{name: value if math.isfinite(reach) else None for name, value in ends.items()},
         }
         self._lake.append("totals", [row], self._sweep_id)
 
-    def _attempt(self, word: str, line: Line) -> Answer | None:
+    def _attempt(self, word: str, line: GateLine) -> GateAnswer | None:
         """Return the answer, or None if the line has moved on in a way that makes it void."""
         options, executor = self._options, self._new_executor()
         challenge = plan_challenge(word, self._project, options, line)
@@ -112,9 +112,9 @@ class Gate:
         setting, candidate = _setting_id(comparison), _described(comparison, "idea")
         unchanged = comparison.idea.id == comparison.baseline.id
         if unchanged and line.incumbents:
-            return Answer(line.incumbents[-1], stored=True, unchanged=True)
+            return GateAnswer(line.incumbents[-1], stored=True, unchanged=True)
         if not candidate.protected and (stored := line.stored(setting, comparison.idea.id)):
-            return Answer(stored, stored=True)
+            return GateAnswer(stored, stored=True)
         for warning in challenge.pairing.track.warnings:
             self._watcher(warning)
         if line.rows and all(row["setting_id"] != setting for row in line.rows):
@@ -130,12 +130,12 @@ class Gate:
         seeds["baseline"] = (
             seeds["idea"][BLOCK // 2 :] if fresh else own_seeds(line.name, faced - 1, comparison.baseline.id)
         )
-        tried = Tried({"baseline": [] if fresh else list(experience.bank), "idea": []}, {})
+        fetched = Fetched({"baseline": [] if fresh else list(experience.bank), "idea": []}, {})
         rule = judge(experience, options.alpha, fresh=fresh) if competes else fill_bank(experience)
-        steps = rule_steps(rule, seeds, tried)
+        steps = rule_steps(rule, seeds, fetched)
         ruling = self._train(challenge.pairing, executor, options.gate_command(word), steps)
-        self._check_incumbent(comparison, ruling, tried)
-        run_ids = {r: _run_ids(comparison, r, "tune", seeds[r][: len(tried.scores[r])]) for r in ROLES}
+        self._check_incumbent(comparison, ruling, fetched)
+        run_ids = {r: _run_ids(comparison, r, "tune", seeds[r][: len(fetched.scores[r])]) for r in ROLES}
 
         if not line.incumbents:
             bank = {} if fresh else {"scores": ruling.incumbent, "run_ids": run_ids["baseline"]}
@@ -145,24 +145,24 @@ class Gate:
                 return None
             self._warn_of_unset_seeds(comparison, run_ids["baseline"])
             if unchanged:
-                return Answer(start, unchanged=True)
-            line = Line(self._lake, line.name)
-        return self._record(line, faced, challenge, comparison, ruling, tried, run_ids)
+                return GateAnswer(start, unchanged=True)
+            line = GateLine(self._lake, line.name)
+        return self._record(line, faced, challenge, comparison, ruling, fetched, run_ids)
 
     def _record(
         self,
-        line: Line,
+        line: GateLine,
         faced: int,
         challenge: Challenge,
         comparison: Comparison,
         ruling: Ruling,
-        tried: Tried,
+        fetched: Fetched,
         run_ids: dict[Role, list[str]],
-    ) -> Answer | None:
+    ) -> GateAnswer | None:
         decision, reason, message, detail = "keep" if ruling.keep else "discard", str(ruling.reason), None, ""
         if protected := _described(comparison, "idea").protected:
             reason, message = "protected", f"it changes {', '.join(protected)}, which --protect names"
-        elif message := tried.errors.get("idea"):
+        elif message := fetched.errors.get("idea"):
             decision, (reason, detail) = "crash", self._failure(comparison, "idea")
         elif ruling.reason == "no score":
             reason = "diverged"
@@ -180,9 +180,9 @@ class Gate:
         }
         if not ruling.keep:
             line.add(row)
-            return Answer(row, detail=detail)
+            return GateAnswer(row, detail=detail)
         winner = line.crown(row) if line.number == faced else None
-        return Answer(winner) if winner and winner["decision_id"] == row["decision_id"] else None
+        return GateAnswer(winner) if winner and winner["decision_id"] == row["decision_id"] else None
 
     def _row(self, comparison: Comparison, role: Role, faced: int, decision: str, reason: str) -> Row:
         arm, options, setting = _described(comparison, role), self._options, _setting_id(comparison)
@@ -222,9 +222,9 @@ class Gate:
         ours = self._lake.failures.filter(sweep_id=self._sweep_id, arm=comparison.arm(role).name)
         return ours.sort("written_at").select("kind", "traceback").collect().row(-1)
 
-    def _check_incumbent(self, comparison: Comparison, ruling: Ruling, tried: Tried) -> None:
+    def _check_incumbent(self, comparison: Comparison, ruling: Ruling, fetched: Fetched) -> None:
         """Refuse to judge against an incumbent with no usable scores. That is no fault of the candidate."""
-        name, error = comparison.baseline.name, tried.errors.get("baseline")
+        name, error = comparison.baseline.name, fetched.errors.get("baseline")
         if ruling.reason == "frozen seed":
             score = next(score for score in ruling.incumbent if score is not None)
             raise seed_has_no_effect(name, score, script=True)

@@ -18,7 +18,7 @@ from raybench.inputs.options import SCRIPT_OPTIONS, Options, Text
 from raybench.inputs.script_arms import PATCHES, Project, Version
 from raybench.inputs.scripts import ScriptPlanner
 from raybench.lake import Lake
-from raybench.lake.line import DEFAULT_LINE, Line, Row, number_made_by
+from raybench.lake.line import DEFAULT_LINE, GateLine, Row, number_made_by
 from raybench.plugins.description import SCRIPT, Code, Source
 from raybench.protocol.design import ALPHA
 from raybench.protocol.plan import Grids, make_plan
@@ -91,7 +91,7 @@ def open_project(options: GateOptions, lake: Lake, *words: str) -> Project:
     return Project(Path(options.folder or "."), [*words, lake.location])
 
 
-def plan_challenge(word: str, project: Project, options: GateOptions, line: Line) -> Challenge:
+def plan_challenge(word: str, project: Project, options: GateOptions, line: GateLine) -> Challenge:
     """Plan the candidate that `word` names against the line's incumbent, or its start if it has none yet."""
     last = line.incumbents[-1] if line.incumbents else None
     if last and (last["metric"], last["lower_is_better"]) != (options.metric, options.lower_is_better):
@@ -118,7 +118,7 @@ def plan_challenge(word: str, project: Project, options: GateOptions, line: Line
     return Challenge(pairing, patch_hash)
 
 
-def plan_total(project: Project, options: GateOptions, line: Line) -> PlannedComparison:
+def plan_total(project: Project, options: GateOptions, line: GateLine) -> PlannedComparison:
     """Plan the line's incumbent, as the idea, against its start."""
     start, last = (kept_version(line.lake, line.incumbents[end]) for end in (0, -1))
     return _paired(ScriptPlanner(project, options.for_runs(), start), last)

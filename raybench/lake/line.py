@@ -21,7 +21,7 @@ DRAWN = ("not better", "diverged")
 """The reasons that rest on a candidate's scores. Asking again must not draw new ones."""
 
 
-class Line:
+class GateLine:
     """One line as it was when it was read. Incumbent 0 is its start, and each keep adds one."""
 
     def __init__(self, lake: Lake, name: str) -> None:
@@ -34,14 +34,14 @@ class Line:
         """The row that made each incumbent."""
 
     @classmethod
-    def settled(cls, lake: Lake, name: str) -> "Line":
+    def settled(cls, lake: Lake, name: str) -> "GateLine":
         """Read a line, after completing any keep that a killed gate left half written."""
         while (line := cls(lake, name)).crown(None):
             pass
         return line
 
     @classmethod
-    def existing(cls, lake: Lake, name: str | None) -> "Line":
+    def existing(cls, lake: Lake, name: str | None) -> "GateLine":
         """Read the named line, or else the lake's only one."""
         lake.check_exists()
         names = lake.decisions.select("line").unique().collect()["line"].to_list()

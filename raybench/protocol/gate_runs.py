@@ -14,7 +14,7 @@ FIRST_TOTAL_SEEDS: Mapping[Role, int] = {"baseline": 2_100_000_000, "idea": 2_11
 """The seeds of the start and of the incumbent when the total gain is measured. No decision uses them."""
 
 
-class Tried(NamedTuple):
+class Fetched(NamedTuple):
     """The score of each run of both arms, and the last error of each arm that had one."""
 
     scores: dict[Role, list[float | None]]
@@ -31,35 +31,35 @@ def own_seeds(line: str, faced: int, arm_id: str) -> range:
     return range(first, first + BLOCK)
 
 
-def rule_steps(judging: Judging, seeds: Mapping[Role, range], tried: Tried) -> Asking[Ruling]:
-    """Ask for what a rule wants beyond the scores that `tried` has already, and add the answers to it."""
+def rule_steps(judging: Judging, seeds: Mapping[Role, range], fetched: Fetched) -> Asking[Ruling]:
+    """Ask for what a rule wants beyond the scores that `fetched` has already, and add the answers to it."""
     try:
         wanted = next(judging)
         while True:
             counts = {"baseline": wanted.incumbent, "idea": wanted.candidate}
-            yield from _fetch("tune", {role: seeds[role][: counts[role]] for role in ROLES}, tried)
-            wanted = judging.send((list(tried.scores["idea"]), list(tried.scores["baseline"])))
+            yield from _fetch("tune", {role: seeds[role][: counts[role]] for role in ROLES}, fetched)
+            wanted = judging.send((list(fetched.scores["idea"]), list(fetched.scores["baseline"])))
     except StopIteration as stop:
         return stop.value
 
 
-def total_steps(runs: int, *, in_turn: bool) -> Asking[Tried]:
+def total_steps(runs: int, *, in_turn: bool) -> Asking[Fetched]:
     """Ask for runs of the start, as the baseline, and of the incumbent, on seeds that chose nothing."""
-    tried = Tried({role: [] for role in ROLES}, {})
+    fetched = Fetched({role: [] for role in ROLES}, {})
     for count in range(1 if in_turn else runs, runs + 1):
         seeds = {role: range(first, first + count) for role, first in FIRST_TOTAL_SEEDS.items()}
-        yield from _fetch("confirm", seeds, tried)
-    return tried
+        yield from _fetch("confirm", seeds, fetched)
+    return fetched
 
 
-def _fetch(phase: Phase, seeds: Mapping[Role, range], tried: Tried) -> Asking[None]:
+def _fetch(phase: Phase, seeds: Mapping[Role, range], fetched: Fetched) -> Asking[None]:
     """Each run is a need of its own, so that one that fails does not take the others' scores with it."""
     needs = [
         Need(role, phase, {}, range(seed, seed + 1))
         for role in ROLES
-        for seed in seeds[role][len(tried.scores[role]) :]
+        for seed in seeds[role][len(fetched.scores[role]) :]
     ]
     for need, answer in zip(needs, (yield needs) if needs else (), strict=True):
-        tried.scores[need.role] += answer.metrics
+        fetched.scores[need.role] += answer.metrics
         if answer.error:
-            tried.errors[need.role] = answer.error
+            fetched.errors[need.role] = answer.error

@@ -7,7 +7,7 @@ from typing import Any
 from raybench.analysis.gate import latest_totals, mean_score, total_sentence
 from raybench.analysis.sentences import counted, number, shortened
 from raybench.errors import InputError
-from raybench.lake.line import Line, Row, number_made_by
+from raybench.lake.line import GateLine, Row, number_made_by
 from raybench.report import drawing, scales
 from raybench.report.escaping import one_line
 from raybench.report.writing import FIGURE_FORMATS
@@ -39,13 +39,13 @@ def check_chart_name(path: Path) -> None:
         raise InputError(f"The name {path} does not say what to write.", "End it in .png, .svg or .pdf.")
 
 
-def write_chart(line: Line, path: Path) -> None:
+def write_chart(line: GateLine, path: Path) -> None:
     from raybench.report.figures import write_figure
 
     write_figure(line_chart(line), path, (6.8, 3.4), grid="y")
 
 
-def line_chart(line: Line) -> drawing.Chart:
+def line_chart(line: GateLine) -> drawing.Chart:
     """Return the chart of each candidate's score in turn, with the incumbent's as a staircase."""
     rows, first = sorted(line.rows, key=lambda row: (row["incumbent"] >= 0, row["written_at"])), line.rows[0]
     turns = {number_made_by(row): turn for turn, row in enumerate(rows) if row in line.incumbents}
@@ -86,7 +86,7 @@ def line_chart(line: Line) -> drawing.Chart:
     return chart
 
 
-def _level(line: Line, number: int) -> float | None:
+def _level(line: GateLine, number: int) -> float | None:
     """Return the mean of all the runs that an incumbent had by the end of its reign."""
     made: list[Row] = [row for row in line.incumbents if number_made_by(row) == number]
     faced = [row for row in line.rows if row["incumbent"] == number]

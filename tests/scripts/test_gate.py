@@ -23,7 +23,7 @@ import raybench as rb
 from raybench.cli.main import main
 from raybench.engine import gate as engine
 from raybench.execution.local import LocalExecutor
-from raybench.lake.line import Line
+from raybench.lake.line import GateLine
 
 HOW = {"script": f"{PYTHON} -S train.py {{seed}}", "metric": "val_loss", "lower_is_better": True}
 FLAGS = ["--script", HOW["script"], "--metric", "val_loss", "--lower-is-better"]
@@ -219,14 +219,14 @@ def test_a_gate_that_dies_at_any_write_gives_the_same_answer_next_time(project, 
 def race(project, lake, monkeypatch):
     """Two good candidates both beat the start, and only then may either be crowned."""
     gate(lake=lake)
-    barrier, crown = threading.Barrier(2, timeout=60), Line.crown
+    barrier, crown = threading.Barrier(2, timeout=60), GateLine.crown
 
     def together(line, row):
         if row and line.number == 0:
             barrier.wait()
         return crown(line, row)
 
-    monkeypatch.setattr(Line, "crown", together)
+    monkeypatch.setattr(GateLine, "crown", together)
     with ThreadPoolExecutor(2) as pool:
         good, best = pool.map(lambda value: gate(f"LEVEL={value}", lake=lake), (3.0, 1.0))
     assert best and sorted([good.incumbent, best.incumbent]) == [0, 1]
