@@ -17,7 +17,7 @@ from raybench.execution.local import LocalExecutor
 from raybench.execution.ray.addresses import is_jobs_api
 from raybench.execution.ray.executor import RayExecutor
 from raybench.inputs.catalog import Catalog
-from raybench.inputs.comparisons import plan_comparisons, warnings_about
+from raybench.inputs.comparisons import Planned, PlannedComparison, plan_comparisons, warnings_about
 from raybench.inputs.scaling import plan_scaling
 from raybench.inputs.study import with_study
 from raybench.lake import Lake
@@ -53,6 +53,9 @@ def launch(
             # A file that has to be described is new or edited, so there will probably be runs to train.
             local.on_start = executor.prepare
         planned = plan_scaling(options, partial(plan_comparisons, ideas, catalog=Catalog(local)))
+        if options.gpus_per_trial is None and _have_no_use_for_gpus(planned):
+            options = options.model_copy(update={"gpus_per_trial": 0})
+            executor.leave_gpus_out()
         if not head:
             if options.dry_run:
                 return DryRun(dry_run(planned, options, lake, executor.platform()))
@@ -75,6 +78,13 @@ def launch(
             )
             raise
     return SweepResult(completed.documents, lake, completed.sweep_id, completed.status, options.fail_unless)
+
+
+def _have_no_use_for_gpus(planned: Planned) -> bool:
+    arms = [
+        arm for each in planned if isinstance(each, PlannedComparison) for arm in (each.baseline, each.idea)
+    ]
+    return bool(arms) and all(arm.trainer and arm.trainer.device == "cpu" for arm in arms)
 
 
 @contextmanager

@@ -110,7 +110,9 @@ def _describe_trainer(trainer: Trainer, code: Code, source_hash: str) -> IdeaDes
         hooks=(),
         chained=(),
         predictions=(),
-        trainer=TrainerDescription(trainer.metric, trainer.lower_is_better, trainer.sampling, trainer.track),
+        trainer=TrainerDescription(
+            trainer.metric, trainer.lower_is_better, trainer.sampling, trainer.track, trainer.device
+        ),
     )
 
 

@@ -141,6 +141,7 @@ class TrainerDescription:
     lower_is_better: bool
     sampling: Sampling | None
     track: str | None
+    device: Literal["cpu"] | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, SupportsFloat, get_args
+from typing import Any, Literal, SupportsFloat, get_args
 
 from raybench.errors import InputError
 from raybench.plugins.description import Sampling
@@ -60,6 +60,7 @@ class Trainer:
     files: Sequence[str]
     name: str | None
     track: str | None
+    device: Literal["cpu"] | None = None
 
     def __call__(self, config: dict[str, Any], seed: int, *run: TrainerRun) -> Any:
         return self.function(config, seed, *run)
@@ -76,12 +77,14 @@ def trainer(
     files: Sequence[str] = (),
     name: str | None = None,
     track: str | None = None,
+    device: Literal["cpu"] | None = None,
 ) -> Callable[[Function], Trainer]:
     """Declare a function from a config and a seed to a validation score and a test score.
 
     The test score may be a function, which is then not called while tuning. A score may be an array with a
     value for each example, which `sampling="fixed"` needs. `track` names the task in reports.
     One validation score alone is enough. A third required argument is given an `rb.TrainerRun`.
+    `device="cpu"` says that it has no use for a GPU, so that a sweep of such trainers runs on all the cores.
 
     >>> @rb.trainer(metric="RMSE", lower_is_better=True, space={"alpha": [0.1, 1.0, 10.0]})
     ... def ridge(config, seed):
@@ -97,10 +100,16 @@ def trainer(
         raise InputError(
             f"A trainer's sampling is {sampling!r}.", f"Choose from: {', '.join(get_args(Sampling))}."
         )
+    if device not in (None, "cpu"):
+        raise InputError(
+            f"A trainer's `device` is {device!r}.", 'Write device="cpu", or leave it out to get a GPU.'
+        )
     if isinstance(files, str):
         raise InputError("A trainer's `files` is not a list.", f"Write files=[{files!r}].")
     for key, text in (("name", name), ("track", track)):
         if text is not None and not (isinstance(text, str) and text.strip() and text.isprintable()):
             raise InputError(f"A trainer's `{key}` is {text!r}.", "Give it one line of text.")
     module, knobs = sys._getframe(1).f_globals.get("__name__", ""), {} if space is None else space
-    return lambda train: Trainer(train, module, metric, lower_is_better, knobs, sampling, files, name, track)
+    return lambda train: Trainer(
+        train, module, metric, lower_is_better, knobs, sampling, files, name, track, device
+    )

@@ -1,5 +1,6 @@
 """`raybench sweep --cluster` on the test bed: a head, and two workers with two logical GPUs each."""
 
+import json
 import signal
 from importlib.util import find_spec
 from pathlib import Path
@@ -72,11 +73,23 @@ def test_a_machine_outside_submits_through_the_jobs_api(bed, laptop, alone):
     sweep = Sweep(laptop, *FEW, *ON_SPECK, "--address", bed.url, lake="remote")
     assert sweep.report() == alone.report()
     assert "runs trained" in sweep.stderr
+    assert sweep.stderr.count("\nTraining on cpu") == 1 and "4 slots of the cluster" in sweep.stderr
     assert "/tmp/home/remote" in sweep.stderr
     assert values(bed.head.path("/tmp/home/remote")) == values(alone.lake)
     logs = [path for path in bed.head.path("/tmp/ray").glob("session_2*/logs/**/*") if path.is_file()]
     assert logs
     assert [path for path in logs if bed.token.encode() in path.read_bytes()] == []
+
+
+def test_the_doctor_asks_every_node_from_the_head_or_from_outside(bed, laptop):
+    found, from_outside = (
+        json.loads(machine.run("raybench", "doctor", "--json", "--address", address).stdout)
+        for machine, address in ((bed.head, bed.address), (laptop, bed.url))
+    )
+    assert (found["slots"], found["gpus_per_trial"], found["errors"]) == (4, 1, [])
+    assert all(worker.ip in str(found["machines"]) for worker in bed.workers)
+    assert "memory monitor" in found["warnings"][0]
+    assert from_outside == found
 
 
 def refusal(machine, *words, env=(), code=1):
@@ -223,3 +236,15 @@ def test_a_hundred_ideas_use_both_workers_and_give_the_numbers_of_one_machine(be
     assert sweep.report() == single.report()
     assert values(sweep.lake) == values(single.lake)
     assert len(by_node) == 2
+
+
+@pytest.mark.slow
+def test_a_cluster_with_no_node_needs_the_flag_and_a_node_whose_gpus_torch_cannot_use_is_refused(folder):
+    with Bed(folder, workers=0, gpus=1, environment={"RAYBENCH_LOGICAL_GPUS": ""}) as bed:
+        assert "Give --gpus-per-trial" in refusal(bed.head, "--cluster", code=2)
+        sweep = Sweep(bed.head, FEW[0], *ON_SPECK, "--cluster", "--gpus-per-trial", "1", lake="scaled")
+        wait_until(lambda: "Waiting for a free GPU" in sweep.stderr)
+        worker = bed.add_worker()
+        assert f"Ray counts GPUs on node {worker.ip}" in sweep.ends(1).stderr
+        doctor = bed.head.run("raybench", "doctor", "--cluster", check=False)
+        assert (doctor.returncode, "runs cannot use them" in doctor.stdout) == (1, True)

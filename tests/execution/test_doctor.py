@@ -8,7 +8,9 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+import raybench as rb
 from raybench import InputError, RaybenchError, ids
+from raybench.api import launch
 from raybench.cli.main import main
 from raybench.doctor import known_sweep
 from raybench.doctor.diagnosis import diagnosis_of
@@ -123,6 +125,45 @@ def test_gpus_that_cannot_be_shared_or_that_differ_get_a_warning(nvidia):
     assert "one process each" in executor(workers=2).notes()[1]
     nvidia(A100, "H100 90 0")
     assert "several models" in executor().notes()[1]
+
+
+TRAINERS = """
+import random, raybench as rb
+
+@rb.trainer(metric="loss", lower_is_better=True, sampling="fresh", device="cpu")
+def baseline(config, seed):
+    return random.random()
+
+@rb.trainer(metric="loss", lower_is_better=True, sampling="fresh", device=DEVICE)
+def rival(config, seed):
+    return random.random()
+"""
+
+
+def test_trainers_that_all_declare_the_cpu_get_the_cores_of_a_machine_with_a_gpu(
+    nvidia, monkeypatch, tmp_path
+):
+    class Began(Exception):
+        pass
+
+    def run_sweep(request, lake, executor, watcher):
+        raise Began(executor.platform().device, executor.slots)
+
+    nvidia(A100)
+    machine.hardware()
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    monkeypatch.setattr(launch, "run_sweep", run_sweep)
+    (tmp_path / "project").mkdir()
+    for device, expected in (("cpu", ("cpu", 64)), (None, ("cuda", 1))):
+        (file := tmp_path / "project" / f"on_{device}.py").write_text(
+            TRAINERS.replace("DEVICE", repr(device))
+        )
+        with pytest.raises(Began) as began:
+            launch.launch([str(file)], {"lake": str(tmp_path / "lake")}, keep_ray=False)
+        assert began.value.args == expected
+    with pytest.raises(InputError, match="device"):
+        rb.trainer(metric="loss", lower_is_better=True, device="cuda")
 
 
 def run_id(platform):

@@ -211,11 +211,12 @@ def test_files_that_it_names_are_declared_and_linked(notebook, save, monkeypatch
 def test_a_trainer_keeps_its_declaration(notebook):
     notebook.run("""
         OFFSET = 2
-        @rb.trainer(metric="error", lower_is_better=True, space={"a": [1, 2]})
+        @rb.trainer(metric="error", lower_is_better=True, space={"a": [1, 2]}, device="cpu")
         def fit(config, seed): return config["a"] + OFFSET, seed
     """)
     fit, before = notebook.loaded("fit"), notebook.hash("fit")
     assert (fit({"a": 1}, 5), fit.metric, fit.space) == ((3, 5), "error", {"a": [1, 2]})
+    assert fit.device == "cpu"
     notebook.run("OFFSET = 3")
     assert notebook.hash("fit") != before
 

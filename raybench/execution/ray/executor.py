@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,14 @@ class RayExecutor:
         """
         self._unsent.append(callback_transfer.packed(callbacks, folder))
         self._callbacks = callbacks
+
+    def leave_gpus_out(self) -> None:
+        """Train on cores, as `--gpus-per-trial 0` does. Call this before any job is submitted."""
+        if self._request.address or self.placement().hardware.gpus:
+            self._request, self._local_placement = replace(self._request, gpus_per_trial=0), None
+            if link := self._link:
+                self._link = None
+                link.close()
 
     def placement(self) -> Placement:
         """Return where the jobs train. On a cluster this waits for the first node to answer."""

@@ -196,7 +196,15 @@ class Module:
         self._declare(trainer.files)
         own = self.is_own_function(trainer.function)
         body = self.function_text(trainer.function, name, None) if own else self.expression(trainer.function)
-        keys = ("metric", "lower_is_better", "sampling", "name", "track", "space")
+        keys = (
+            "metric",
+            "lower_is_better",
+            "sampling",
+            "name",
+            "track",
+            "space",
+            *["device"] * bool(trainer.device),
+        )
         settings = ", ".join(f"{key}={self.expression(getattr(trainer, key))}" for key in keys)
         declaration = f"{self.expression(raybench)}.trainer({settings}, files={FILES})"
         return f"@{declaration}\n{body}" if own else f"{name} = {declaration}({body})"
