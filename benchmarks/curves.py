@@ -62,6 +62,7 @@ class CurveWorld:
     test_set_luck: float = 0.0
     """The sd of a config's luck on a fixed test set, in `sd`."""
     runs: set[tuple[Any, ...]] = field(default_factory=set, repr=False)
+    _drawn: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict, repr=False)
 
     def scores(self, role: Role, phase: str, config: Config, seeds: range) -> Scores:
         is_idea, width = role == "idea", config.get("width", USUAL_WIDTH)
@@ -85,14 +86,19 @@ class CurveWorld:
         blocks = values[:, None] + spread * self._draw(gaussian, "blocks", *key)[:BLOCKS]
         return Scores(blocks.mean(axis=1).tolist(), [config["lr"]] * len(seeds), blocks.tolist())
 
+    def answer(self, need: Need) -> Scores:
+        return self.scores(*need)
+
     def _on(self, seeds: range, noise: Noise, *key: Any) -> np.ndarray:
         first, last = seeds[0] // SEED_BLOCK, seeds[-1] // SEED_BLOCK
         drawn = np.concatenate([self._draw(noise, block, *key) for block in range(first, last + 1)])
         return drawn[seeds[0] % SEED_BLOCK :][: len(seeds)]
 
     def _draw(self, noise: Noise, *key: Any) -> np.ndarray:
-        seed = int.from_bytes(blake2b(repr((self.number, key)).encode(), digest_size=8).digest())
-        return noise(np.random.default_rng(seed), SEED_BLOCK)
+        if key not in self._drawn:
+            seed = int.from_bytes(blake2b(repr((self.number, key)).encode(), digest_size=8).digest())
+            self._drawn[key] = noise(np.random.default_rng(seed), SEED_BLOCK)
+        return self._drawn[key]
 
 
 def speedup_plan(world: CurveWorld) -> Plan:

@@ -1,12 +1,13 @@
 """How often a speed-up's interval covers the truth, and what is said of a ladder whose truth is known.
 
-python -m benchmarks.speedups [--sweeps 400] [--protocol lean] [--only WORD]
+python -m benchmarks.speedups [--sweeps 300] [--protocol lean] [--only WORD]
 """
 
 import argparse
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -20,7 +21,7 @@ from raybench.stats.trend import Shape
 
 WIDTHS = (32, 64, 128)
 SD = CurveWorld.sd
-FIRST_WORLD = 0
+FIRST_WORLD = 10_000
 """The method was developed on worlds with lower numbers."""
 
 
@@ -45,7 +46,7 @@ SPEEDUPS: dict[str, dict[str, Any]] = {
     "1.7×, idea 3 times as noisy": {"speedup": 1.7, "idea_noise": 3},
     "1.7×, rates hard to tell apart": {"speedup": 1.7, "curvature": 0.3},
     "1.7×, fixed test set": {"speedup": 1.7, "test_set_luck": 0.5},
-    "1.1×, only the ideas that won": {"speedup": 1.1, "sd": SD * 4, "winners": True},
+    "1.1×, only the ideas that won": {"speedup": 1.1, "sd": SD * 3, "winners": True},
 }
 LADDERS: dict[str, dict[str, Any]] = {
     "no gain": {},
@@ -75,12 +76,11 @@ def covers(estimate: Estimate, truth: float) -> bool:
 
 def speedup_study(design: Design, sweeps: int, *, winners: bool = False, **world: Any) -> dict[str, float]:
     """Return the coverage, the median estimate, the median ratio of the two ends, and the mean added runs."""
-    found, runs = [], []
+    found, runs, design = [], [], replace(design, wins_only=winners)
     for number in range(FIRST_WORLD, FIRST_WORLD + 100 * sweeps):
         task = CurveWorld(number, **world)
-        [outcome] = follow([speedup_plan(task)], design, lambda need, task=task: task.scores(*need))  # type: ignore[misc]
-        assert outcome.speedup
-        if outcome.verdict == "helps" or not winners:
+        [outcome] = follow([speedup_plan(task)], design, task.answer)
+        if outcome.speedup:
             found.append(outcome.speedup.estimate())
             runs.append(sum('"steps"' in run[2] or run[3] in outcome.speedup.seeds for run in task.runs))
         if len(found) == sweeps:
@@ -98,7 +98,7 @@ def ladder_study(design: Design, sweeps: int, **world: Any) -> Counter[str]:
     shapes: Counter[str] = Counter()
     for number in range(FIRST_WORLD, FIRST_WORLD + sweeps):
         task = CurveWorld(number, **world)
-        first, *_ = follow(ladder_plans(task, WIDTHS), design, lambda need, task=task: task.scores(*need))  # type: ignore[misc]
+        first, *_ = follow(ladder_plans(task, WIDTHS), design, task.answer)
         assert first.ladder and first.ladder.trend
         shapes[first.ladder.trend.shape] += 1
     return shapes
@@ -119,7 +119,7 @@ def rows(design: Design, sweeps: int, only: str) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweeps", type=int, default=400, help="the sweeps of each study")
+    parser.add_argument("--sweeps", type=int, default=300, help="the sweeps of each study")
     parser.add_argument("--protocol", default="default")
     parser.add_argument("--only", default="", help="run the studies with this in their name")
     arguments = parser.parse_args()

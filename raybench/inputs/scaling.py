@@ -29,6 +29,11 @@ def plan_scaling(options: Options, plan: Callable[[Options], Planned]) -> Planne
         usage = "--across width=32,64,128, with two different numbers or more"
         across, values = _read("--across", options.across, usage, range(2, sys.maxsize))
         limits.RUNGS.check(len(values), "--across")
+        if across in options.design().tune_at:
+            raise InputError(
+                f"--tune-at would tune every rung at the same {across}.",
+                "Drop it, or name another knob in it.",
+            )
         planned = _rungs(options, plan, across, values)
     if not options.speedup:
         return planned

@@ -121,6 +121,7 @@ def test_a_scripts_ladder_reaches_every_output(script, tmp_path):
         ({"across": "WIDTH=1,inf"}, "cannot be read"),
         ({"across": {"WIDTH": range(33)}}, "the limit is 32"),
         ({"across": {"WIDTH": [1, 2], "STEPS": [1, 2]}}, "one knob"),
+        ({"across": "STEPS=10,20", "tune_at": "STEPS=5"}, "every rung at the same STEPS"),
         ({"across": "DEPTH=1,2"}, "DEPTH has no place"),
         ({"across": "GAIN=1,2"}, "both set by GAIN=1 and in --across"),
         ({"across": "WIDTH=1,2", "grid": "WIDTH=3,4"}, "both in --across and in another flag"),
