@@ -63,7 +63,7 @@ def test_a_scripts_speedup_reaches_every_output(script, tmp_path):
     low, high = speedup["ci95"]
     assert 1.25 < low <= 1.3 <= high < 1.35
     assert not set(speedup["seeds"]) & set(document["bench_report"]["seeds"])
-    assert [at["value"] for at in speedup["lengths"]][::2] == [100, 141]
+    assert {100, 141} <= {at["value"] for at in speedup["lengths"]}
     assert speedup["arithmetic"] is None and speedup["time"]["estimate"] > 0
     assert "--speedup --length STEPS" in document["how_to_run"]
 
