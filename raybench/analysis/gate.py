@@ -1,9 +1,9 @@
 """Puts the gate's decisions, and the state of a line, into numbers and sentences."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import polars as pl
@@ -15,7 +15,7 @@ from raybench.lake.line import GateLine, Row, number_made_by
 def mean_score(scores: Sequence[float | None] | None) -> float | None:
     """Return the mean of the scores that exist, or None if there is none."""
     known = [score for score in scores or () if score is not None]
-    return fmean(score / len(known) for score in known) * len(known) if known else None
+    return math.fsum(score / len(known) for score in known) if known else None
 
 
 def decision_summary(row: Row, *, stored: bool, unchanged: bool) -> str:

@@ -12,6 +12,7 @@ from raybench.cli.options import (
     print_json,
     script_options,
 )
+from raybench.errors import InputError, RaybenchError
 
 
 @click.command("gate")
@@ -41,7 +42,7 @@ def command(candidate: str, as_json: bool, **flags: Any) -> None:
       0  Keep it. It is now the incumbent.
       3  Discard it.
       1  It crashed or timed out.
-      2  The command or the incumbent is at fault, so stop the loop.
+      2  It was not judged, through no fault of its own. Stop the loop.
 
     \b
     Example:
@@ -50,7 +51,11 @@ def command(candidate: str, as_json: bool, **flags: Any) -> None:
     from raybench.api.gating import open_gate
     from raybench.report.escaping import one_line
 
-    decision = open_gate(candidate, given_flags(flags), keep_warm=False)
+    try:
+        decision = open_gate(candidate, given_flags(flags), keep_warm=False)
+    except RaybenchError as error:
+        # A loop takes exit code 1 for the candidate's crash, and would throw away one edit after another.
+        raise InputError(error.cause, error.fix) from error
     if as_json:
         print_json(decision.as_json())
     else:

@@ -1,5 +1,6 @@
 """The gate, as a loop uses it: on a real git project, with real runs of a nearly free script."""
 
+import errno
 import json
 import os
 import runpy
@@ -193,6 +194,15 @@ def test_timed_trains_the_incumbent_afresh(project):
 def test_mistakes_exit_2(project, words, message):
     done = cli("gate", *words)
     assert done.exit_code == 2 and message in done.stderr
+
+
+def test_a_full_disk_is_not_taken_for_the_candidates_crash(project, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(type(project.lake._storage), "publish", full)
+    done = cli("gate", *FLAGS)
+    assert done.exit_code == 2 and "disk is full" in done.stderr
 
 
 def test_a_gate_that_dies_at_any_write_gives_the_same_answer_next_time(project, tmp_path, monkeypatch):
