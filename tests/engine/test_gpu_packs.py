@@ -1,8 +1,7 @@
 """A GPU computes every lane of a pack, so its packs are not split to occupy idle slots."""
 
-from simulation import Idea, SimulatedExecutor, World, sweep
-
 import raybench as rb
+from benchmarks.simulation import Idea, SimulatedExecutor, World, sweep
 from raybench.jobs import Train
 
 
