@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from raybench.cache import cache_folder, recall, remember
@@ -64,7 +65,11 @@ def build(source: Path, library: Path) -> None:
 
 def why_broken() -> str | None:
     """Return why the compiler cannot build a small library that loads, or None if it can."""
-    key = digest("compiler works", identity(), platform.node())
+    return _try_a_build(digest("compiler works", identity(), platform.node()))
+
+
+@cache
+def _try_a_build(key: str) -> str | None:
     if recall(key):
         return None
     error: Exception | None = None

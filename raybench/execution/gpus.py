@@ -74,7 +74,7 @@ def torch_build() -> TorchBuild:
 
 @cache
 def nvidia_driver() -> NvidiaDriver:
-    printed, complaint = _run_python("-I", "-S", str(PROBE))
+    printed, complaint = _run_python("-I", "-S", str(PROBE), seconds=SECONDS_TO_ANSWER)
     answer: dict[str, Any] = json.loads(printed) if printed else {"error": complaint}
     if gpus := tuple(Gpu(**gpu) for gpu in answer.get("gpus", ())):
         return NvidiaDriver(answer["cuda"], gpus, None)
@@ -119,6 +119,7 @@ def obstacle_to_torch() -> Obstacle | None:
         )
     key = digest("architectures", str(torch.file), torch.file.stat().st_mtime_ns, driver.cuda)
     if not (architectures := recall(key)):
+        # With no time limit, since a first import from a cluster's shared disk can take minutes.
         architectures, complaint = _run_python("-P", "-c", ASK_TORCH)
         if not architectures:
             return Obstacle(
@@ -146,13 +147,13 @@ def _has_kernels(architectures: str, gpu: Gpu) -> bool:
     )
 
 
-def _run_python(*arguments: str) -> tuple[str, str]:
+def _run_python(*arguments: str, seconds: float | None = None) -> tuple[str, str]:
     """Return the last line that a new interpreter prints, and the best guess at why it printed none."""
     try:
         done = subprocess.run(
-            [sys.executable, *arguments], capture_output=True, errors="replace", timeout=SECONDS_TO_ANSWER
+            [sys.executable, *arguments], capture_output=True, errors="replace", timeout=seconds
         )
     except subprocess.TimeoutExpired:
-        return "", f"it gave no answer in {SECONDS_TO_ANSWER} s"
+        return "", f"it gave no answer in {seconds} s"
     complaints = re.findall(r"\w+(?:Warning|Error): (.+)", done.stderr) or [f"exit status {done.returncode}"]
     return done.stdout.strip().rpartition("\n")[2], complaints[-1].rstrip(".")
