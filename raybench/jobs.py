@@ -43,6 +43,8 @@ class TrackJob:
     """"cpu" or "cuda": the process sees only the GPU that it may use."""
     sweep_began: float | None = field(default=None, kw_only=True)
     """A file written after this time is the output of a run, and not data that it had to declare."""
+    counted: bool = field(default=False, kw_only=True)
+    """Whether a budget counts each start of it. If its worker is lost, it then ends as `Cancelled`."""
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,10 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
         return "An earlier look showed a difference, but the later seeds do not bear it out"
     if comparison.delta_mean is None:
         return f"Too few runs finished to tell: the idea diverged {_failures(comparison)}"
+    if comparison.unpaired and comparison.unpaired.sd is None:
+        return (
+            "Neither arm's score changed with the seed, so the noise is not known. Print it with more digits"
+        )
     seen = comparison.mde80_adjusted
     if comparison.stop == "unfavourable":
         opening = "Stopped, as the mean favours the baseline and only wins were sought"

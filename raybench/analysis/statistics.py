@@ -103,7 +103,7 @@ def adjusted_statistics(
         boundary = -pairs.sign * (margin or 0.0) if claim == "no-worse" else 0.0
         ends = _agreeing(ends, pairs, verdict, boundary, _is_sampled(pairs, rules))
     needed = None
-    if verdict == "inconclusive" and pairs.in_units and pairs.sd > 0:
+    if verdict == "inconclusive" and pairs.in_units and 0 < pairs.sd < math.inf:
         # Another replication takes the next share of the lake's budget.
         shares = rules.alpha_shares(comparisons, replication + 1 if replication else None)
         needed = _seeds_needed(pairs, margin, (2 if claim == "no-worse" else 1) * ALPHA / shares)

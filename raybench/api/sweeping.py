@@ -51,6 +51,8 @@ class SweepKeywords(TypedDict, total=False):
     seeds: int | None
     protocol: Literal["default", "exact", "lean", "v1"] | None
     timed: bool
+    max_runs: int | None
+    max_hours: float | None
     wins_only: bool
     margin: str | float | None
     claim: Literal["better", "no-worse"] | None

@@ -69,6 +69,8 @@ from raybench.cli.options import (
     help="lean takes a handful of runs, and is a script's default. exact is default. v1 flatters ideas.",
 )
 @click.option("--timed", is_flag=True, help="Train new baseline runs in turn with the idea's.")
+@click.option("--max-runs", metavar="N", type=int, help="Start at most N runs, counting every resume.")
+@click.option("--max-hours", metavar="H", type=float, help="Train for at most H device hours, likewise.")
 @allow_option
 @click.option(
     "--fail-unless",

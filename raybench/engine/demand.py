@@ -65,6 +65,10 @@ class Demand:
         """Return the first failure among the runs of each need of a request."""
         return [next(filter(None, map(self.failed.get, ids)), None) for ids in self._asked[index]]
 
+    def is_waiting(self, index: int) -> bool:
+        """Return whether a comparison's open request lacks runs."""
+        return bool(self._missing.get(index))
+
     def wanted(self, run_id: str) -> bool:
         return run_id in self._waiters
 

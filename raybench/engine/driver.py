@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from raybench import jobs
@@ -26,12 +26,14 @@ from raybench.jobs import (
     Measure,
     RunOutput,
     RunResult,
+    RunSpec,
     Train,
     Yardsticks,
     job_label,
 )
-from raybench.protocol.design import FEWEST_SIGNATURE_SEEDS, SIGNATURE_SEEDS
+from raybench.protocol.design import FEWEST_SIGNATURE_SEEDS, SIGNATURE_SEEDS, Design
 from raybench.protocol.follow_ups import FollowedCampaign
+from raybench.protocol.needs import Need
 from raybench.protocol.outcome import ROLES, Role
 
 log = logging.getLogger(__name__)
@@ -95,6 +97,8 @@ class Driver:
             self._serve_requests()
             self._scheduler.submit()
             if not self._scheduler.busy:
+                if self._order_more():
+                    continue
                 break
             tick()
             for update in self._scheduler.wait(TICK_SECONDS):
@@ -106,6 +110,10 @@ class Driver:
             else self._unjudged[index]
             for index, outcome in enumerate(self._campaign.outcomes())
         ]
+
+    def _order_more(self) -> bool:
+        """Act on work that was held back until nothing was training, and return whether there was some."""
+        return False
 
     def _is_open(self, index: int) -> bool:
         return self._campaign.is_open(index)
@@ -166,15 +174,22 @@ class Driver:
         ):
             self._give_up(state, reason)
             return
-        for need, specs in lacking:
-            self._scheduler.add_runs(
-                state.index, state.comparison, need, specs, self._checked(state, need.role)
-            )
+        self._order_runs(state, lacking)
         if self._is_worth_probing(state):
             state.probed = True
             self._order_measurements(state)
         if not lacking:
             self._answer(state)
+
+    def _order_runs(self, state: ComparisonState, lacking: list[tuple[Need, list[RunSpec]]]) -> None:
+        assert state.comparison
+        for need, specs in lacking:
+            self._scheduler.add_runs(
+                state.index, state.comparison, need, specs, self._checked(state, need.role)
+            )
+
+    def _order_replays(self, priority: int, key: Hashable, job: Measure, checked: Checked) -> None:
+        self._scheduler.add_replays(priority, key, job, checked)
 
     def _answer(self, state: ComparisonState) -> None:
         scores = self._demand.scores(state.index)
@@ -211,7 +226,7 @@ class Driver:
                 arm = comparison.arm(need.role)
                 job = Measure(comparison.track, self._platform.device, arm, idea, config, tuple(specs))
                 key = (state.index, need.role, comparison.kernel)
-                self._scheduler.add_replays(state.index, key, job, self._checked(state, need.role))
+                self._order_replays(state.index, key, job, self._checked(state, need.role))
 
     def _order_yardsticks(self, state: ComparisonState) -> None:
         assert state.comparison
@@ -276,7 +291,7 @@ class Driver:
         spec = next((spec for spec in job.runs if spec.run_id == failure.run_id), job.runs[-1])
         # These would fail in the same way again. In lanes, though, any run of the pack may be the slow one.
         certain = failure.kind in ("input", "unfit") or (failure.kind, job.kernel) == ("timeout", REFERENCE)
-        if not (certain or job.after_failure):
+        if not (certain or job.after_failure) and self._scheduler.affords(replace(job, runs=(spec,))):
             self._scheduler.retry_alone(job, spec, failure)
             return
         failed = self._demand.failed[spec.run_id] = FailedRun(spec, failure)
@@ -312,12 +327,20 @@ class Driver:
             state.comparison, state.probed = replace(state.comparison, kernel=REFERENCE), False
         if any(self._campaign.has_looked(state.index) for state in again):
             # Its looks may have swayed a round, so all is decided afresh. The others' runs are in the lake.
-            self._campaign = FollowedCampaign(self._design, self._size)
-            for index in self._unjudged:
-                self._campaign.fail(index)
-            again = self._admitted()
-        for state in again:
-            self._demand.withdraw(state.index)
-            self._begin(state)
+            self._start_again(self._campaign.design)
+        else:
+            self._begin_again(again)
         self._serve_requests()
         self._scheduler.cancel_unwanted()
+
+    def _start_again(self, design: Design) -> None:
+        """Decide every comparison from its beginning, in a new campaign."""
+        self._campaign = FollowedCampaign(design, self._size)
+        for index in self._unjudged:
+            self._campaign.fail(index)
+        self._begin_again(self._admitted())
+
+    def _begin_again(self, states: list[ComparisonState]) -> None:
+        for state in states:
+            self._demand.withdraw(state.index)
+            self._begin(state)

@@ -1,25 +1,23 @@
-"""Works out what a sweep would train from the lake alone."""
+"""Describes what a sweep would train, and for how long, without training anything."""
 
-import sys
-from collections import Counter, defaultdict
-from dataclasses import asdict, replace
-from itertools import count
+from dataclasses import asdict
 from typing import Any
 
-from raybench.engine.banks import banks_of
-from raybench.engine.checks import check_job, comparison_of
-from raybench.engine.demand import specs_of
-from raybench.engine.replication import last_number, replication_id, reserved
-from raybench.engine.store import Known, Store, scores_of
+import polars as pl
+
+from raybench.engine.budget import Budget
+from raybench.engine.fitting import fit_tuning
+from raybench.engine.forecast import Forecast, Walk
+from raybench.engine.replication import last_number
+from raybench.engine.run_times import HOUR
+from raybench.engine.store import Store
 from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_about
 from raybench.inputs.options import Options
-from raybench.jobs import Checked
 from raybench.lake import Lake
 from raybench.protocol.bounds import most_runs, most_shared_runs
-from raybench.protocol.campaign import Campaign
-from raybench.protocol.comparison import Comparison, Platform
+from raybench.protocol.comparison import Platform
 from raybench.protocol.design import Design
-from raybench.protocol.follow_ups import FollowedCampaign, follow_up_runs
+from raybench.protocol.follow_ups import follow_up_runs
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.tuning import opening_configs
 
@@ -27,59 +25,39 @@ from raybench.protocol.tuning import opening_configs
 def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) -> dict[str, Any]:
     """Return the arms, the grids and the least and most runs to train, as `--dry-run --json` prints them."""
     store = Store(lake, "", planned)
-    design = options.design()
-    campaign = FollowedCampaign(design, len(planned))
-    pairings = {index: entry for index, entry in enumerate(planned) if isinstance(entry, PlannedComparison)}
-    numbers = reserved(store.lake)
-    banks = banks_of(planned, design, lake)
-    unused = count(max(numbers.values(), default=0) + 1)
-    comparisons, plans = {}, {index: pairing.plan for index, pairing in pairings.items()}
-    replications: dict[int, int] = {}
-    for index in range(len(planned)):
-        if index not in pairings or not (
-            comparison := _comparison(pairings[index], options, store, platform)
-        ):
-            campaign.fail(index)
-            continue
-        comparisons[index], pairing = comparison, pairings[index]
-        if design.replicate:
-            replications[index] = numbers.get(replication_id(pairing, design)) or next(unused)
-        plans[index] = replace(pairing.plan, fixed_test_set=comparison.track.sampling == "fixed")
-        campaign.begin(index, plans[index], replications.get(index), banks[index])
-
-    looks = {
-        index: [look.seeds for look in design.looks(plan.fixed_test_set, replications.get(index))]
-        for index, plan in plans.items()
-    }
-    cached, missing = _walk(campaign, comparisons, store)
-    unfinished = {index for index, _ in missing}
-    own_cached = Counter(index for (index, role), ids in cached.items() if role == "idea" for _ in ids)
-    least = len(set().union(*missing.values()))
-    most = sum(
-        max(0, most_runs(plans[index], design, replications.get(index), banks[index]) - own_cached[index])
-        for index in unfinished
-    )
-    most += sum(follow_up_runs(plans[index], design) for index in unfinished)
-    # A replication tunes on seeds of its own, so it shares no run of the baseline.
-    shared = {(pairings[i].track.name, replications.get(i)): plans[i] for i in unfinished}
-    most += sum(most_shared_runs(plan, design) for plan in shared.values())
+    forecast, budget = Forecast(planned, options, store, platform), Budget(planned, options, store)
+    is_fitted = not budget.applies or fit_tuning(planned, forecast, budget)
+    design = budget.design if is_fitted else budget.asked
+    walk = forecast.walk(design)
+    unfinished = {index for index, _, _ in walk.missing}
+    least = len(set().union(*walk.missing.values()))
+    most = max(least, _most_runs(forecast, walk, design, unfinished))
+    if budget.max_runs:
+        least, most = (min(runs, max(0, budget.max_runs - budget.spent.runs)) for runs in (least, most))
+    looks = next(map(forecast.looks, forecast.plans), design.looks())
     return {
-        "lake": store.lake.location,
-        "looks": next(iter(looks.values()), [look.seeds for look in design.looks()]),
+        "lake": lake.location,
+        "protocol": design.protocol,
+        "looks": [look.seeds for look in looks],
+        "baseline_looks": [look.baseline_seeds or look.seeds for look in looks],
         "tuning_seeds": design.tune_seeds,
         "comparisons": [
             {
                 "track": pairing.track.name,
                 **{role: _arm(pairing, role, design) for role in ROLES},
                 "inherited": list(pairing.plan.inherited),
-                "looks": looks[index],
-                "decided": index in comparisons and index not in unfinished,
+                "looks": [look.seeds for look in forecast.looks(index)],
+                "decided": index in forecast.comparisons and index not in unfinished,
             }
-            for index, pairing in pairings.items()
+            for index, pairing in enumerate(planned)
+            if isinstance(pairing, PlannedComparison)
         ],
-        "runs": {"cached": len(set().union(*cached.values())), "least": least, "most": max(least, most)},
+        "runs": {"cached": len(set().union(*walk.cached.values())), "least": least, "most": most},
+        "hours": _hours(forecast, walk, budget, most),
+        "budget": budget.report(planned).as_json() if budget.applies and is_fitted else None,
         "warnings": [
-            *warnings_about(planned, design, last_number(store.lake, planned, design)),
+            *warnings_about(planned, design, last_number(lake, planned, budget.asked)),
+            *["Tuning will be fitted to --max-hours once the first run has been timed."] * (not is_fitted),
             *(
                 f"{entry.idea.name} cannot be imported: {entry.idea.failure.message}"
                 for entry in planned
@@ -89,41 +67,39 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     }
 
 
-def _comparison(
-    pairing: PlannedComparison, options: Options, store: Store, platform: Platform
-) -> Comparison | None:
-    """Return the comparison, taking an idea that is not checked yet to qualify as its baseline does."""
-    baseline, idea = (store.checks.get(check_job(pairing, role, platform, options)[0]) for role in ROLES)
-    baseline = baseline or Checked("ok")
-    idea = idea or baseline
-    if baseline.status != "ok" or idea.status != "ok":
-        return None
-    return comparison_of(pairing, baseline, idea, platform, options.design())
+def _most_runs(forecast: Forecast, walk: Walk, design: Design, unfinished: set[int]) -> int:
+    most, shared = 0, {}
+    for index in unfinished:
+        plan, replication = forecast.plans[index], forecast.replications.get(index)
+        cached = sum(len(walk.cached.get((index, "idea", phase), ())) for phase in ("tune", "confirm"))
+        most += max(0, most_runs(plan, design, replication, forecast.banks[index]) - cached)
+        most += follow_up_runs(plan, design)
+        # A replication tunes on seeds of its own, so it shares no run of the baseline.
+        shared[forecast.comparisons[index].track.name, replication] = most_shared_runs(plan, design)
+    return most + sum(shared.values())
 
 
-Runs = defaultdict[tuple[int, Role], set[str]]
-
-
-def _walk(campaign: Campaign, comparisons: dict[int, Comparison], store: Store) -> tuple[Runs, Runs]:
-    """Follow the protocol by its shortest way: no missing config wins, and a missing look is the last."""
-    cached: Runs = defaultdict(set)
-    missing: Runs = defaultdict(set)
-    for index, needs in campaign.requests():
-        comparison = comparisons[index]
-        worst = sys.float_info.max / 1e6 * (1 if comparison.track.lower_is_better else -1)
-        scores, complete = [], True
-        for need in needs:
-            run_ids = [spec.run_id for spec in specs_of(comparison, need)]
-            for run_id in run_ids:
-                (cached if run_id in store.runs else missing)[index, need.role].add(run_id)
-                complete &= run_id in store.runs
-            known = (store.runs.get(run_id, Known(worst, None, None, None)) for run_id in run_ids)
-            scores.append(scores_of(list(known)))
-        if complete or needs[0].phase == "tune":
-            campaign.answer(index, scores)
-        else:
-            campaign.fail(index)
-    return cached, missing
+def _hours(forecast: Forecast, walk: Walk, budget: Budget, most_runs: int) -> dict[str, float] | None:
+    """Return the device hours of a run and of the least and most runs, or None if no run has been timed."""
+    whole = forecast.store.lake.scan("runs").filter(
+        pl.col("track_id").is_in([comparison.track.id for comparison in forecast.comparisons.values()]),
+        status="ok",
+        phase="confirm",
+    )
+    typical = whole.group_by("track_id").agg(pl.median("seconds") * forecast.times.devices / HOUR)
+    on_track = dict(typical.collect().iter_rows())
+    hours: dict[str, float] = {}
+    longest = 0.0
+    for (index, role, phase), run_ids in walk.missing.items():
+        comparison = forecast.comparisons[index]
+        each = forecast.times.of(comparison, role, phase) or on_track.get(comparison.track.id)
+        if each is None:
+            return None
+        hours |= dict.fromkeys(run_ids, each)
+        longest = max(longest, each, forecast.times.of(comparison, role, "confirm") or 0.0)
+    left = max(0.0, budget.max_hours - budget.spent.hours) if budget.max_hours else float("inf")
+    most = min(most_runs * longest, left)
+    return {"run": longest, "least": min(sum(hours.values()), most), "most": most}
 
 
 def _arm(pairing: PlannedComparison, role: Role, design: Design) -> dict[str, Any]:

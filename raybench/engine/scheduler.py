@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from raybench.engine.budget import Budget
 from raybench.engine.queue import JobQueue, PackSize
 from raybench.execution.executor import Executor, Update
 from raybench.jobs import (
@@ -58,6 +59,8 @@ class Scheduler:
         self._seconds: dict[tuple[str, str], float] = {}
         """The longest run so far of each track and arm, in the reference loop."""
         self._outstanding = 0
+        self.budget: Budget | None = None
+        """If there is one, it counts each run as it is submitted, and so no job waits in the executor."""
 
     def add_job(self, priority: int, job: Job) -> None:
         self._queue.add_job(priority, job)
@@ -93,11 +96,20 @@ class Scheduler:
         if not len(self._queue):
             return
         slots = self._executor.slots
-        while self._outstanding < JOBS_AHEAD * slots and (job := self._queue.take(slots)):
+        ahead = 1 if self.budget else JOBS_AHEAD
+        while self._outstanding < ahead * slots and (job := self._queue.take(slots)):
+            if self.budget and isinstance(job, Train | Measure):
+                if not self.budget.start(job):
+                    self._ordered.difference_update(spec.run_id for spec in job.runs)
+                    continue
+                job = replace(job, counted=self.budget.is_limited)
             log.debug("Submitting %s", job_label(job))
             self._executor.submit(replace(job, sweep_began=self._began) if isinstance(job, TrackJob) else job)
             self._outstanding += 1
         self._executor.expect(len(self._queue))
+
+    def affords(self, job: Train) -> bool:
+        return self.budget is None or self.budget.covers(self.budget.cost_of(job))
 
     def wait(self, seconds: float) -> list[Update]:
         updates = self._executor.wait(seconds)
@@ -126,6 +138,9 @@ class Scheduler:
             lambda job: isinstance(job, Train) and not any(self._wanted(spec.run_id) for spec in job.runs)
         )
 
+    def cancel_training(self) -> None:
+        self._executor.cancel(lambda job: isinstance(job, Train | Measure))
+
     def _still_wanted(self, job: Train | Measure, spec: RunSpec) -> bool:
         if isinstance(job, Measure) or self._wanted(spec.run_id):
             return True
@@ -139,7 +154,8 @@ class Scheduler:
             # A GPU computes every lane of a pack, whether or not it holds a run.
             fewest = checked.lanes if job.device == "cuda" else min(FEWEST_LANES, checked.lanes)
             return PackSize(fewest, checked.lanes)
-        if not (seconds := self._seconds.get((job.track.name, job.arm.name), checked.seconds)):
+        # A pack that fails would leave runs that were counted but never started.
+        if self.budget or not (seconds := self._seconds.get((job.track.name, job.arm.name), checked.seconds)):
             return ONE_RUN
         most = min(max(1, round(PACK_SECONDS / seconds)), LARGEST_REFERENCE_PACK)
         return PackSize(max(1, most // 8), most)

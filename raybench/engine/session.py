@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, field
 
 from raybench.analysis.fields import Json
 from raybench.analysis.verdicts import SweepContext
+from raybench.engine.budget import Budget
+from raybench.engine.budgeted_driver import BudgetedDriver
 from raybench.engine.driver import Driver
 from raybench.engine.log import SweepLog
 from raybench.engine.progress import ProgressTracker
@@ -73,20 +75,20 @@ def run_sweep(
         for note in executor.notes():
             watcher(note)
         store = Store(lake, request.sweep_id, request.planned)
+        budget = Budget(request.planned, request.options, store)
+        parts = request.planned, request.options, store, executor
+        if budget.applies and not errand:
+            driver: Driver = BudgetedDriver(*parts, budget, trial_for_each_run=request.trial_for_each_run)
+        else:
+            driver = Driver(*parts, trial_for_each_run=request.trial_for_each_run, campaign=errand)
         record_sweep(store, request.planned, design, request.command, platform.device)
-        driver = Driver(
-            request.planned,
-            request.options,
-            store,
-            executor,
-            trial_for_each_run=request.trial_for_each_run,
-            campaign=errand,
-        )
         heartbeat = _Heartbeat(driver.progress, store, sweep_log, watcher)
         try:
             decisions = driver.run(heartbeat.beat)
             executor.close()
-            context = SweepContext(store.sweep_id, design, request.command, frozenset(request.options.allow))
+            spending = budget.report(request.planned) if budget.applies else None
+            allow = frozenset(request.options.allow)
+            context = SweepContext(store.sweep_id, design, request.command, allow, spending)
             documents = write_verdicts(
                 [] if errand else request.planned, decisions, lake, context, heartbeat.beat
             )

@@ -1,6 +1,6 @@
 """What the driver knows of one comparison while its sweep runs."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +8,7 @@ from raybench.engine.demand import FailedRun
 from raybench.engine.verdicts import Unjudged
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.jobs import Check
+from raybench.plugins.space import canonical
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
 from raybench.protocol.outcome import Role
@@ -31,7 +32,8 @@ class ComparisonState:
     """Whether the measurements for its signature have been ordered."""
     _trains: set[Role] = field(default_factory=set)
     _seed_matters: set[Role] = field(default_factory=set)
-    _repeats: Counter[Role] = field(default_factory=Counter)
+    _repeats: defaultdict[Role, set[tuple[str, str, int]]] = field(default_factory=lambda: defaultdict(set))
+    """The runs that scored as the first of their request did. A later look asks for them again."""
 
     def blame(self, role: Role, stage: str, kind: str, message: str, detail: str) -> Unjudged:
         """Return a reason to give up, which names the baseline if the fault is there."""
@@ -56,17 +58,15 @@ class ComparisonState:
 
     def review(self, answers: Sequence[Scores]) -> Unjudged | None:
         """Take note of the answers to the open request, and refuse a trainer that ignores its seed."""
-        answered = [
-            (need.role, s.metrics) for need, s in zip(self.needs, answers, strict=True) if not s.error
-        ]
-        self._trains.update(role for role, _ in answered)
+        answered = [(need, s.metrics) for need, s in zip(self.needs, answers, strict=True) if not s.error]
+        self._trains.update(need.role for need, _ in answered)
         if not self.planned.idea.trainer or self.planned.track.sampling == "fixed":
             return None
-        self._seed_matters.update(role for role, scores in answered if len(set(scores) - {None}) > 1)
-        for role, scores in answered:
+        self._seed_matters.update(need.role for need, scores in answered if len(set(scores) - {None}) > 1)
+        for (role, phase, config, seeds), scores in answered:
             if role not in self._seed_matters and repeats_one_score(scores):
-                self._repeats[role] += len(scores) - 1
-                if self._repeats[role] >= SEEDS_TO_DIFFER - 1:
+                self._repeats[role].update((phase, canonical(config), seed) for seed in seeds[1:])
+                if len(self._repeats[role]) >= SEEDS_TO_DIFFER - 1:
                     error = seed_has_no_effect(
                         getattr(self.planned, role).name, scores[0], script=self.planned.idea.is_script
                     )

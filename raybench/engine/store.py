@@ -62,6 +62,9 @@ class Store:
         metric = pl.coalesce("test_metric", "val_metric")
         runs = lake.scan("runs").filter(ours).select("run_id", metric, *Known._fields[1:])
         self.runs = {run_id: Known(*rest) for run_id, *rest in runs.collect().iter_rows()}
+        whole = lake.scan("runs").filter(ours, status="ok").select("run_id", "seconds").drop_nulls()
+        self.seconds: dict[str, float] = dict(whole.collect().iter_rows())
+        """The time of each run that did not diverge."""
         checks = lake.scan("checks").filter(ours).sort("revision").collect()
         self.checks = {row["check_id"]: _checked(row) for row in checks.iter_rows(named=True)}
         self.measurements = set(lake.scan("measurements").filter(ours).collect()["measurement_id"])
@@ -115,6 +118,8 @@ class Store:
         for row in rows:
             metric = row["test_metric" if job.score_test else "val_metric"]
             self.runs[row["run_id"]] = Known(metric, *(row[column] for column in Known._fields[1:]))
+            if row["status"] == "ok":
+                self.seconds[row["run_id"]] = row["seconds"]
 
     def add_check(self, check_id: str, job: Check, checked: Checked) -> None:
         revision = int(check_id in self.checks)

@@ -113,6 +113,8 @@ class Options(BaseModel):
     seeds: Annotated[int, Field(ge=2)] | None = None
     protocol: Literal["default", "exact", "lean", "v1"] | None = None
     timed: bool = False
+    max_runs: Count | None = None
+    max_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     wins_only: bool = False
     margin: str | float | None = None
     claim: Literal["better", "no-worse"] = "better"

@@ -50,6 +50,7 @@ class Lake:
     progress = _Scan()
     sources = _Scan()
     replications = _Scan()
+    budgets = _Scan()
     decisions = _Scan()
     totals = _Scan()
 

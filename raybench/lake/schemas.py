@@ -345,6 +345,20 @@ TOTALS = TableSchema(
     },
 )
 
+BUDGETS = TableSchema(
+    "budgets",
+    "What a sweep with a budget has spent, written before each run starts and every 10 seconds.",
+    ("sweep_id", "written_at"),
+    {
+        "budget_id": (TEXT, "A hash of its comparisons and design. Sweeps that share it spend one budget."),
+        "runs": (INT, "The runs that this sweep has started so far."),
+        "hours": (FLOAT, "Their device hours."),
+        "configs": (INT, "The most configs for each arm, as fitted to the budget; null if there is no cap."),
+        "tune_seeds": (INT, "The most tuning seeds for each config."),
+        "tuning_is_final": (BOOL, "Whether the looks have begun, after which every resume tunes alike."),
+    },
+)
+
 TABLES = {
     table.name: table
     for table in (
@@ -359,6 +373,7 @@ TABLES = {
         PROGRESS,
         SOURCES,
         REPLICATIONS,
+        BUDGETS,
         DECISIONS,
         TOTALS,
     )

@@ -78,6 +78,10 @@ class Campaign:
         """Return whether it has made a look. Until then it may begin again without affecting any other."""
         return bool(self._entries[comparison].looks)
 
+    def tuned(self, comparison: int) -> tuple[Tuning, Tuning] | None:
+        """Return the tuning of the baseline and of the idea, once both are complete."""
+        return self._entries[comparison].tuned
+
     def looks_made(self, comparison: int) -> int:
         return len(self._entries[comparison].looks)
 

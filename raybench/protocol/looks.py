@@ -184,7 +184,10 @@ class Confirmation:
         if isinstance(pairs, Pairs):
             return "futile" if look.p > stage.futile_above else None
         t = pairs.t(tolerated)
-        if pairs.repeats_baseline or (t < GROSS_HARM and pairs.in_units and design.claim == "better"):
+        is_unknown = pairs.repeats_baseline or math.isinf(pairs.sd)
+        if (is_unknown and not pairs.idea_failures) or (
+            t < GROSS_HARM and pairs.in_units and design.claim == "better"
+        ):
             return None
         cannot_win = pairs.idea_failures == pairs.n or (pairs.idea_failures and not pairs.baseline_failures)
         return "futile" if cannot_win or t < stage.futile_below else None

@@ -12,6 +12,7 @@ from rich.text import Text
 from raybench.analysis.document import (
     NOT_JUDGED,
     BenchReport,
+    BudgetReport,
     ComparisonReport,
     Costs,
     Document,
@@ -144,11 +145,26 @@ def dry_run(plan: Json) -> Lines:
             yield from _labelled("looks", f"at {listing(list(map(str, comparison['looks'])))} seeds")
     runs = plan["runs"]
     yield Text()
-    tuning = f"{plan['tuning_seeds']} tuning seeds" if plan["tuning_seeds"] else "No tuning"
-    yield Text(f"{tuning}, then looks at {listing(list(map(str, plan['looks'])))} seeds.")
+    tuning = counted(plan["tuning_seeds"], "tuning seed") if plan["tuning_seeds"] else "No tuning"
+    looks = f"{listing(list(map(str, plan['looks'])))} seeds"
+    if plan["baseline_looks"] != plan["looks"]:
+        looks += f", against the baseline's {listing(list(map(str, plan['baseline_looks'])))}"
+    is_race = plan["protocol"] == "lean" and plan["tuning_seeds"] > 1
+    yield Text(f"{'Up to ' * is_race}{tuning}, then looks at {looks}.")
     to_train = f"{runs['least']:,} to {runs['most']:,}" if runs["most"] else "none"
     yield Text(f"Runs: {runs['cached']:,} in the lake, {to_train} to train.")
+    if runs["most"] and (hours := plan["hours"]):
+        least, most, each = (number(hours[key], digits=2) for key in ("least", "most", "run"))
+        yield Text(f"Device hours: {least} to {most}, at up to {each} a run.")
+    if plan["budget"]:
+        yield Text(f"Budget: {_spending(BudgetReport(**plan['budget']))}.")
     yield from (Text(f"Warning: {one_line(warning)}", "yellow") for warning in plan["warnings"])
+
+
+def _spending(budget: BudgetReport) -> str:
+    runs = f"{budget.runs:,} of {budget.max_runs:,} runs" if budget.max_runs else counted(budget.runs, "run")
+    hours = number(budget.hours, digits=3) + (f" of {budget.max_hours:g}" if budget.max_hours else "")
+    return f"{runs} and {hours} device hours spent"
 
 
 def _axis(axis: Any) -> str:
@@ -181,6 +197,8 @@ def _verdict(document: Document) -> Lines:
     yield from _labelled("cost", _cost(report.cost_ratio))
     for label, sentence in scaling.speedup_lines(comparison.speedup):
         yield from _labelled(label, sentence)
+    if report.budget:
+        yield from _labelled("budget", _spending(report.budget))
     if document.practical_verdict in WINS:
         yield from _labelled("risk", _risk(comparison))
     if signature.status != "undeclared":

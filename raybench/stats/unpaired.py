@@ -27,9 +27,10 @@ def rounding_variance(scores: np.ndarray) -> float:
 class Samples:
     """The scores of two arms, of any two numbers of runs. A score that is None or not finite has diverged.
 
-    The noise of one run is the pooled standard deviation, or the idea's own where that is larger. A diverged
-    run counts as the worst finite score of either arm. If an arm has no finite score, `signs_only` is true
-    and the test is Fisher's, on how often each arm diverged.
+    The noise of one run is the pooled standard deviation, or the idea's own where that is larger. An arm
+    whose runs all score the same counts as one run, since its seeds may change nothing. A diverged run counts
+    as the worst finite score of either arm. If an arm has no finite score, `signs_only` is true and the test
+    is Fisher's, on how often each arm diverged.
 
     Give blocks (runs × test blocks) only for a fixed test set. P-values and intervals then also allow for the
     luck of that set.
@@ -51,9 +52,10 @@ class Samples:
         self.sign = -1.0 if lower_is_better else 1.0
         """The sign of a difference that favours the idea."""
         self.n = self.idea.size
-        self.freedom = self.n + self.baseline.size - 2
-        if not (self.n and self.baseline.size and self.freedom):
-            raise ValueError("each arm needs a score, and one of them needs two")
+        if not (self.n and self.baseline.size):
+            raise ValueError("each arm needs a score")
+        sizes = [1 if _is_constant(arm) else arm.size for arm in (self.baseline, self.idea)]
+        self.freedom = max(1, sum(sizes) - 2)
         self._blocks = baseline_blocks, idea_blocks
 
         finite = [arm[np.isfinite(arm)] for arm in (self.baseline, self.idea)]
@@ -71,12 +73,14 @@ class Samples:
             self.mean = float(own.mean() - others.mean())
             pooled = (_squares(others) + _squares(own)) / self.freedom
             self.sd = math.sqrt(max(pooled, _squares(own) / max(1, self.n - 1), rounding_variance(both)))
+            if sum(sizes) == 2 or not self.sd:
+                self.sd = math.inf
         self.gain = self.sign * self.mean
         """The difference of the means, signed so that a positive one favours the idea."""
         if self._block_differences is not None:
             self.freedom = max(1, min(self.freedom, self._block_differences.size - 1))
         self.error = math.hypot(
-            self.sd * math.sqrt(1 / self.n + 1 / self.baseline.size), self.test_set_error or 0.0
+            self.sd * math.sqrt(sum(1 / size for size in sizes)), self.test_set_error or 0.0
         )
         """The standard error of `mean`."""
 
@@ -93,14 +97,13 @@ class Samples:
     def t(self, margin: float = 0.0) -> float:
         """Return by how many standard errors the idea is better than one that is `margin` worse."""
         lead = self.gain + (margin if self.in_units else 0.0)
-        if self.in_units and self.error:
+        if self.in_units:
             return lead / self.error
         return math.copysign(math.inf, lead) if lead else 0.0
 
     def p_value(self, threshold: float = 0.05) -> float:
         """Return the two-sided p-value. It is never sampled, so `threshold` does not matter."""
-        # Scores that differ only by rounding have no spread, and no difference either.
-        return 1.0 if self.error == 0 else min(1.0, 2 * self._tail(abs(self.t())))
+        return min(1.0, 2 * self._tail(abs(self.t())))
 
     def p_no_worse(self, margin: float, threshold: float = 0.05) -> float:
         """Return the one-sided p-value against the idea being worse by `margin` or more."""
@@ -154,6 +157,10 @@ class Samples:
         size = self.n if self.idea_failures == self.n else self.baseline.size
         failures = self.idea_failures + self.baseline_failures
         return math.comb(failures, size) / math.comb(self.n + self.baseline.size, size)
+
+
+def _is_constant(scores: np.ndarray) -> bool:
+    return bool(np.isfinite(scores).all()) and not rounding_variance(scores)
 
 
 def _squares(scores: np.ndarray) -> float:

@@ -17,7 +17,7 @@ from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
-SWEPT_TABLES = [name for name in TABLES if name not in ("decisions", "totals")]
+SWEPT_TABLES = [name for name in TABLES if name not in ("budgets", "decisions", "totals")]
 """Those that a sweep writes. The others are the gate's."""
 
 

@@ -33,7 +33,7 @@ from raybench.execution.ray.trial import MAILBOX, Device, Mailbox, TrialOrder, t
 from raybench.execution.ray.tuner import run_experiments
 from raybench.execution.sandbox import client
 from raybench.execution.staging import FileStore
-from raybench.jobs import Cancelled, Failure, Result, RunResult, Train, Trained
+from raybench.jobs import Cancelled, Failure, Result, RunResult, TrackJob, Train, Trained
 
 log = logging.getLogger(__name__)
 
@@ -386,12 +386,15 @@ class Dispatcher:
         assignment, slot.assignment = slot.assignment, None
         if assignment is None:
             return
-        assignment.losses += bool(assignment.worker)
+        began = bool(assignment.worker)
+        assignment.losses += began
         assignment.worker = assignment.fork_server = None
         if assignment.cancelled:
             self.conclude(assignment, Cancelled())
         elif isinstance(assignment.job, Train) and not assignment.job.runs:
             self.conclude(assignment, Trained())
+        elif began and isinstance(assignment.job, TrackJob) and assignment.job.counted:
+            self.conclude(assignment, Cancelled())
         elif assignment.losses > LOSSES_FORGIVEN:
             self.conclude(assignment, Failure("crash", "Ray lost its worker each time it ran", reason))
         else:
