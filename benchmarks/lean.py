@@ -2,8 +2,8 @@
 
     python -m benchmarks.lean [--repeats N] [--curves FILE]
 
-Every verdict comes from raybench's own protocol. Gains are in standard deviations of one run. FILE is a CSV of
-real runs with the columns `recipe`, `run`, `step` and `val_loss`.
+Every verdict comes from raybench's own protocol. Gains are in standard deviations of one run. FILE is a CSV
+of real runs with the columns `recipe`, `run`, `step` and `val_loss`.
 """
 
 import argparse
@@ -66,7 +66,7 @@ class Result(NamedTuple):
 
 
 def scorer(setting: Setting, generator: np.random.Generator) -> Callable[[Any, Need], list[float | None]]:
-    """Return a function that gives the scores of a named arm for a need, and the same ones when asked again."""
+    """Return a function that gives a named arm's scores for a need, the same whenever it is asked."""
     luck = defaultdict(lambda: setting.noise(generator, MOST_SEEDS))
     dice = defaultdict(lambda: generator.random(MOST_SEEDS))
     # The best rate lies anywhere between the middle value's neighbours, and rounding has any phase.
@@ -101,7 +101,9 @@ def study(setting: Setting, repeats: int, seed: int = 0) -> Result:
     """Return the shares of the two claims, and the mean runs, over many lakes with one idea each."""
     generator = np.random.default_rng(seed)
     plan, design = FIXED if setting.step_cost is None else TUNED, replace(LEAN, timed=setting.timed)
-    return Result(*np.mean([one_verdict(scorer(setting, generator), plan, design) for _ in range(repeats)], 0))
+    return Result(
+        *np.mean([one_verdict(scorer(setting, generator), plan, design) for _ in range(repeats)], 0)
+    )
 
 
 def halves(recipes: list[np.ndarray], gain: float, repeats: int) -> Result:
@@ -154,7 +156,9 @@ def main() -> None:
     given = parser.parse_args()
 
     def show(name: str, result: Result) -> None:
-        print(f"| {name} | {result.helps:.1%} | {result.harms:.1%} | {result.idea_runs:.2f} | {result.runs:.1f} |")
+        print(
+            f"| {name} | {result.helps:.1%} | {result.harms:.1%} | {result.idea_runs:.2f} | {result.runs:.1f} |"
+        )
 
     print("| Case | `helps` | `harms` | Idea's runs | All runs |\n|---|---|---|---|---|")
     for seed, (name, setting) in enumerate(SETTINGS.items()):

@@ -5,12 +5,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from benchmarks.lean import FIVE_RATES, FIXED, Setting, study
-from benchmarks.simulation import run_campaign
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raybench.plugins.space import Grid, LogUniform, canonical
+from benchmarks.lean import FIVE_RATES, FIXED, Setting, study
+from benchmarks.simulation import run_campaign
+from raybench.plugins.space import Axis, Grid, canonical
 from raybench.protocol.bounds import most_runs, most_shared_runs, most_tuning_runs
 from raybench.protocol.design import Bank, Design, Margin
 from raybench.protocol.needs import Scores
@@ -55,7 +55,9 @@ def test_a_null_idea_rarely_gets_a_claim():
 
 def test_one_config_is_not_tuned():
     _, runs = decide(noisy(30))
-    assert [(role, phase) for role, phase, *_ in runs] == [("baseline", "confirm")] * 4 + [("idea", "confirm")] * 2
+    assert [(role, phase) for role, phase, *_ in runs] == [("baseline", "confirm")] * 4 + [
+        ("idea", "confirm")
+    ] * 2
 
 
 def test_configs_race_on_seeds_and_both_arms_get_as_many():
@@ -97,12 +99,16 @@ def test_tune_at_shortens_tuning_runs_alone(protocol):
 def test_timed_arms_train_in_turn_so_a_drift_is_no_gain(protocol):
     clock = defaultdict(lambda: len(clock))
     design = Design(protocol, tune_seeds=0, timed=True)
-    outcome, runs = decide(lambda need, seed: 0.01 * noisy(0)(need, seed) - clock[need.role, seed], design=design)
+    outcome, runs = decide(
+        lambda need, seed: 0.01 * noisy(0)(need, seed) - clock[need.role, seed], design=design
+    )
     assert "".join(role[0] for role, *_ in runs).startswith("biib") and outcome.verdict == "inconclusive"
 
 
 def test_an_idea_that_diverges_more_often_cannot_win():
-    outcome, _ = decide(lambda need, seed: None if (need.role, seed) == ("idea", 1) else noisy(99)(need, seed))
+    outcome, _ = decide(
+        lambda need, seed: None if (need.role, seed) == ("idea", 1) else noisy(99)(need, seed)
+    )
     assert (outcome.verdict, len(outcome.shown.seeds)) == ("inconclusive", 2)
 
 
@@ -124,7 +130,7 @@ def test_the_bank_grows_with_its_ideas():
     assert sizes == [[4, 4, 6, 10], [4, 4, 6, 10], [8, 8, 12, 20], [20, 20, 30, 50]]
 
 
-axes = st.sampled_from([Grid([0.01]), Grid([0.003, 0.03]), FIVE_RATES, LogUniform(0.001, 0.1)])
+axes = st.sampled_from([Grid([0.01]), Grid([0.003, 0.03]), FIVE_RATES, Axis("log", (), 0.001, 0.1)])
 knobs = st.dictionaries(st.sampled_from("ab"), st.sampled_from([Grid([1, 2, 3]), Grid(["x", "y"])]))
 
 
@@ -138,7 +144,9 @@ knobs = st.dictionaries(st.sampled_from("ab"), st.sampled_from([Grid([1, 2, 3]),
     st.sampled_from([1e-4, 0.01, 1.0]),
     st.integers(0, 99),
 )
-def test_no_comparison_takes_more_runs_than_its_bound(spaces, protocol, budget, seeds, descends, best, number):
+def test_no_comparison_takes_more_runs_than_its_bound(
+    spaces, protocol, budget, seeds, descends, best, number
+):
     plan = Plan({"lr": spaces[0], **spaces[1]}, {"lr": spaces[2], **spaces[3]}, descends=descends)
     design = Design(protocol, tune_seeds=seeds, budget=budget)
     generator = np.random.default_rng(number)

@@ -48,7 +48,11 @@ def test_an_arm_whose_seeds_change_nothing_counts_as_one_run():
     baseline = [1.0, 1.2, 0.9, 1.1]
     assert Samples(baseline, [0.8] * 8, True).p_value() == Samples(baseline, [0.8], True).p_value()
     frozen = Samples([1.0] * 10, [0.5] * 8, True)
-    assert (frozen.p_value(), frozen.interval(0.05), frozen.within(9.0, 0.1)) == (1, (-math.inf, math.inf), False)
+    assert (frozen.p_value(), frozen.interval(0.05), frozen.within(9.0, 0.1)) == (
+        1,
+        (-math.inf, math.inf),
+        False,
+    )
 
 
 @pytest.mark.parametrize(("lower", "worst"), [(True, 5.0), (False, 1.0)])
@@ -78,7 +82,9 @@ def test_the_runs_needed_have_the_power_that_they_promise():
     n = power.seeds_needed(1.0, 1.0, paired=False)
     scores = np.random.default_rng(0).normal(size=(2, 4000, n))
     assert n == 17  # The textbook figure for one standard deviation.
-    assert (stats.ttest_ind(scores[0] + 1, scores[1], axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.03)
+    assert (stats.ttest_ind(scores[0] + 1, scores[1], axis=1).pvalue < 0.05).mean() == pytest.approx(
+        0.8, abs=0.03
+    )
 
 
 def test_the_checks_of_the_assumptions_raise_false_alarms_at_their_level():
