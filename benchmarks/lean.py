@@ -156,9 +156,8 @@ def main() -> None:
     given = parser.parse_args()
 
     def show(name: str, result: Result) -> None:
-        print(
-            f"| {name} | {result.helps:.1%} | {result.harms:.1%} | {result.idea_runs:.2f} | {result.runs:.1f} |"
-        )
+        claims = f"{result.helps:.1%} | {result.harms:.1%}"
+        print(f"| {name} | {claims} | {result.idea_runs:.2f} | {result.runs:.1f} |")
 
     print("| Case | `helps` | `harms` | Idea's runs | All runs |\n|---|---|---|---|---|")
     for seed, (name, setting) in enumerate(SETTINGS.items()):
