@@ -48,14 +48,13 @@ for _ in {1..120}; do
     [[ -e $RAY_TMPDIR/ray/ray_current_cluster ]] && break
     sleep 1
 done
-# The size of a slot follows from the nodes that are up. Any that take longer get work as they join.
-python - <<'WAIT'
+# The size of a slot follows from the nodes that are up. Any that take over two minutes get work as they join.
+timeout 120 python - <<'WAIT' || true
 import logging, os, time
 import ray
 
 ray.init(address=os.environ["HEAD_IP"] + ":6379", logging_level=logging.ERROR)
-deadline = time.monotonic() + 120
-while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_NNODES"]) and time.monotonic() < deadline:
+while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_NNODES"]):
     time.sleep(1)
 WAIT
 raybench sweep "$@" --address "$HEAD_IP:6379"
