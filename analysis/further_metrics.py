@@ -1,7 +1,7 @@
 """The secondary metrics of each standing verdict. None of them decides a verdict.
 
-`delta_mean` is idea minus baseline, with a plain 95% interval. `shift` rests on a wider one, which allows for
-the verdict's looks and for the number of metrics.
+`delta_mean` is idea minus baseline, with a 95% interval that allows for the verdict's looks. `shift` rests on
+a wider one, which allows for the number of metrics too.
 """
 
 import polars as pl

@@ -122,6 +122,7 @@ def replication_id(track: str, baseline: str, idea: str, plan: "Plan", design: "
         "fixed_test_set": plan.fixed_test_set,
         "descends": plan.descends,
         "may_decay": plan.may_decay,
+        **({"climbs": True} if plan.parts and not design.races_seeds else {}),
     }
     tested = {
         "protocol": design.protocol,

@@ -15,7 +15,8 @@ def further_metrics(runs: Mapping[Role, Sequence[Row]], rules: Rules, weight: fl
     """Compare each metric that both arms have, unless it is one number in all runs, as a setting is.
 
     `weight` is the share of the error budget of the look that these runs belong to. A metric that moves with
-    the deciding one inherits the luck that ended the comparison there.
+    the deciding one inherits the luck that ended the comparison there, so a plain interval would cover it
+    too seldom.
     """
     values = {role: _by_name(runs[role]) for role in ROLES}
     both = {
@@ -24,7 +25,7 @@ def further_metrics(runs: Mapping[Role, Sequence[Row]], rules: Rules, weight: fl
         if name in values["idea"]
     }
     varying = {name: arms for name, arms in both.items() if np.unique(np.concatenate(arms)).size > 1}
-    return [_compared(name, *arms, rules, weight * ALPHA / len(varying)) for name, arms in varying.items()]
+    return [_compared(name, *arms, rules, weight, len(varying)) for name, arms in varying.items()]
 
 
 def _by_name(runs: Sequence[Row]) -> dict[str, np.ndarray]:
@@ -36,7 +37,9 @@ def _by_name(runs: Sequence[Row]) -> dict[str, np.ndarray]:
     return values
 
 
-def _compared(name: str, baseline: np.ndarray, idea: np.ndarray, rules: Rules, alpha: float) -> FurtherMetric:
+def _compared(
+    name: str, baseline: np.ndarray, idea: np.ndarray, rules: Rules, weight: float, metrics: int
+) -> FurtherMetric:
     # With no direction there is no worst value for a missing one to count as.
     kept = np.isfinite(baseline), np.isfinite(idea)
     if rules.paired:
@@ -51,7 +54,7 @@ def _compared(name: str, baseline: np.ndarray, idea: np.ndarray, rules: Rules, a
         baseline_mean=test.baseline_mean,
         idea_mean=test.idea_mean,
         delta_mean=test.mean,
-        ci95=[*test.interval(ALPHA)],
-        ci_adjusted=[*test.interval(alpha)],
+        ci95=[*test.interval((weight or 1.0) * ALPHA)],
+        ci_adjusted=[*test.interval(weight * ALPHA / metrics)],
         n_runs=idea.size,
     )

@@ -26,6 +26,7 @@ from raybench.analysis.document import (
 )
 from raybench.analysis.evidence import Evidence, Row, RunIds
 from raybench.analysis.fields import json_value
+from raybench.analysis.further_metrics import further_metrics
 from raybench.analysis.scripts import script_report
 from raybench.analysis.sentences import write_sentences
 from raybench.analysis.signature import signature
@@ -163,6 +164,7 @@ def _document(
             blocks = [run["test_blocks"] for run, ok in zip(runs[role], finite, strict=True) if ok]
             arm.test_blocks = json_value(np.array(blocks, dtype=float).mean(axis=0)) if any(blocks) else []
     report.cost_ratio = cost_ratio(report)
+    report.further_metrics = further_metrics(runs, design.rules, outcome.shown.weight)
     report.script = script_report(comparison, [*runs["baseline"], *runs["idea"]])
 
     cross_check = None

@@ -57,6 +57,7 @@ class SweepKeywords(TypedDict, total=False):
     margin: str | float | None
     claim: Literal["better", "no-worse"] | None
     replicate: bool
+    ablate: bool
     speedup: bool
     length: str | None
     across: Mapping[str, Sequence[float]] | str | None

@@ -58,6 +58,7 @@ from raybench.cli.options import (
 @click.option(
     "--replicate", is_flag=True, help="Tune and confirm on seeds that nothing in this lake has used."
 )
+@click.option("--ablate", is_flag=True, help="Leave out each part of a stack, to find what it contributes.")
 @click.option(
     "--speedup", is_flag=True, help="Find how long the tuned baseline must train to match the idea."
 )

@@ -11,22 +11,27 @@ from raybench.plugins.space import Axis, Config, on_one_scale
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.grids import first_configs
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ROLES, ArmKey
 from raybench.protocol.plan import Space
 
 NUMBERS_CHECKED, CHOICES_CHECKED = 3, 8
 SPARE_CONFIGS = 16
 
 
+def arms_of(pairing: PlannedComparison) -> list[ArmKey]:
+    """Return the key of each arm that a comparison trains."""
+    return [*ROLES, *range(len(pairing.plan.parts))]
+
+
 def check_job(
-    pairing: PlannedComparison, role: Role, platform: Platform, options: Options
+    pairing: PlannedComparison, role: ArmKey, platform: Platform, options: Options
 ) -> tuple[str, Check]:
     """Return the id under which the lake keeps the result of an arm's check, and the job that makes it."""
     plan = pairing.plan
-    inherited = {knob: plan.baseline[knob] for knob in plan.inherited}
-    arm, space = (
-        (pairing.idea, {**inherited, **plan.idea}) if role == "idea" else (pairing.baseline, plan.baseline)
-    )
+    if isinstance(role, int):
+        arm, space = plan.rests[role], plan.parts[role].rest_plan.idea_knobs
+    else:
+        arm, space = (pairing.idea, plan.idea_knobs) if role == "idea" else (pairing.baseline, plan.baseline)
     spare = () if arm.trainer else tuple(first_configs(space, SPARE_CONFIGS))
     job = Check(
         pairing.track,
@@ -54,12 +59,17 @@ def refusal(checked: Checked) -> tuple[str, str, str]:
     return checked.status, checked.message.strip().rpartition("\n")[2], checked.message
 
 
-def shared_kernel(baseline: Checked, idea: Checked) -> str:
-    return next(kernel for kernel in idea.kernels if kernel in baseline.kernels)
+def shared_kernel(baseline: Checked, idea: Checked, *rests: Checked) -> str:
+    return next(kernel for kernel in idea.kernels if all(kernel in arm.kernels for arm in (baseline, *rests)))
 
 
 def comparison_of(
-    pairing: PlannedComparison, baseline: Checked, idea: Checked, platform: Platform, design: Design
+    pairing: PlannedComparison,
+    baseline: Checked,
+    idea: Checked,
+    platform: Platform,
+    design: Design,
+    *rests: Checked,
 ) -> Comparison:
     track = replace(pairing.track, sampling="fixed") if baseline.fixed_test_set else pairing.track
     return Comparison(
@@ -67,8 +77,9 @@ def comparison_of(
         pairing.baseline,
         pairing.idea,
         platform,
-        shared_kernel(baseline, idea),
+        shared_kernel(baseline, idea, *rests),
         design.rules.tunes_on_test,
+        pairing.plan.rests,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from raybench import jobs
 from raybench.engine.banks import banks_of
-from raybench.engine.checks import check_job, comparison_of, refusal
+from raybench.engine.checks import arms_of, check_job, comparison_of, refusal
 from raybench.engine.demand import Demand, FailedRun, specs_of
 from raybench.engine.progress import ProgressTracker
 from raybench.engine.replication import reserve
@@ -34,7 +34,7 @@ from raybench.jobs import (
 from raybench.protocol.design import FEWEST_SIGNATURE_SEEDS, SIGNATURE_SEEDS, Design
 from raybench.protocol.follow_ups import FollowedCampaign
 from raybench.protocol.needs import Need
-from raybench.protocol.outcome import ROLES, Role
+from raybench.protocol.outcome import ArmKey
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class Driver:
         )
         self._states: dict[int, ComparisonState] = {}
         self._unjudged: dict[int, Unjudged] = {}
-        self._users: defaultdict[tuple[str, str], list[tuple[ComparisonState, Role]]] = defaultdict(list)
+        self._users: defaultdict[tuple[str, str], list[tuple[ComparisonState, ArmKey]]] = defaultdict(list)
         """The comparisons that each arm takes part in, by the names of the track and the arm."""
         for index, entry in enumerate(planned):
             if isinstance(entry, LoadFailure):
@@ -78,7 +78,7 @@ class Driver:
                 self._unjudged[index] = Unjudged("load", failure.kind, failure.message, failure.detail)
                 self._campaign.fail(index)
                 continue
-            checks = {role: check_job(entry, role, self._platform, options) for role in ROLES}
+            checks = {role: check_job(entry, role, self._platform, options) for role in arms_of(entry)}
             state = self._states[index] = ComparisonState(index, entry, checks)
             for role, (_, job) in checks.items():
                 self._users[job.track.name, job.arm.name].append((state, role))
@@ -118,7 +118,7 @@ class Driver:
     def _is_open(self, index: int) -> bool:
         return self._campaign.is_open(index)
 
-    def _checked(self, state: ComparisonState, role: Role) -> Checked:
+    def _checked(self, state: ComparisonState, role: ArmKey) -> Checked:
         return self._store.checks[state.checks[role][0]]
 
     def _admitted(self) -> list[ComparisonState]:
@@ -130,12 +130,13 @@ class Driver:
             return
         if any(check_id not in self._store.checks for check_id, _ in state.checks.values()):
             return
-        checks = [self._checked(state, role) for role in ROLES]
-        for role, checked in zip(ROLES, checks, strict=True):
+        checks = [self._checked(state, role) for role in state.checks]
+        for role, checked in zip(state.checks, checks, strict=True):
             if checked.status != "ok":
                 self._give_up(state, state.blame(role, "check", *refusal(checked)))
                 return
-        state.comparison = comparison_of(state.planned, checks[0], checks[1], self._platform, self._design)
+        baseline, idea, *rests = checks
+        state.comparison = comparison_of(state.planned, baseline, idea, self._platform, self._design, *rests)
         if not state.planned.idea.trainer:
             self._order_yardsticks(state)
         if self._design.replicate:

@@ -14,6 +14,7 @@ from raybench.engine.store import Store
 from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_about
 from raybench.inputs.options import Options
 from raybench.lake import Lake
+from raybench.protocol.ablation import ablation_design, ablation_runs
 from raybench.protocol.bounds import most_runs, most_shared_runs
 from raybench.protocol.comparison import Platform
 from raybench.protocol.design import Design
@@ -31,6 +32,9 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     walk = forecast.walk(design)
     unfinished = {index for index, _, _ in walk.missing}
     least = len(set().union(*walk.missing.values()))
+    # The walk reaches an ablation only if the lake decides its verdict.
+    reached = {index for index, arm, _ in (*walk.cached, *walk.missing) if arm not in ROLES}
+    least += sum(ablation_runs(forecast.plans[index], design)[0] for index in unfinished - reached)
     most = max(least, _most_runs(forecast, walk, design, unfinished))
     if budget.max_runs:
         least, most = (min(runs, max(0, budget.max_runs - budget.spent.runs)) for runs in (least, most))
@@ -41,11 +45,13 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
         "looks": [look.seeds for look in looks],
         "baseline_looks": [look.baseline_seeds or look.seeds for look in looks],
         "tuning_seeds": design.tune_seeds,
+        "ablation_seeds": ablation_design(design).seeds if options.ablate else None,
         "comparisons": [
             {
                 "track": pairing.track.name,
                 **{role: _arm(pairing, role, design) for role in ROLES},
                 "inherited": list(pairing.plan.inherited),
+                "parts": [part.name for part in pairing.plan.parts],
                 "looks": [look.seeds for look in forecast.looks(index)],
                 "decided": index in forecast.comparisons and index not in unfinished,
             }

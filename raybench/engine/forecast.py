@@ -16,11 +16,11 @@ from raybench.jobs import Checked
 from raybench.protocol.comparison import Comparison, Phase, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.follow_ups import FollowedCampaign
-from raybench.protocol.outcome import ROLES, Role, Tuning
+from raybench.protocol.outcome import ROLES, ArmKey, Tuning
 from raybench.protocol.plan import Plan
 from raybench.protocol.rules import PlannedLook
 
-Runs = defaultdict[tuple[int, Role, Phase], set[str]]
+Runs = defaultdict[tuple[int, ArmKey, Phase], set[str]]
 """Run ids, by the position of their comparison, their arm and their phase."""
 
 

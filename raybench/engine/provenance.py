@@ -35,8 +35,8 @@ def record_sweep(store: Store, planned: Planned, design: Design, command: str, d
     }
     store.append("sweeps", [row])
     owners: dict[str, Sequence[Plugin]] = {pairing.track.id: [pairing.track] for pairing in pairings}
-    owners |= {arm.id: arm.parts for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
-    codes = [arm.parts[0].code for p in pairings for arm in (p.baseline, p.idea) if arm.is_script]
+    owners |= {arm.id: arm.parts for pairing in pairings for arm in pairing.arms}
+    codes = [arm.parts[0].code for p in pairings for arm in p.arms if arm.is_script]
     archives = {name: Path(code.folder, name) for code in codes for name in code.files}
     for name in archives.keys() - set(store.lake.file_names(ARCHIVES) if archives else ()):
         store.lake.put_file(f"{ARCHIVES}/{name}", archives[name].read_bytes())

@@ -5,7 +5,7 @@ from statistics import median
 
 from raybench.protocol.comparison import Comparison, Phase
 from raybench.protocol.design import Design
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ArmKey
 
 HOUR = 3600.0
 
@@ -36,5 +36,5 @@ class RunTimes:
                 return self._medians[key]
         return None
 
-    def of(self, comparison: Comparison, role: Role, phase: Phase) -> float | None:
+    def of(self, comparison: Comparison, role: ArmKey, phase: Phase) -> float | None:
         return self.estimate(comparison.track.id, comparison.arm(role).id, phase)

@@ -11,7 +11,7 @@ from raybench.jobs import Check
 from raybench.plugins.space import canonical
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ArmKey
 from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
 
 
@@ -21,7 +21,7 @@ class ComparisonState:
 
     index: int
     planned: PlannedComparison
-    checks: dict[Role, tuple[str, Check]]
+    checks: dict[ArmKey, tuple[str, Check]]
     """The id and the job of each arm's check."""
     comparison: Comparison | None = None
     """This is set once both checks have passed, which settles the kernel."""
@@ -30,14 +30,16 @@ class ComparisonState:
     """The protocol's open request."""
     probed: bool = False
     """Whether the measurements for its signature have been ordered."""
-    _trains: set[Role] = field(default_factory=set)
-    _seed_matters: set[Role] = field(default_factory=set)
-    _repeats: defaultdict[Role, set[tuple[str, str, int]]] = field(default_factory=lambda: defaultdict(set))
+    _trains: set[ArmKey] = field(default_factory=set)
+    _seed_matters: set[ArmKey] = field(default_factory=set)
+    _repeats: defaultdict[ArmKey, set[tuple[str, str, int]]] = field(default_factory=lambda: defaultdict(set))
     """The runs that scored as the first of their request did. A later look asks for them again."""
 
-    def blame(self, role: Role, stage: str, kind: str, message: str, detail: str) -> Unjudged:
+    def blame(self, role: ArmKey, stage: str, kind: str, message: str, detail: str) -> Unjudged:
         """Return a reason to give up, which names the baseline if the fault is there."""
         where = "" if role == "idea" else f"In {self.planned.baseline.name} on {self.planned.track.name}: "
+        if isinstance(role, int):
+            where = f"Without {self.planned.plan.parts[role].name}, which --ablate leaves out: "
         return Unjudged(stage, kind, where + message, detail)
 
     def fatal_failure(self, failures: Sequence[FailedRun | None]) -> Unjudged | None:
@@ -68,7 +70,7 @@ class ComparisonState:
                 self._repeats[role].update((phase, canonical(config), seed) for seed in seeds[1:])
                 if len(self._repeats[role]) >= SEEDS_TO_DIFFER - 1:
                     error = seed_has_no_effect(
-                        getattr(self.planned, role).name, scores[0], script=self.planned.idea.is_script
+                        getattr(self.planned, str(role)).name, scores[0], script=self.planned.idea.is_script
                     )
                     return self.blame(role, "check", "input", error.cause, error.fix)
         return None

@@ -56,7 +56,7 @@ class Store:
         self.sweep_id = sweep_id
         self.outputs = RunOutputs(lake)
         on_tracks = pl.col("track_id").is_in(list({pairing.track.id for pairing in pairings}))
-        arm_ids = {arm.id for pairing in pairings for arm in (pairing.baseline, pairing.idea)}
+        arm_ids = {arm.id for pairing in pairings for arm in pairing.arms}
         ours = on_tracks & pl.col("arm_id").is_in(list(arm_ids))
         # A run that scored the test split is judged on it; any other was tuned on validation.
         metric = pl.coalesce("test_metric", "val_metric")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+from raybench.analysis.ablation import ablation_report
 from raybench.analysis.document import Document, verdict_row
 from raybench.analysis.fields import Json
 from raybench.analysis.ladders import ladder_report
@@ -70,6 +71,8 @@ def _documents(
                 report.comparison.speedup = speedup_report(
                     comparison, outcome.speedup, costs, document.blocking
                 )
+            if outcome.ablation:
+                report.ablation = ablation_report(outcome.ablation, report.comparison.margin)
             if outcome.ladder and entry.plan.rung:
                 report.ladder = ladder_report(outcome.ladder, entry.plan.rung)
             yield document

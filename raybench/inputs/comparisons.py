@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from raybench import limits
 from raybench.errors import InputError, suggest
+from raybench.inputs.ablation import nothing_to_ablate, with_parts
 from raybench.inputs.catalog import Catalog, Stack, Unloaded
 from raybench.inputs.options import Options
 from raybench.inputs.pinning import pinned
@@ -30,6 +31,11 @@ class PlannedComparison:
     baseline: Arm
     idea: Arm
     plan: Plan
+
+    @property
+    def arms(self) -> tuple[Arm, ...]:
+        """Every arm that it trains, with those of an ablation."""
+        return self.baseline, self.idea, *self.plan.rests
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,11 @@ def _checked(planned: Planned, options: Options) -> Planned:
     for knob in options.design().tune_at:
         for pairing in pairings:
             _check_tune_at(knob, pairing)
+    if not options.ablate:
+        return planned
+    planned = [with_parts(e, options) if isinstance(e, PlannedComparison) else e for e in planned]
+    if all(isinstance(entry, PlannedComparison) and not entry.plan.parts for entry in planned):
+        raise nothing_to_ablate(options)
     return planned
 
 

@@ -119,6 +119,7 @@ class Options(BaseModel):
     margin: str | float | None = None
     claim: Literal["better", "no-worse"] = "better"
     replicate: bool = False
+    ablate: bool = False
     speedup: bool = False
     length: str | None = None
     across: Annotated[str | None, BeforeValidator(_one_grid_flag)] = None
@@ -178,13 +179,21 @@ class Options(BaseModel):
                 "--baseline and --against were both given.",
                 "Use --baseline to build both arms on an idea, or --against to make it a rival.",
             )
+        if self.ablate and self.against and not self.script:
+            raise InputError(
+                "--ablate takes a stack apart down to its baseline, and a rival is not that.",
+                "Drop --against, or build both arms on that idea with --baseline.",
+            )
+        for option in ("across", "timed"):
+            if self.ablate and getattr(self, option):
+                raise InputError(f"--ablate does not work with {_flag(option)}.", "Run one sweep for each.")
         if self.claim == "no-worse" and self.margin is None:
             raise InputError(
                 "--claim no-worse needs a margin.", "Say how much worse is tolerable: --margin 1%."
             )
         if self.fail_unless == "replicated" and not self.replicate:
             raise InputError("--fail-unless replicated cannot pass without --replicate.", "Add --replicate.")
-        for option in ("wins_only", "margin", "replicate", "timed", "tune_at", "speedup", "across"):
+        for option in ("wins_only", "margin", "replicate", "timed", "tune_at", "ablate", "speedup", "across"):
             if self.protocol == "v1" and getattr(self, option):
                 raise InputError(f"Protocol v1 has no {_flag(option)}.", "Drop one of the two flags.")
 

@@ -28,6 +28,12 @@ class Version:
     settings: dict[str, str] = field(default_factory=dict)
 
 
+def settings_in(word: str) -> dict[str, str]:
+    """Return the settings of a word such as `a=1,b=2`. Any other word has none."""
+    pairs = (setting.partition("=") for setting in NEXT_SETTING.split(word) if SETTINGS.fullmatch(word))
+    return {knob: value for knob, _, value in pairs}
+
+
 class Project:
     """The checkout in which a script runs, as it is when the sweep begins."""
 
@@ -72,9 +78,8 @@ class Project:
         if os.path.isfile(path):
             base = base or self.version("HEAD", None, script)
             return Version(word, self._changed_by(word, path, base, script), base.commit, base.settings)
-        if SETTINGS.fullmatch(word):
-            pairs = (setting.partition("=") for setting in NEXT_SETTING.split(word))
-            return Version(word, self.working_tree, self.head, {knob: value for knob, _, value in pairs})
+        if settings := settings_in(word):
+            return Version(word, self.working_tree, self.head, settings)
         if not self.head:
             raise InputError(
                 f"{self.root} has no commit yet.", "Commit the baseline: git add . && git commit"

@@ -17,7 +17,7 @@ from raybench.protocol.needs import Asking, Need, OutOfBudget, Scores
 from raybench.protocol.outcome import Outcome, Tuning, Verdict
 from raybench.protocol.plan import Plan
 from raybench.protocol.tuning import tune
-from raybench.protocol.tuning_race import tune_by_racing
+from raybench.protocol.tuning_race import explore, tune_by_racing
 from raybench.stats.multiple import holm
 
 
@@ -137,8 +137,11 @@ class Campaign:
 
     def _steps(self, entry: _Entry, plan: Plan) -> Asking[None]:
         design = self.design
-        tuning = tune_by_racing(plan, design) if design.races_seeds else tune(plan, design, entry.replication)
-        baseline, idea = yield from tuning
+        if design.races_seeds:
+            baseline, idea = yield from tune_by_racing(plan, design)
+        else:
+            # A stack's whole grid is the product of its parts' grids, and would cost more than its ablation.
+            baseline, idea = yield from tune(plan, design, entry.replication, explore if plan.parts else None)
         entry.tuned = baseline.result(), idea.result()
         level = ALPHA / self._multiplicity(entry, 0)
         confirmation = Confirmation(plan, design, baseline, idea, level, entry.replication, entry.bank)

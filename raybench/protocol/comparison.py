@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from raybench import ids
 from raybench.plugins.description import Arm, TrackDescription
 from raybench.plugins.space import Config, canonical
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ArmKey
 
 Phase = Literal["tune", "confirm"]
 
@@ -36,20 +36,24 @@ class Comparison:
     kernel: str
     """Both arms use this kernel, so that the idea is the only difference between them."""
     tunes_on_test: bool = False
+    rests: tuple[Arm, ...] = ()
+    """The idea without each of its parts, if they are to be ablated."""
 
     @cached_property
     def id(self) -> str:
         """An id that stays the same for as long as the code of the track and of both arms does."""
         return ids.comparison_id(self.track.id, self.baseline.id, self.idea.id)
 
-    def arm(self, role: Role) -> Arm:
+    def arm(self, role: ArmKey) -> Arm:
+        if isinstance(role, int):
+            return self.rests[role]
         return self.baseline if role == "baseline" else self.idea
 
     def split(self, phase: Phase) -> str:
         """Return the split on which the runs of a phase are scored."""
         return "test" if phase == "confirm" or self.tunes_on_test else "val"
 
-    def run_ids(self, role: Role, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
+    def run_ids(self, role: ArmKey, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
         arm = self.arm(role)
         return ids.run_ids(
             track=self.track.id,

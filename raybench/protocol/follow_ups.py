@@ -1,10 +1,11 @@
-"""A campaign whose rungs are tuned in order, and which measures trends and speed-ups once it is decided."""
+"""A campaign whose rungs are tuned in order, and which makes further measurements once it is decided."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
+from raybench.protocol.ablation import Ablation, ablation_runs
 from raybench.protocol.campaign import Campaign, Request
 from raybench.protocol.design import SHARED_BANK, Bank, Design
 from raybench.protocol.ladder import Judged, LadderSearch, starting_from, trend_looks
@@ -106,16 +107,19 @@ class FollowedCampaign(Campaign):
                 continue
             plan = self._plans[comparison]
             queue = self._queued[plan.rung.first if plan.rung else comparison]
-            ladder = speedup = None
+            ladder = speedup = ablation = None
             if plan.rung:
                 if not queue:
                     queue.append(ladders.setdefault(plan.rung.first, LadderSearch([], self.design)))
                 ladder = ladders[plan.rung.first]
                 ladder.rungs.append(Judged(comparison, plan.rung, plan, outcome))
+            if plan.parts:
+                ablation = Ablation(plan, self.design, outcome, comparison)
+                queue += [ablation, *ablation.parts]
             if plan.length and (outcome.verdict in WINS or not self.design.wins_only):
                 speedup = SpeedupSearch(plan, self.design, plan.length, outcome, comparison)
                 queue.append(speedup)
-            outcomes[comparison] = replace(outcome, ladder=ladder, speedup=speedup)
+            outcomes[comparison] = replace(outcome, ladder=ladder, speedup=speedup, ablation=ablation)
         for first in self._queued:
             self._start_next(first)
 
@@ -146,4 +150,5 @@ class FollowedCampaign(Campaign):
 def follow_up_runs(plan: Plan, design: Design) -> int:
     """Return the most runs that a comparison's follow-ups add to those of its verdict."""
     beyond_the_verdict = max(0, trend_looks(design)[-1] - design.looks()[0].seeds) if plan.rung else 0
-    return len(ROLES) * beyond_the_verdict + (speedup_runs(plan, design, plan.length) if plan.length else 0)
+    speedup = speedup_runs(plan, design, plan.length) if plan.length else 0
+    return len(ROLES) * beyond_the_verdict + speedup + ablation_runs(plan, design)[1]

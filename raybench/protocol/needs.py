@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeVar
 
 from raybench.plugins.space import Config
 from raybench.protocol.comparison import Phase
-from raybench.protocol.outcome import Role
+from raybench.protocol.outcome import ArmKey
 
 
 class Need(NamedTuple):
     """The runs of one arm at one config, on a range of seeds."""
 
-    role: Role
+    role: ArmKey
     phase: Phase
     config: Config
     seeds: range

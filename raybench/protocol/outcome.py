@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Literal
 from raybench.plugins.space import Config
 
 if TYPE_CHECKING:
+    from raybench.protocol.ablation import Ablation
     from raybench.protocol.ladder import LadderSearch
     from raybench.protocol.speedup import SpeedupSearch
 
 Role = Literal["baseline", "idea"]
 ROLES: tuple[Role, Role] = ("baseline", "idea")
+ArmKey = Role | int
+"""A role, or the position of a part of the idea, which stands for the idea without that part."""
 Verdict = Literal["helps", "harms", "no effect", "no worse", "inconclusive"]
 WINS = ("helps", "no worse")
 Stop = Literal["rejected", "no effect", "futile", "unfavourable", "last look", "budget"]
@@ -108,6 +111,7 @@ class Outcome:
     """The number of ideas for which the baseline's bank of runs was sized, if the comparison used one."""
     ladder: "LadderSearch | None" = None
     speedup: "SpeedupSearch | None" = None
+    ablation: "Ablation | None" = None
 
     @property
     def replicated(self) -> bool:

@@ -31,6 +31,16 @@ class Rung(NamedTuple):
     """The position in the sweep of the ladder's first rung."""
 
 
+class Part(NamedTuple):
+    """A part of a stack, with the arm that lacks it and the plan that this arm would have as an idea."""
+
+    name: str
+    rest: Arm
+    rest_plan: "Plan"
+    may_decay: bool = False
+    """Whether the part may shrink the weights by itself."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """The spaces that the two arms search, and the facts about them that the protocol needs."""
@@ -48,6 +58,17 @@ class Plan:
     length: Length | None = None
     """This is set if the idea's speed-up is to be measured."""
     rung: Rung | None = None
+    parts: tuple[Part, ...] = ()
+    """The idea's parts, if each one's contribution is to be measured."""
+
+    @property
+    def idea_knobs(self) -> Space:
+        """The knobs that the idea inherits, and then its own."""
+        return {**{knob: self.baseline[knob] for knob in self.inherited}, **self.idea}
+
+    @property
+    def rests(self) -> tuple[Arm, ...]:
+        return tuple(part.rest for part in self.parts)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Tuning both arms, so that the baseline has had every chance that the idea had."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -139,10 +139,16 @@ def _mean_norm(norms: Iterable[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def tune(plan: Plan, design: Design, replication: int | None = None) -> Asking[tuple[Search, Search]]:
+def tune(
+    plan: Plan,
+    design: Design,
+    replication: int | None = None,
+    climb: Callable[[Search, Config], Asking[None]] | None = None,
+) -> Asking[tuple[Search, Search]]:
     """Tune the baseline and then the idea, and return both searches.
 
     The baseline then tries the idea's rates, and more configs near its best until it has tried as many.
+    `climb` searches the idea's grid from the baseline's best config, in place of trying all of it.
     """
     seeds = design.tuning_seeds(replication)
     baseline = Search("baseline", plan.baseline, plan, design, seeds)
@@ -151,7 +157,10 @@ def tune(plan: Plan, design: Design, replication: int | None = None) -> Asking[t
     budget = _baseline_budget(plan, design, rates_in(idea_configs))
     yield from _open(baseline, opening_configs(plan.baseline, design, budget), budget)
     idea.fixed = {knob: baseline.best.config[knob] for knob in plan.inherited}
-    yield from _open(idea, idea_configs, design.budget, baseline if plan.descends else None)
+    if climb:
+        yield from climb(idea, baseline.best.config)
+    else:
+        yield from _open(idea, idea_configs, design.budget, baseline if plan.descends else None)
     if not design.rules.evens_tuning:
         return baseline, idea
 

@@ -28,7 +28,7 @@ def tune_by_racing(plan: Plan, design: Design) -> Asking[tuple[Search, Search]]:
     The baseline then tries the idea's choice of the knobs that they share, and as many configs in all.
     """
     baseline = new_search("baseline", plan.baseline, plan, design, needs_scores=tries_other_rates(plan))
-    yield from _explore(baseline, {}, grids.natural_size(plan.baseline))
+    yield from explore(baseline, {}, grids.natural_size(plan.baseline))
     guess = min({**baseline.tried, **(yield from _race(baseline))}.values(), key=Tried.order).config
 
     idea = new_search("idea", plan.idea, plan, design)
@@ -64,7 +64,7 @@ def new_search(role: Role, space: Space, plan: Plan, design: Design, *, needs_sc
 
 def tune_arm(search: Search, guess: Config, fewest: int = 1) -> Asking[None]:
     """Search outward from `guess` through at least `fewest` configs, and race the leaders on more seeds."""
-    yield from _explore(search, guess, fewest)
+    yield from explore(search, guess, fewest)
     search.tried.update((yield from _race(search)))
 
 
@@ -73,7 +73,8 @@ def race_runs(configs: int, seeds: int) -> int:
     return sum(places * (after - before) for places, before, after in _stages(configs, seeds))
 
 
-def _explore(search: Search, guess: Config, fewest: int) -> Asking[None]:
+def explore(search: Search, guess: Config, fewest: int = 1) -> Asking[None]:
+    """Move from `guess` to the best neighbouring config until none is better, and try at least `fewest`."""
     space, budget = search.space, search.design.budget
     size = grids.natural_size(space)
     fewest = min(fewest, size, budget or size)

@@ -132,8 +132,8 @@ def _further_metrics(document: Document, metrics: Sequence[FurtherMetric]) -> Pa
         for metric in metrics
     ]
     explanation = (
-        "A change is idea minus baseline. It is called higher or lower only if it holds when the looks and "
-        "the number of metrics are allowed for."
+        "A change is idea minus baseline, and its interval allows for the verdict's looks. It is called "
+        "higher or lower only if it also holds when the number of metrics is allowed for."
     )
     if report.sampling == "fixed":
         explanation += " The intervals leave out the luck of the fixed test set."

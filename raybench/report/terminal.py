@@ -141,6 +141,9 @@ def dry_run(plan: Json) -> Lines:
             if role == "idea" and comparison["inherited"]:
                 grid += f"; the baseline's best {listing(comparison['inherited'])}"
             yield from _labelled(role, f"{counted(arm['configs'], 'config')}: {grid}")
+        if parts := listing(comparison["parts"]):
+            left_out = f"{parts} are left out in turn, on {plan['ablation_seeds']} seeds"
+            yield from _labelled("parts", f"{left_out}. Of a stack's configs, only the promising are tried.")
         if comparison["looks"] != plan["looks"]:
             yield from _labelled("looks", f"at {listing(list(map(str, comparison['looks'])))} seeds")
     runs = plan["runs"]

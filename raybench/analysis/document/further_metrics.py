@@ -12,8 +12,9 @@ class FurtherMetric(JsonModel):
     idea_mean: Float | None = None
     delta_mean: Float | None = None
     ci95: Interval = [None, None]
+    """This allows for the verdict's looks."""
     ci_adjusted: Interval = [None, None]
-    """The interval that allows for the verdict's looks and for the number of further metrics."""
+    """This allows for the number of further metrics too."""
     n_runs: Int = 0
     """The idea's runs that count. One that gave no finite value is left out, with its pair."""
 
