@@ -9,7 +9,7 @@ import raybench as rb
 
 ESTIMATE = pl.Struct({"estimate": pl.Float64, "ci95": pl.List(pl.Float64)})
 RUNG = pl.Struct({"value": pl.Float64, "verdict": pl.String, "gain": ESTIMATE, "gain_pct": ESTIMATE})
-WORDS = dict.fromkeys(("track", "knob", "shape", "effect", "per"), pl.String)
+WORDS = dict.fromkeys(("track", "knob", "shape", "per"), pl.String)
 LADDER = pl.Struct({**WORDS, "trend": ESTIMATE, "rungs": pl.List(RUNG)})
 
 
@@ -35,7 +35,7 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
             *("idea", "track", "knob", "value", "verdict"),
             *spread("gain"),
             pl.col("gain_pct").struct.field("estimate").alias("gain_pct"),
-            *("shape", "effect"),
+            "shape",
             *spread("trend"),
             "per",
         )

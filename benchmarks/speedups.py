@@ -20,6 +20,8 @@ from raybench.stats.means import Estimate
 from raybench.stats.trend import Shape
 
 WIDTHS = (32, 64, 128)
+WORDS = (*get_args(Shape), "harm")
+"""The last counts all that is claimed of a harm."""
 SD = CurveWorld.sd
 FIRST_WORLD = 10_000
 """The method was developed on worlds with lower numbers."""
@@ -100,7 +102,8 @@ def ladder_study(design: Design, sweeps: int, **world: Any) -> Counter[str]:
         task = CurveWorld(number, **world)
         first, *_ = follow(ladder_plans(task, WIDTHS), design, task.answer)
         assert first.ladder and first.ladder.trend
-        shapes[first.ladder.trend.shape] += 1
+        word = first.ladder.trend.word
+        shapes[word if word in WORDS else "harm"] += 1
     return shapes
 
 
@@ -110,11 +113,11 @@ def rows(design: Design, sweeps: int, only: str) -> Iterator[list[str]]:
         if only in f"speed-up {name}":
             covered, estimate, width, runs = speedup_study(design, sweeps, **world).values()
             yield [name, f"{covered:.1%}", f"{estimate:.2f}", f"{width:.2f}", f"{runs:.0f}"]
-    yield ["True gain", *get_args(Shape)]
+    yield ["True gain", *WORDS]
     for name, world in LADDERS.items():
         if only in f"ladder {name}":
             shapes = ladder_study(design, sweeps, **world)
-            yield [name, *(f"{shapes[shape] / sweeps:.1%}" for shape in get_args(Shape))]
+            yield [name, *(f"{shapes[shape] / sweeps:.1%}" for shape in WORDS)]
 
 
 def main() -> None:

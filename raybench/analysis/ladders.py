@@ -27,7 +27,7 @@ def ladder_report(search: LadderSearch, rung: Rung) -> LadderReport:
                 measured.gain_pct = estimate_report(gain.over(baseline * side).estimate(search.alpha), 100)
         report.rungs.append(measured)
     if trend := search.trend:
-        report.shape, report.effect = trend.shape, trend.effect
+        report.shape = trend.word
         report.trend, report.trend_pct = (
             estimate_report(trend.slope),
             estimate_report(trend.relative_slope, 100),

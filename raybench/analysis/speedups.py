@@ -140,6 +140,8 @@ def _sentence(report: SpeedupReport, doubt: str) -> str:
     tried = [number(at.ratio, digits=3) for at in report.lengths]
     if report.estimate is not None:
         opening = f"The tuned baseline needs {ratio_text(report)} its {unit} to match the idea."
+    elif low and report.cut_short:
+        opening = f"The tuned baseline needs more than {low}× its {unit} to match the idea."
     elif low:
         opening = f"The tuned baseline did not catch up at any length tried, up to {tried[-1]}× its {unit}"
         opening += "." if low == tried[-1] else f", and is shown to lose up to {low}×."

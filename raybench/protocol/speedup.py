@@ -141,10 +141,14 @@ def retuned_space(plan: Plan, length: Length) -> Space:
     return {"lr": space["lr"]} if "lr" in space else space
 
 
-def speedup_runs(plan: Plan, design: Design, length: Length) -> int:
-    """Return the most runs of a search. All but the idea's may be shared with other ideas."""
+def speedup_runs(plan: Plan, design: Design, length: Length, *, by_length: bool = False) -> int:
+    """Return the most runs of a search. All but the idea's may be shared with other ideas.
+
+    With `by_length`, a run counts as many times as it is longer than the usual one.
+    """
     seeds = len(speedup_seeds(design))
     knobs = sum(len(axis.values) != 1 for axis in retuned_space(plan, length).values())
     configs = 1 + 2 * knobs * MOST_MOVES if knobs else 0
     tuning = configs * len(design.tuning_seeds()[: design.rules.retuning_seeds])
-    return 2 * seeds + (len(LONGER) + len(SHORTER) + MOST_BISECTIONS) * (seeds + tuning)
+    lengths = [*LONGER, *SHORTER, *[max(LONGER)] * MOST_BISECTIONS]
+    return 2 * seeds + math.ceil(sum(lengths) if by_length else len(lengths)) * (seeds + tuning)

@@ -31,10 +31,8 @@ class ShownLadder(NamedTuple):
 
     @property
     def word(self) -> str:
-        """The shape, with its subject if that is a harm, and with whatever blocks a rung."""
-        shape = self.report.shape
-        subject = "harm " if shape != "not known" and self.report.effect == "harm" else ""
-        return subject + shape + (f", blocked by {listing(self.blocking)}" if self.blocking else "")
+        """The shape, with whatever blocks a rung."""
+        return self.report.shape + (f", blocked by {listing(self.blocking)}" if self.blocking else "")
 
     @property
     def ink(self) -> Ink:

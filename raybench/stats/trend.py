@@ -29,6 +29,11 @@ class GainTrend:
     holds_as_share: bool = False
     """Whether it was shown to hold only as a share of the baseline's score."""
 
+    @property
+    def word(self) -> str:
+        """The shape as it is reported. That of a harm says so, since `grows` alone would read as good news."""
+        return f"harm {self.shape}" if self.effect == "harm" and self.shape != "not known" else self.shape
+
 
 def trend_of(
     positions: Sequence[float], gains: Sequence[NoisyMean], baselines: Sequence[NoisyMean], alpha: float

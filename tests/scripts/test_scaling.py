@@ -55,7 +55,7 @@ def test_a_scripts_speedup_reaches_every_output(script, tmp_path):
     plan = partial(dry_run, request.planned, request.options, script.lake, script.executor.platform())
     before = plan()["runs"]
     completed = sweep(script, "FASTER=1.3", **given)
-    assert 8 <= before["least"] <= completed.status.trained <= before["most"]
+    assert 20 == before["least"] <= completed.status.trained <= before["most"]
     assert plan()["runs"] == {**before, "cached": completed.status.trained, "least": 0, "most": 0}
 
     [document] = completed.documents
@@ -88,6 +88,20 @@ def test_a_longer_run_that_fails_costs_only_the_rest_of_the_search(script):
     assert document["system_judged"]
     assert (speedup["estimate"], speedup["ci95"]) == (None, [283 / 200, None])
     assert "failed at STEPS 400" in speedup["cut_short"] and "ended early" in speedup["sentence"]
+
+
+def test_a_budget_cuts_the_search_short_and_a_larger_one_goes_on(script):
+    given = {**SCRIPT, "speedup": True, "length": "STEPS"}
+    [cut] = (completed := sweep(script, "FASTER=1.3", **given, max_runs=16)).documents
+    speedup = cut["bench_report"]["comparison"]["speedup"]
+    assert (cut["practical_verdict"], completed.status.trained) == ("helps", 14)
+    assert (speedup["estimate"], speedup["ci95"], speedup["cut_short"]) == (
+        None,
+        [1, None],
+        "the budget ran out",
+    )
+    [more] = (completed := sweep(script, "FASTER=1.3", **given, max_runs=18)).documents
+    assert completed.status.trained == 4 and more["bench_report"]["comparison"]["speedup"]["estimate"] > 1
 
 
 def test_a_scripts_ladder_reaches_every_output(script, tmp_path):

@@ -142,6 +142,7 @@ def test_each_shape_needs_its_own_evidence(gains, sd, baselines, expected):
     means = [NoisyMean(gain + own) for gain, own in zip(gains, noise, strict=True)]
     trend = trend_of([5, 6, 7], means, list(map(around, baselines)), 0.05)
     assert (trend.shape, trend.effect) == expected
+    assert trend.word.startswith("harm") == (gains[0] < 0)
     assert trend.holds_as_share == (gains == (4, 2, 1))
 
 

@@ -68,7 +68,6 @@ class LadderReport(JsonModel):
     value: Float = 0
     track: Str = ""
     shape: Str = "not known"
-    effect: Str | None = None
     sentence: Str = ""
     trend: EstimateReport = Field(default_factory=EstimateReport)
     trend_pct: EstimateReport = Field(default_factory=EstimateReport)
