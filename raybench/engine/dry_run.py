@@ -19,7 +19,9 @@ from raybench.protocol.bounds import most_runs, most_shared_runs
 from raybench.protocol.comparison import Platform
 from raybench.protocol.design import Design
 from raybench.protocol.follow_ups import follow_up_runs
+from raybench.protocol.ladder import trend_looks
 from raybench.protocol.outcome import ROLES, Role
+from raybench.protocol.speedup import speedup_runs, speedup_seeds
 from raybench.protocol.tuning import opening_configs
 
 
@@ -35,6 +37,8 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
     # The walk reaches an ablation only if the lake decides its verdict.
     reached = {index for index, arm, _ in (*walk.cached, *walk.missing) if arm not in ROLES}
     least += sum(ablation_runs(forecast.plans[index], design)[0] for index in unfinished - reached)
+    follow_ups = _least_follow_up_runs(forecast, walk, design, unfinished)
+    least += follow_ups
     most = max(least, _most_runs(forecast, walk, design, unfinished))
     if budget.max_runs:
         least, most = (min(runs, max(0, budget.max_runs - budget.spent.runs)) for runs in (least, most))
@@ -59,7 +63,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
             if isinstance(pairing, PlannedComparison)
         ],
         "runs": {"cached": len(set().union(*walk.cached.values())), "least": least, "most": most},
-        "hours": _hours(forecast, walk, budget, most),
+        "hours": _hours(forecast, walk, budget, follow_ups, most),
         "budget": budget.report(planned).as_json() if budget.applies and is_fitted else None,
         "warnings": [
             *warnings_about(planned, design, last_number(lake, planned, budget.asked)),
@@ -71,6 +75,21 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
             ),
         ],
     }
+
+
+def _least_follow_up_runs(forecast: Forecast, walk: Walk, design: Design, unfinished: set[int]) -> int:
+    """Count the runs with which speed-ups and trends start, for the arms that the lake knows nothing of."""
+    runs = {}
+    for index in unfinished:
+        plan, comparison = forecast.plans[index], forecast.comparisons[index]
+        # The baseline also trains at one other length at least.
+        for role, lengths in zip(ROLES, (2, 1), strict=True):
+            if not walk.cached.get((index, role, "confirm")):
+                first_look = len(walk.missing.get((index, role, "confirm"), ()))
+                trend = max(0, trend_looks(design)[0] - first_look) if plan.rung else 0
+                speedup = lengths * len(speedup_seeds(design)) if plan.length and not design.wins_only else 0
+                runs[comparison.track.name, comparison.arm(role).name] = trend + speedup
+    return sum(runs.values())
 
 
 def _most_runs(forecast: Forecast, walk: Walk, design: Design, unfinished: set[int]) -> int:
@@ -85,7 +104,9 @@ def _most_runs(forecast: Forecast, walk: Walk, design: Design, unfinished: set[i
     return most + sum(shared.values())
 
 
-def _hours(forecast: Forecast, walk: Walk, budget: Budget, most_runs: int) -> dict[str, float] | None:
+def _hours(
+    forecast: Forecast, walk: Walk, budget: Budget, follow_ups: int, most_runs: int
+) -> dict[str, float] | None:
     """Return the device hours of a run and of the least and most runs, or None if no run has been timed."""
     whole = forecast.store.lake.scan("runs").filter(
         pl.col("track_id").is_in([comparison.track.id for comparison in forecast.comparisons.values()]),
@@ -104,8 +125,15 @@ def _hours(forecast: Forecast, walk: Walk, budget: Budget, most_runs: int) -> di
         hours |= dict.fromkeys(run_ids, each)
         longest = max(longest, each, forecast.times.of(comparison, role, "confirm") or 0.0)
     left = max(0.0, budget.max_hours - budget.spent.hours) if budget.max_hours else float("inf")
+    # A speed-up's runs are longer than the usual one.
+    most_runs += sum(
+        speedup_runs(plan, budget.asked, length, by_length=True) - speedup_runs(plan, budget.asked, length)
+        for index in {index for index, _, _ in walk.missing}
+        if (length := (plan := forecast.plans[index]).length)
+    )
     most = min(most_runs * longest, left)
-    return {"run": longest, "least": min(sum(hours.values()), most), "most": most}
+    least = sum(hours.values()) + follow_ups * min(hours.values(), default=0.0)
+    return {"run": longest, "least": min(least, most), "most": most}
 
 
 def _arm(pairing: PlannedComparison, role: Role, design: Design) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class GainTrend:
 
     @property
     def word(self) -> str:
-        """The shape as it is reported. That of a harm says so, since `grows` alone would read as good news."""
+        """The shape as it is reported. That of a harm says so, since `grows` alone reads as good news."""
         return f"harm {self.shape}" if self.effect == "harm" and self.shape != "not known" else self.shape
 
 
