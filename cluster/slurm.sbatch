@@ -49,7 +49,7 @@ for _ in {1..120}; do
     sleep 1
 done
 # The size of a slot follows from the nodes that are up. Any that take over two minutes get work as they join.
-timeout 120 python - <<'WAIT' || true
+timeout --signal=KILL 120 python - <<'WAIT' || true
 import logging, os, time
 import ray
 
