@@ -34,8 +34,11 @@ def launch(
             "No idea was given.", "Name one, as in `raybench sweep clip`. `raybench list` shows them."
         )
     options.check()
-    # Callbacks need a Ray driver that has today's environment, and none of an earlier sweep's.
-    design, settings = options.design(), options.settings(keep_ray=keep_ray and not callbacks)
+    # Callbacks and loggers need a Ray driver that has today's environment, and none of an earlier sweep's.
+    design, settings = (
+        options.design(),
+        options.settings(keep_ray=keep_ray and not (callbacks or options.log_to)),
+    )
     head = settings.cluster_address if is_jobs_api(settings.cluster_address) else None
     if head and callbacks:
         raise InputError(
@@ -63,6 +66,8 @@ def launch(
         request = SweepRequest(planned, options, options.command(ideas), trial_for_each_run=bool(callbacks))
         if callbacks:
             executor.use_callbacks(callbacks, local_logs_folder(lake) / request.sweep_id)
+        if options.log_to and not head:
+            executor.use_loggers(options.log_to, local_logs_folder(lake) / request.sweep_id)
         watcher = stack.enter_context(watching(quiet=options.quiet or options.verbose))
         for warning in warnings_about(planned, design, 1 if head else last_number(lake, planned, design)):
             watcher(warning)

@@ -10,6 +10,7 @@ from typing import Any
 
 from raybench.api.result import DryRun, SweepResult
 from raybench.engine.dry_run import dry_run
+from raybench.engine.log import local_logs_folder
 from raybench.engine.session import SweepRequest, Watcher, run_sweep
 from raybench.execution import staging
 from raybench.execution.executor import Info
@@ -84,6 +85,7 @@ def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
             watcher(
                 f"The lake is on the cluster's head, at {lake.location}. Use --lake s3://… to read it here."
             )
+        executor.use_loggers(request.options.log_to, local_logs_folder(lake) / request.sweep_id)
         completed = run_sweep(replace(request, planned=planned), lake, executor, watcher)
     tell(("answer", {**asdict(completed), "lake": lake.location}))
 

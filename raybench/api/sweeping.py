@@ -72,6 +72,8 @@ class SweepKeywords(TypedDict, total=False):
     gpus_per_trial: float | None
     cpus_per_trial: int | None
     timeout: float | None
+    checkpoint_every: float | None
+    log_to: str | Sequence[str] | None
     quiet: bool
     verbose: bool
 

@@ -86,6 +86,18 @@ from raybench.cli.options import (
     "--engine", type=click.Choice(["auto", "reference"]), help="reference: never train runs as lanes."
 )
 @placement_options
+@click.option(
+    "--checkpoint-every",
+    metavar="SECONDS",
+    type=float,
+    help="How often a run is saved; 0 for never. [default: 120]",
+)
+@click.option(
+    "--log-to",
+    type=click.Choice(["tensorboard", "mlflow", "wandb"]),
+    multiple=True,
+    help="Log every run's curves there; repeatable.",
+)
 @click.option("--dry-run", is_flag=True, help="Show the arms, the grids and the runs to train, and stop.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
 @click.option(

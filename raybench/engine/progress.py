@@ -34,6 +34,8 @@ class _Running:
     latest: Progress | None = None
     metric: str | None = None
     curve: list[float] = field(default_factory=list)
+    validation: dict[int, float] = field(default_factory=dict)
+    """The validation scores of a run of the reference loop, by step."""
     reports: int = 0
     stride: int = 1
     next_log: float = 0.0
@@ -41,6 +43,9 @@ class _Running:
     """The step of its latest checkpoint."""
 
     def add(self, progress: Progress) -> None:
+        if "val_metric" in progress.metrics and not self.job.arm.trainer:
+            self.validation[progress.step] = progress.metrics["val_metric"]
+            return
         self.latest = progress
         named = (name for name in (self.job.track.metric_name, *progress.metrics) if name in progress.metrics)
         self.metric = self.metric or next(named, None)
@@ -68,8 +73,11 @@ class _Running:
             "seed": self.spec.seed,
         }
         progress = {"step": latest.step, "steps": latest.steps, "metrics": latest.metrics}
+        scores = list(self.validation.values())
+        thinned = scores[:: -1 - len(scores) // CURVE_POINTS][::-1]
+        curves = {"metric": self.metric, "curve": self.curve, "validation": thinned}
         return json_value(
-            {**facts, "config": self.spec.config, **progress, "metric": self.metric, "curve": self.curve}
+            {**facts, "config": self.spec.config, **progress, **curves, "checkpoint": self.checkpoint}
         )
 
 

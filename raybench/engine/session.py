@@ -5,13 +5,14 @@ import logging
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 
 from raybench.analysis.fields import Json
 from raybench.analysis.verdicts import SweepContext
 from raybench.engine.budget import Budget
 from raybench.engine.budgeted_driver import BudgetedDriver
+from raybench.engine.checkpoints import CheckpointingExecutor
 from raybench.engine.driver import Driver
 from raybench.engine.log import SweepLog
 from raybench.engine.progress import ProgressTracker
@@ -68,13 +69,16 @@ def run_sweep(
     With an `errand`, the sweep trains only what that asks for, and gives no verdict.
     """
     lake.create()
-    with SweepLog(lake, request.sweep_id, verbose=request.options.verbose) as sweep_log:
+    with SweepLog(lake, request.sweep_id, verbose=request.options.verbose) as sweep_log, ExitStack() as stack:
         log.info("Sweep %s: %s", request.sweep_id, request.command)
         platform, design = executor.platform(), request.options.design()
         log.info("Training on %s with torch %s", platform.device, platform.torch_minor)
         for note in executor.notes():
             watcher(note)
         store = Store(lake, request.sweep_id, request.planned)
+        executor = saving = stack.enter_context(
+            CheckpointingExecutor(executor, lake, request.options, store.runs)
+        )
         budget = Budget(request.planned, request.options, store)
         parts = request.planned, request.options, store, executor
         if budget.applies and not errand:
@@ -82,6 +86,7 @@ def run_sweep(
         else:
             driver = Driver(*parts, trial_for_each_run=request.trial_for_each_run, campaign=errand)
         record_sweep(store, request.planned, design, request.command, platform.device)
+        saving.begin(driver.progress.note)
         heartbeat = _Heartbeat(driver.progress, store, sweep_log, watcher)
         try:
             decisions = driver.run(heartbeat.beat)

@@ -134,6 +134,8 @@ class Options(BaseModel):
     gpus_per_trial: float | None = None
     cpus_per_trial: Count | None = None
     timeout: float | None = None
+    checkpoint_every: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    log_to: Annotated[list[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)] = []
     dry_run: bool = False
     quiet: bool = False
     verbose: bool = False

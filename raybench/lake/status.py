@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from raybench.errors import InputError, suggest
+from raybench.lake.checkpoints import stored_checkpoints
 from raybench.lake.lake import Lake, Location
 from raybench.lake.logs import LOGS
 
@@ -60,6 +61,9 @@ def status(lake: Location = None, *, sweep: str | None = None, last: int | None 
                 "verdicts": verdicts.get(row["sweep_id"], []),
             }
             for row in shown.iter_rows(named=True)
+        ],
+        "checkpoints": [
+            {"run_id": run_id, "bytes": file.size} for run_id, file in stored_checkpoints(lake).items()
         ],
         "problems": [{"path": problem.path, "reason": problem.reason} for problem in lake.problems()],
     }

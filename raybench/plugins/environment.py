@@ -84,7 +84,7 @@ def fingerprints(values: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         if _PLAIN_SETTING.fullmatch(value)
-        else hmac.new(_key(_key_file()), os.fsencode(f"{name}={value}"), "sha256").hexdigest()
+        else hmac.new(users_key(), os.fsencode(f"{name}={value}"), "sha256").hexdigest()
         for name, value in values.items()
     }
 
@@ -97,8 +97,11 @@ def redacted(text: str) -> str:
     return _PASSWORD_IN_URL.sub(lambda found: found[0].replace(f":{found[1]}@", ":<password>@"), text)
 
 
-def _key_file() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "raybench" / "key"
+def users_key() -> bytes:
+    """Return a secret of this user's on this machine, which no lake holds."""
+    return _key(
+        Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "raybench" / "key"
+    )
 
 
 @cache

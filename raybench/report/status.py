@@ -17,6 +17,9 @@ BLOCKS = "▁▂▃▄▅▆▇█"
 def status_lines(status: dict[str, Any]) -> Iterator[str]:
     sweeps, runs = counted(status["sweeps_in_lake"], "sweep"), counted(status["runs"], "run")
     yield f"{one_line(status['lake'])}: {sweeps}, {runs}"
+    if saved := status["checkpoints"]:
+        megabytes = sum(checkpoint["bytes"] for checkpoint in saved) / 1e6
+        yield f"It holds {counted(len(saved), 'checkpoint')} of unfinished runs, {megabytes:,.1f} MB."
     for sweep in status["sweeps"]:
         yield ""
         yield one_line(f"{sweep['sweep_id']}  {_state(sweep)}")
@@ -45,7 +48,7 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         unfinished = sweep["remaining"] and sweep["state"] != "finished"
         yield "runs", runs + (f", about {sweep['remaining']:,} to go" if unfinished else "")
     for run in sweep["running"][:RUNS_LISTED]:
-        yield "running", _running(run)
+        yield from _running(run)
     if verdicts := Counter(row["verdict"] for row in sweep["verdicts"]):
         yield "verdicts", ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.most_common())
     elif sweep["comparisons"]:
@@ -62,14 +65,22 @@ def _details(sweep: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "resume" if sweep["resume"] else "command", sweep["command"]
 
 
-def _running(run: dict[str, Any]) -> str:
+def _running(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     text = f"{run['run_id'][:8]} {run['arm']}, seed {run['seed']}"
-    if run["metric"] is None:
-        return text
-    values = [value for value in run["curve"] if value is not None]
+    if run["metric"] is not None:
+        step = f"{run['step']:,}" + (f" of {run['steps']:,}" if run["steps"] else "")
+        latest = number(run["metrics"].get(run["metric"]))
+        text += f", step {step}: {run['metric']} {latest} {_sparkline(run['curve'])}"
+    yield "running", text
+    details = [" ".join([run["phase"], *(f"{knob}={value}" for knob, value in run["config"].items())])]
+    if scores := run.get("validation"):
+        details.append(f"validation {number(scores[-1])} {_sparkline(scores)}")
+    if run.get("checkpoint") is not None:
+        details.append(f"saved at step {run['checkpoint']:,}")
+    yield "", f"{'':8} {', '.join(details)}"
+
+
+def _sparkline(curve: list[float | None]) -> str:
+    values = [value for value in curve if value is not None]
     low, span = min(values, default=0), max(values, default=0) - min(values, default=0)
-    sparkline = "".join(
-        BLOCKS[round(7 * (value - low) / span) if 0 < span < math.inf else 0] for value in values
-    )
-    step = f"{run['step']:,}" + (f" of {run['steps']:,}" if run["steps"] else "")
-    return f"{text}, step {step}: {run['metric']} {number(run['metrics'].get(run['metric']))} {sparkline}"
+    return "".join(BLOCKS[round(7 * (value - low) / span) if 0 < span < math.inf else 0] for value in values)

@@ -5,7 +5,7 @@ import tempfile
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,7 +47,7 @@ class RunContext:
         self._progress: Progress | None = None
         self._unsent: list[str] = []
         self._ending: deque[str] = deque(maxlen=1000)
-        self._printed = 0
+        self._printed = self._validations = 0
 
     @cached_property
     def folder(self) -> Path:
@@ -80,6 +80,12 @@ class RunContext:
         """Say how far the run has come. Of several reports within a second, the last is sent."""
         self._progress = Progress(self.run_id, step, steps, dict(metrics))
         self.flush(due_only=True)
+
+    def report_validation(self, points: Sequence[tuple[int, float]], steps: int) -> None:
+        """Send those points of the validation curve that are new. A resumed run sends all that it has."""
+        for step, value in points[self._validations :]:
+            self.send(Progress(self.run_id, step, steps, {"val_metric": value}))
+        self._validations = len(points)
 
     def output(self, text: str) -> None:
         """Keep what the run has printed. Of a very long output, the start and the end are kept."""

@@ -53,8 +53,9 @@ class Meter:
         self._update_norms.append(torch.dist(self._weights, before))
 
     def report_progress(self) -> None:
-        """Send the step and the latest loss, about once a second."""
+        """Send the step and the latest loss about once a second, after any new validation scores."""
         if self._context and self._context.report_due:
+            self._context.report_validation(self.curves.get("val_metric", ()), self.run.steps)
             metrics = {"train_loss": self._losses[-1].item()} if self._losses else {}
             self._context.report(self.run.step, self.run.steps, metrics)
 

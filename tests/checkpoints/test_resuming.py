@@ -102,6 +102,24 @@ def test_a_stack_on_augmented_data_with_a_budget_in_steps_and_counted_arithmetic
     assert bench.result.flops
 
 
+@pytest.mark.parametrize(
+    "track",
+    [
+        *("InWorkers", "MixedPrecision", "Streamed", "StreamedByAWorker"),
+        pytest.param("Compiled", marks=pytest.mark.slow),
+    ],
+)
+def test_each_way_in_which_a_track_trains(tmp_path, track):
+    Bench(tmp_path, builtin("weight_ema"), track=track, config={"ema_decay": 0.9}).check()
+
+
+def test_a_stream_that_does_not_repeat_itself_starts_again(tmp_path):
+    bench = Bench(tmp_path, track="StreamedFromAGlobal")
+    expected = bench.train()
+    assert bench.train(bench.saved[6], every=60) == expected
+    assert "the stream gave other examples" in bench.news[-1]
+
+
 def test_frozen_weights_are_saved_only_if_they_change(tmp_path):
     sizes = []
     for bench in (Bench(tmp_path, track="Frozen"), Bench(tmp_path, "EditsFrozenWeights", track="Frozen")):

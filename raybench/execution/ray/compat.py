@@ -32,6 +32,14 @@ def resolved(address: str) -> str:
     return get_ray_address_from_environment("auto", None)
 
 
+def open_wandb_runs(logger: object) -> int:
+    """Return for how many runs Tune's W&B logger still has processes, after ending those that are done."""
+    if not enabled():
+        return 0
+    logger._cleanup_logging_actors()  # type: ignore[attr-defined]
+    return len(logger._trial_logging_futures)  # type: ignore[attr-defined]
+
+
 def this_node(address: str) -> dict[str, str]:
     """Return the keywords of `ray.init` that name this machine's node. Ray takes a minute to find none."""
     if not enabled():

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,15 @@ from raybench.execution.executor import Info, Update, tickets
 from raybench.execution.ray import callback_transfer
 from raybench.execution.ray.addresses import host_and_port
 from raybench.execution.ray.link import Link
-from raybench.execution.ray.messages import Cancel, Expect, FinishCallbacks, ResourceRequest, Submit
+from raybench.execution.ray.messages import (
+    Cancel,
+    Expect,
+    FinishCallbacks,
+    FinishLoggers,
+    ResourceRequest,
+    Submit,
+    UseLoggers,
+)
 from raybench.execution.ray.placement import Placement
 from raybench.execution.ray.shares import checked_size, embedded_node, trial_size
 from raybench.execution.sandbox.fork_server import ForkServer
@@ -22,6 +31,7 @@ from raybench.jobs import Job
 from raybench.protocol.comparison import Platform
 
 SMALLEST_SHARE = 0.01
+LOGGER_PACKAGES = {"tensorboard": "tensorboardX", "mlflow": "mlflow", "wandb": "wandb"}
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,7 @@ class RayExecutor:
         self._expected = 0
         self._error_due = False
         self._callbacks: Sequence[Any] = ()
+        self._has_loggers = False
         self._unsent: list[object] = []
 
     def __enter__(self) -> "RayExecutor":
@@ -95,7 +106,7 @@ class RayExecutor:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error:
-            self._callbacks = ()
+            self._callbacks, self._has_loggers = (), False
             self._error_due = not isinstance(error, InputError)
         self.close()
 
@@ -114,6 +125,17 @@ class RayExecutor:
             if link := self._link:
                 self._link = None
                 link.close()
+
+    def use_loggers(self, names: Sequence[str], folder: Path) -> None:
+        """Show every run to Tune's loggers of these names, whose files go under `folder`."""
+        for name in names:
+            if not find_spec(package := LOGGER_PACKAGES[name]):
+                raise InputError(
+                    f"--log-to {name} needs the package {package}.", f"Run `pip install {package}`."
+                )
+        if names:
+            self._unsent.append(UseLoggers(tuple(dict.fromkeys(names)), str(folder)))
+            self._has_loggers = True
 
     def placement(self) -> Placement:
         """Return where the jobs train. On a cluster this waits for the first node to answer."""
@@ -200,6 +222,9 @@ class RayExecutor:
             _kept.append(link)
             return
         try:
+            if self._has_loggers and not self._unsent:
+                link.send(FinishLoggers())
+                link.until(lambda: link.logs_finished)
             if self._callbacks and not self._unsent:
                 link.send(FinishCallbacks())
                 callback_transfer.restore(self._callbacks, link.until(lambda: link.callback_states))

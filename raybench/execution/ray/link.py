@@ -24,6 +24,7 @@ from raybench.execution.ray.messages import (
     CallbackStates,
     Capacity,
     JobOutput,
+    LogsFinished,
     Printed,
     ResourceRequest,
 )
@@ -74,6 +75,7 @@ class Link:
         self.error: RaybenchError | None = None
         self.outputs: list[JobOutput] = []
         self.callback_states: CallbackStates | None = None
+        self.logs_finished = False
         self.changed = threading.Condition()
         environment = QUIET | (authentication() if request.address else sealed())
         self._outbox: SimpleQueue[object] = SimpleQueue()
@@ -138,6 +140,8 @@ class Link:
                     self.outputs.append(message)
                 case CallbackStates():
                     self.callback_states = message
+                case LogsFinished():
+                    self.logs_finished = True
                 case logging.LogRecord():
                     logging.getLogger(message.name).handle(message)
                 case Capacity():

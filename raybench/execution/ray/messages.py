@@ -78,6 +78,24 @@ class CallbackStates:
 
 
 @dataclass(frozen=True)
+class UseLoggers:
+    """Names the loggers of `--log-to`, and the sweep's folder for their files."""
+
+    names: tuple[str, ...]
+    folder: str
+
+
+@dataclass(frozen=True)
+class FinishLoggers:
+    """Ends the experiment for the loggers. It is answered with `LogsFinished`."""
+
+
+@dataclass(frozen=True)
+class LogsFinished:
+    """Says that the loggers have written all that they were given."""
+
+
+@dataclass(frozen=True)
 class Capacity:
     """Says how many jobs can run at once."""
 

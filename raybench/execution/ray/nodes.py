@@ -40,9 +40,9 @@ class Host:
     facts: NodeFacts
 
 
-@ray.remote(num_cpus=0, max_concurrency=2)
+@ray.remote(num_cpus=0, max_concurrency=16)
 class NodeAgent:
-    """Owns a node's fork server, passes on what its jobs print, and cancels them."""
+    """Owns a node's fork server, passes on what its jobs print, cancels them, and reaches their files."""
 
     def open(self, any_framework: bool) -> Host | RaybenchError:
         if isinstance(facts := facts_here(node_name(), any_framework), RaybenchError):
@@ -58,6 +58,9 @@ class NodeAgent:
 
     def cancel(self, ticket: int) -> None:
         client.cancel(self._server.address, ticket)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
 
 def cannot_start(where: str, reason: object) -> RaybenchError:
@@ -106,6 +109,11 @@ class Nodes:
     def cancel(self, node: str, ticket: int) -> None:
         if node in self.ready:
             self._agents[node].cancel.remote(ticket)
+
+    def caller(self, node: str) -> Callable[..., Any]:
+        """Return a function that calls its first argument on a node, with the others, and waits for that."""
+        agent = self._agents[node]
+        return lambda *call: ray.get(agent.call.remote(*call))
 
     def lose(self, node: str, reason: object) -> None:
         """Forget a node's agent, so that another is started if the node is needed again."""

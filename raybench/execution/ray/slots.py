@@ -23,6 +23,8 @@ class Assignment:
     """Where it is running. This is None until it has been sent to a worker."""
     worker: str | None = None
     """The worker that has taken it, which alone can be lost through its fault."""
+    deliveries: dict[str, Any] = field(default_factory=dict)
+    """For each node that it was about to start on, the copying of its checkpoints there, if it has any."""
     losses: int = 0
     cancelled: bool = False
 

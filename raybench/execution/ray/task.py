@@ -10,7 +10,7 @@ import ray
 from raybench.errors import RaybenchError
 from raybench.execution import staging
 from raybench.execution.sandbox.client import JobStream
-from raybench.jobs import Failure, Job, Result, RunEvent
+from raybench.jobs import Failure, Job, Result, RunEvent, Train
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,17 @@ class Task:
                 if self.files is not None and isinstance(result, Failure) and result.kind == "input":
                     # The plug-in loaded where the sweep began, so the mistake may be this node's.
                     result = replace(result, message=f"On {node_name()}: {result.message}")
+                if self.files is not None and result:
+                    self._delete_checkpoints()
                 yield TaskOutput(events, result)
         except RaybenchError as error:
             yield TaskOutput([], error)
+
+    def _delete_checkpoints(self) -> None:
+        """Delete this node's copies. The driver has its own, for a run that is tried again."""
+        if isinstance(self.job, Train) and self.job.checkpoints:
+            for spec in self.job.runs:
+                Path(self.job.checkpoints.folder, spec.run_id).unlink(missing_ok=True)
 
     def _staged(self) -> Job:
         if self.files is None:

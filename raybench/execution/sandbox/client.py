@@ -2,12 +2,14 @@
 
 import pickle
 import re
+import shutil
 import signal
 import socket
 import time
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NamedTuple
 
 from raybench.errors import RaybenchError
@@ -15,6 +17,7 @@ from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequ
 from raybench.ids import digest
 from raybench.jobs import (
     Check,
+    CheckpointNews,
     Failure,
     Job,
     Progress,
@@ -29,6 +32,7 @@ from raybench.jobs import (
 
 KILLS_FORGIVEN = 2
 """A killed child is more often the doing of an operator or the kernel than of the idea."""
+NEVER_RETRIED = ("timeout", "input", "unfit")
 BATCH_SECONDS = 1.0
 """Runs quicker than this are held back for up to this long, so that the lake gets one file for many."""
 ENGINE = re.compile(r"/raybench/(execution|plugins|training|lanes)/|<frozen ")
@@ -115,7 +119,9 @@ class JobStream:
                 self._runs = [spec for spec in self._runs if spec.run_id != message.run_id]
             # After the last run the result follows at once, and is worth waiting for.
             slow = isinstance(message, RunResult) and message.seconds >= BATCH_SECONDS
-            if isinstance(message, Progress) or (slow and self._runs):
+            if isinstance(message, CheckpointNews) and message.kind == "saved":
+                self._kills = 0  # A run that gets further is not the cause of its kills.
+            if isinstance(message, Progress | CheckpointNews) or (slow and self._runs):
                 due = time.monotonic()
         return Output(events)
 
@@ -157,6 +163,9 @@ class JobStream:
             self._pack_size = (attempted + 1) // 2
             self._request = replace(self._request, free_memory=True)
             return None
+        if isinstance(self._job, Train) and (self._job.after_failure or result.kind in NEVER_RETRIED):
+            # A later sweep may use this server, and must not find the folder of a run that failed.
+            shutil.rmtree(Path(self._address).with_name("runs") / self._runs[0].run_id, ignore_errors=True)
         return replace(result, run_id=self._runs[0].run_id if self._runs else None)
 
 

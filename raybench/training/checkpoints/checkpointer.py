@@ -21,10 +21,12 @@ from raybench.jobs import CheckpointNews, CheckpointPlan
 from raybench.plugins.data import Batch, Split
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Knobs, Run
+from raybench.plugins.streamed import StreamedSplit
 from raybench.training import work
 from raybench.training.checkpoints import archive, objects
 from raybench.training.checkpoints.objects import Unsavable
 from raybench.training.checkpoints.start import Start
+from raybench.training.checkpoints.stream import StreamMark, StreamPosition
 from raybench.training.context import RunContext
 from raybench.training.factory import Optimizers, RunFactory
 from raybench.training.failures import summary
@@ -89,7 +91,7 @@ class Checkpointer(NoCheckpoints):
             self._tell("problem", "has no checkpoints, since `fit` takes the place of the loop")
         pace, arm = self.seconds() / max(1, self._run.steps), self._factory.identity
         _slowest_step[arm] = max(pace, _slowest_step.get(arm, 0.0))
-        del self._run, self._start, self._loop
+        del self._run, self._start, self._loop, self._stream
         return result
 
     def begin(self, run: Run, *, counted: bool) -> None:
@@ -101,6 +103,9 @@ class Checkpointer(NoCheckpoints):
         self._saved_epoch: int | None = 0
         """The epoch whose start is in the file. That of the first is the start of the run."""
         self._epoch_began, self._last_epoch = 0.0, 0.0
+        self._stream: StreamPosition | None = None
+        self._mark: StreamMark | Unsavable | None = None
+        """The place in a stream that is being saved, or that has been loaded and is yet to be reached."""
         expected = _slowest_step.get(self._factory.identity, np.inf) * run.steps
         is_short = expected < SHORT_SHARE * self._plan.seconds and not self._file.exists()
         if is_short or overrides(type(run.idea), "fit"):
@@ -112,6 +117,8 @@ class Checkpointer(NoCheckpoints):
         with self._off_the_clock():
             try:
                 self._start = Start(own, data, (Run, Knobs, Split, Optimizers, *work.STATE_CLASSES))
+                if isinstance(run.train, StreamedSplit) and not overrides(type(run.idea), "batches"):
+                    self._stream = StreamPosition(run)
             except Unsavable as problem:
                 self._start = problem
 
@@ -138,6 +145,8 @@ class Checkpointer(NoCheckpoints):
     def batches(self, run: Run) -> Iterable[Batch]:
         if self._start is None:
             return run.idea.batches(run)
+        if self._stream:
+            return self._streamed_batches(self._stream)
         return self._own_batches(run) if overrides(type(run.idea), "batches") else self._usual_batches(run)
 
     def _usual_batches(self, run: Run) -> Iterator[Batch]:
@@ -145,6 +154,22 @@ class Checkpointer(NoCheckpoints):
             yield batch
             if self.seconds() >= self._due:
                 self._save()
+
+    def _streamed_batches(self, stream: StreamPosition) -> Iterator[Batch]:
+        try:
+            with self._off_the_clock():
+                batches = (
+                    stream.go_to(self._mark) if isinstance(self._mark, StreamMark) else stream.begin_epoch()
+                )
+        except Exception as error:
+            raise _CannotResume(summary(error)) from error
+        self._mark = None
+        for batch in batches:
+            self._mark = stream.mark(batch) if self.seconds() >= self._due else None
+            yield batch
+            if self._mark:
+                self._save()
+                self._mark = None
 
     def _own_batches(self, run: Run) -> Iterator[Batch]:
         """A generator cannot be saved. So the start of its epoch is, from which it can be run again."""
@@ -187,6 +212,7 @@ class Checkpointer(NoCheckpoints):
             "numpy": np.random.get_state(),
             "torch": torch.get_rng_state(),
             "cuda": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+            "mark": self._mark,
             "next_hook": RemovableHandle.next_id,
         }
 
@@ -204,6 +230,7 @@ class Checkpointer(NoCheckpoints):
         if extra["cuda"] is not None:
             torch.cuda.set_rng_state(extra["cuda"], self._run.device)
         RemovableHandle.next_id = max(RemovableHandle.next_id, extra["next_hook"])
+        self._mark = extra["mark"]
         self._started = time.perf_counter() - extra["seconds"]
         self._due = extra["seconds"] + self._plan.seconds
 
@@ -238,6 +265,8 @@ class Checkpointer(NoCheckpoints):
         run, start = self._run, self._start
         if not isinstance(start, Start):
             raise Unsavable(str(start))
+        if isinstance(self._mark, Unsavable):
+            raise self._mark
         if self._context.has_files:
             raise Unsavable("it keeps files in run.folder")
         described, held = archive.describe_iterator(start, iterator) if iterator else (None, {})

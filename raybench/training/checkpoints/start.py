@@ -11,7 +11,7 @@ import math
 import pickle
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from itertools import islice
@@ -72,13 +72,21 @@ class Start:
 
     `own` are saved in full or not at all. `data` are followed as far as `state.SavedState` follows them.
     `engine` are those of raybench's own classes whose instances are part of the run.
+    `skip` are not looked into.
     """
 
-    def __init__(self, own: Mapping[str, Any], data: Mapping[str, Any], engine: tuple[type, ...]) -> None:
+    def __init__(
+        self,
+        own: Mapping[str, Any],
+        data: Mapping[str, Any],
+        engine: tuple[type, ...],
+        skip: Sequence[Any] = (),
+    ) -> None:
         self.by_id: dict[int, StartObject] = {}
         self.by_name: dict[bytes, StartObject] = {}
         self._engine = (PluginBase, nn.Module, *engine)
         self._opaque: list[StartObject] = []
+        self._add_all({f"skipped{k}": item for k, item in enumerate(skip)}, b"", "", 0)
         for roots in [self._add_all(own, b"", "", -1), self._add_all(data, b"", "", 0)][::-1]:
             near, far = deque(roots), deque[StartObject]()
             while near or far:

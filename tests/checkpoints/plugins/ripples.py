@@ -2,7 +2,7 @@ import math
 
 import torch
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset
 
 import raybench as rb
 
@@ -51,6 +51,49 @@ class Jittered(Dataset):
 class Augmented(Ripples):
     def data(self, seed):
         return rb.Data(*(Jittered(*split) for split in super().data(seed)))
+
+
+class InWorkers(Augmented):
+    loader_workers = 2
+
+
+class MixedPrecision(Ripples):
+    autocast = "bf16"
+    micro_batch_size = 4
+
+
+class Compiled(Ripples):
+    compile = True
+
+
+SHARED = torch.Generator().manual_seed(0)
+
+
+class Stream(IterableDataset):
+    def __init__(self, generator):
+        self.generator, self.passes = generator, 0
+
+    def __iter__(self):
+        self.passes += 1
+        for _ in range(32):
+            x = torch.randn(3, generator=self.generator or SHARED) + torch.rand(3) / self.passes
+            yield x, x.sum(0, keepdim=True).sin()
+
+
+class Streamed(Ripples):
+    steps = 12
+
+    def data(self, seed):
+        return super().data(seed)._replace(train=Stream(torch.Generator().manual_seed(seed)))
+
+
+class StreamedByAWorker(Streamed):
+    loader_workers = 1
+
+
+class StreamedFromAGlobal(Streamed):
+    def data(self, seed):
+        return super().data(seed)._replace(train=Stream(None))
 
 
 class Signs(Ripples):
