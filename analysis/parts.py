@@ -18,7 +18,9 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
     lower, ends = pl.col("lower_is_better"), pl.col("ci95").list
     gain = pl.when(lower).then(0 - pl.col("delta_mean")).otherwise("delta_mean")
     return (
-        lake.standings.select("idea", "track", "baseline", "protocol", "sweep_id", lower, ablation=ablation)
+        lake.standings.select(
+            "idea", "track", "baseline", "protocol", "sweep_id", "blocked", lower, ablation=ablation
+        )
         .drop_nulls("ablation")
         .sort("idea", "track", "baseline", "protocol")
         .unnest("ablation")
@@ -29,6 +31,6 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
             pl.when(lower).then(0 - ends.last()).otherwise(ends.first()).alias("gain_low"),
             pl.when(lower).then(0 - ends.first()).otherwise(ends.last()).alias("gain_high"),
             (100 * gain / pl.col("baseline_mean").abs().replace(0.0, None)).alias("gain_pct"),
-            *("p_adjusted", "adds_up", "baseline", "protocol", "sweep_id"),
+            *("p_adjusted", "adds_up", "blocked", "baseline", "protocol", "sweep_id"),
         )
     )

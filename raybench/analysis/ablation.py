@@ -159,5 +159,5 @@ def _sum_sentence(report: AblationReport, unknown: str | None) -> str:
     if report.adds_up == "no":
         miss = number(abs(report.interaction.delta_mean or 0.0), digits=3)
         return f"The parts' sum misses the stack's change by {miss}, so what one does depends on the others."
-    why = unknown or "these seeds neither show an interaction nor rule one out"
+    why = unknown or "these seeds neither show an interaction nor rule one out, and more --seeds might"
     return f"Whether the parts add up is not known: {why}."

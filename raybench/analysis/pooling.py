@@ -31,13 +31,15 @@ CLEAR_OF_ZERO = 4
 
 def on_several_tracks(documents: Iterable[Document]) -> list[list[Document]]:
     """Group the documents that judge one version of an idea, against one baseline, on two tracks or more."""
-    groups = defaultdict(list)
+    groups: defaultdict[tuple[str | None, ...], dict[str, Document]] = defaultdict(dict)
     for document in documents:
         report = document.bench_report
-        if report.comparison.looks and not report.ladder:
+        if _has_first_look(report) and not report.ladder:
             arms = report.idea.arm_id, report.baseline.arm_id
-            groups[document.idea, *arms, report.protocol, report.comparison.claim].append(document)
-    return [sorted(group, key=_track) for group in groups.values() if len(group) > 1]
+            # An imported copy of a verdict is not another track.
+            group = groups[document.idea, *arms, report.protocol, report.comparison.claim]
+            group.setdefault(_track(document), document)
+    return [[group[track] for track in sorted(group)] for group in groups.values() if len(group) > 1]
 
 
 def add_over_tracks(documents: Iterable[Document]) -> None:
@@ -102,7 +104,7 @@ def over_tracks(verdicts: pl.LazyFrame) -> pl.DataFrame:
         "tracks": pl.List(pl.String),
         **dict.fromkeys(("baseline", "protocol", "summary"), pl.String),
     }
-    several = verdicts.filter(~pl.col("imported")).filter(pl.len().over("idea") > 1)
+    several = verdicts.filter(pl.len().over("idea") > 1)
     texts = several.select("document").collect().to_series().drop_nulls()
     rows = []
     for group in on_several_tracks(Document.model_validate(json.loads(text)) for text in texts):
@@ -116,6 +118,15 @@ def over_tracks(verdicts: pl.LazyFrame) -> pl.DataFrame:
 
 def _track(document: Document) -> str:
     return document.bench_report.track or ""
+
+
+def _has_first_look(report: BenchReport) -> bool:
+    """Return whether it holds the scores of a first look, which a report made elsewhere may not."""
+    if not report.comparison.looks or report.lower_is_better is None:
+        return False
+    (baseline, idea), scores = _first_look(report), [report.scores(role).per_seed for role in ROLES]
+    blocks = {len(report.arm(role).test_blocks or ()) for role in ROLES}
+    return 1 < baseline <= len(scores[0]) and 0 < idea <= len(scores[1]) and len(blocks) == 1
 
 
 def _first_look(report: BenchReport) -> tuple[int, int]:
@@ -150,7 +161,7 @@ def _block_changes(report: BenchReport) -> np.ndarray:
     if report.idea.test_blocks is None:
         return np.zeros(1)
     baseline, idea = (np.array(report.arm(role).test_blocks or [], dtype=float) for role in ROLES)
-    return np.pad(idea - baseline, (0, TEST_BLOCKS - idea.size), constant_values=np.nan)
+    return np.pad(idea - baseline, (0, TEST_BLOCKS), constant_values=np.nan)[:TEST_BLOCKS]
 
 
 def _is_doubted(document: Document) -> bool:

@@ -1,12 +1,14 @@
 """Builds the panels of an idea's answer over several tracks, of its parts, and of its further metrics."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from raybench.analysis import pooling
 from raybench.analysis.document import Document
 from raybench.analysis.document.ablation import AblationReport, ChangeReport
 from raybench.analysis.document.further_metrics import FurtherMetric
-from raybench.analysis.sentences import config_text, counted, interval, number
+from raybench.analysis.document.over_tracks import OverTracksReport
+from raybench.analysis.sentences import config_text, counted, listing, number
 from raybench.report.drawing import Ink
 from raybench.report.panels import (
     NOTHING,
@@ -19,6 +21,8 @@ from raybench.report.panels import (
     forest_of,
 )
 
+MOST_PANELS = 8
+GAIN = "A gain is a share of the baseline's score, and positive is better. Stopping early inflates it, so"
 ADDING_UP: dict[str, tuple[str, Ink]] = {
     "yes": ("the parts add up", "good"),
     "no": ("the parts interact", "warn"),
@@ -27,8 +31,24 @@ ADDING_UP: dict[str, tuple[str, Ink]] = {
 
 
 def track_panels(documents: Sequence[Document]) -> list[Panel]:
-    """Return a panel for each idea that these documents judge on several tracks."""
-    return [_over_tracks(group) for group in pooling.on_several_tracks(documents)]
+    """Return a panel for each idea that these documents judge on several tracks, or one for all of many."""
+    answers = [(contender(group[0]), pooling.pooled(group)) for group in pooling.on_several_tracks(documents)]
+    if len(answers) <= MOST_PANELS:
+        return [_over_tracks(name, answer) for name, answer in answers]
+    rows = [
+        [
+            name,
+            _word(answer),
+            str(len(answer.tracks)),
+            *_cells(answer.gain_pct, answer.ci95, "%"),
+            _cells(answer.gain_pct, answer.ci95_like_tasks, "%")[1],
+        ]
+        for name, answer in sorted(answers, key=lambda named: -(named[1].gain_pct or 0))
+    ]
+    headings = ("idea", "answer", "tracks", "mean gain", "95%: these tracks", "95%: tasks like them")
+    table = TextTable(f"{GAIN} these take only each track's first look.", headings, rows, 2)
+    sentence = "`raybench report --idea NAME` shows an idea's tracks."
+    return [Panel("Over several tracks", counted(len(rows), "idea"), "plain", sentence, table)]
 
 
 def verdict_panels(document: Document) -> Iterator[Panel]:
@@ -49,8 +69,11 @@ def standalone_tables(documents: Sequence[Document]) -> Iterator[TextTable]:
             yield panel._replace(heading=heading).standalone
 
 
-def _over_tracks(documents: Sequence[Document]) -> Panel:
-    answer = pooling.pooled(documents)
+def _word(answer: OverTracksReport) -> str:
+    return f"{answer.verdict} on {answer.covers}" if answer.verdict in VERDICT_INKS else answer.verdict
+
+
+def _over_tracks(name: str, answer: OverTracksReport) -> Panel:
     ink = "warn" if answer.verdict == "mixed" else VERDICT_INKS.get(answer.verdict, "plain")
     rows = [
         ForestRow(t.track, VERDICT_INKS.get(t.verdict, "plain"), t.gain_pct, t.ci95) for t in answer.tracks
@@ -62,16 +85,11 @@ def _over_tracks(documents: Sequence[Document]) -> Panel:
     cells = [
         [row.name, v, *_cells(row.estimate, row.thick, "%")] for row, v in zip(rows, verdicts, strict=False)
     ]
-    explanation = (
-        "A gain is a share of the baseline's score, and positive if the idea is better. Stopping early "
-        f"inflates it, so these take the idea's first {counted(answer.n_seeds or 0, 'run')} on each track."
-    )
+    explanation = f"{GAIN} these take the idea's first {counted(answer.n_seeds or 0, 'run')} on each track."
     chart = forest_of("over-tracks", "Gain and its 95% interval", "gain over the baseline", rows, "%")
     return Panel(
-        f"{contender(documents[0])} on {counted(len(documents), 'track')}",
-        answer.verdict
-        if ink == "plain" or answer.verdict == "mixed"
-        else f"{answer.verdict} on {answer.covers}",
+        f"{name} on {counted(len(answer.tracks), 'track')}",
+        _word(answer),
         ink,
         answer.summary,
         TextTable(explanation, ("track", "verdict", "gain", "95% interval"), cells, 2),
@@ -102,19 +120,28 @@ def _parts(document: Document, ablation: AblationReport) -> Panel:
     ]
     cells = [
         [row.name, *told, *_cells(row.estimate, row.thick)]
-        for row, told in zip(rows, [*words, ["", ""], ["", ""]], strict=True)
+        for row, told in zip(
+            rows, [*words, ["", ""], ["", config_text(document.bench_report.idea.best_cfg)]], strict=True
+        )
     ]
     metric = document.bench_report.metric
     explanation = (
         f"A part's gain is how much worse {metric} gets when it is left out and the rest is tuned anew, on "
         f"{counted(len(ablation.seeds), 'seed')}. The interaction is the stack's gain less the sum of those."
     )
-    chart = forest_of("parts", "Thick: 95% interval. Thin: adjusted", f"gain in {metric}", rows)
+    axis = f"gain: {'fall' if sign < 0 else 'rise'} in {metric}"
+    chart = forest_of("parts", "Gain with its 95% (thick) and adjusted interval", axis, rows)
+    word, ink = ADDING_UP[ablation.adds_up]
+    if codes := document.blocking:
+        word, ink = f"blocked by {listing(codes)}", "bad"
     return Panel(
         "Parts",
-        *ADDING_UP[ablation.adds_up],
+        word,
+        ink,
         ablation.summary,
-        TextTable(explanation, ("part", "verdict", "tuned without it", "gain", "95% interval"), cells, 3),
+        TextTable(
+            explanation, ("part", "verdict", "best config (part left out)", "gain", "95% interval"), cells, 3
+        ),
         [chart] * any(row.estimate is not None for row in rows),
     )
 
@@ -148,7 +175,18 @@ def _further_metrics(document: Document, metrics: Sequence[FurtherMetric]) -> Pa
 
 
 def _cells(estimate: float | None, ends: Ends, unit: str = "") -> list[str]:
+    """Format an estimate and its interval to the decimal at which the interval's width has two digits."""
     if estimate is None:
         return [NOTHING] * 2
-    span = interval(ends)
-    return [number(estimate, True, 3) + unit, span.replace(" to", f"{unit} to") + unit * (" to" in span)]
+    low, high = ends
+    width = abs(estimate) if low is None or high is None or low == high else high - low
+    decimals = max(0, 1 - math.floor(math.log10(width))) if width else 0
+
+    def text(value: float | None, missing: str) -> str:
+        if value is None:
+            return missing
+        is_plain = value and decimals <= 6 and abs(value) < 1e9
+        return (f"{value:+,.{decimals}f}" if is_plain else number(value, True, 3)) + unit
+
+    span = "unbounded" if low is None and high is None else f"{text(low, '-inf')} to {text(high, 'inf')}"
+    return [text(estimate, ""), span]

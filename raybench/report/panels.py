@@ -22,6 +22,12 @@ class TextTable(NamedTuple):
     rows: list[list[str]]
     text_columns: int
 
+    @property
+    def typeset_rows(self) -> list[list[str]]:
+        """The rows, with true minus signs in their numbers."""
+        words = self.text_columns
+        return [[*row[:words], *(cell.replace("-", "−") for cell in row[words:])] for row in self.rows]
+
 
 class Panel(NamedTuple):
     """An answer with its table, and perhaps a chart. All of it is plain text, which each output escapes."""

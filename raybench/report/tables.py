@@ -125,7 +125,7 @@ def _latex(table: TextTable) -> str:
         r"\toprule",
         line(table.headings),
         r"\midrule" + (r" \endhead" if kind == "longtable" else ""),
-        *map(line, table.rows),
+        *map(line, table.typeset_rows),
         r"\bottomrule",
         rf"\end{{{kind}}}",
     ]

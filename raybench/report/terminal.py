@@ -83,21 +83,14 @@ def verdicts(given: Sequence[Document | Json], *, ladders: bool = True) -> Lines
 
 
 def track_lines(documents: Sequence[Document]) -> Lines:
-    """Yield the one answer of each idea that was judged on several tracks, with its table if they are few."""
-    panels = breakdowns.track_panels(documents)
-    for panel in panels:
-        yield from _panel(panel) if len(panels) <= IN_FULL else [_panel_heading(panel)]
-    if len(panels) > IN_FULL:
-        yield Text()
-
-
-def _panel_heading(panel: Panel) -> Text:
-    colour = {"good": "green", "bad": "red", "warn": "yellow"}.get(panel.ink, "")
-    return Text.assemble((one_line(panel.heading), "bold"), ": ", (panel.word, f"bold {colour}"))
+    """Yield the one answer of each idea that was judged on several tracks."""
+    for panel in breakdowns.track_panels(documents):
+        yield from _panel(panel)
 
 
 def _panel(panel: Panel) -> Lines:
-    yield _panel_heading(panel)
+    colour = {"good": "green", "bad": "red", "warn": "yellow"}.get(panel.ink, "")
+    yield Text.assemble((one_line(panel.heading), "bold"), ": ", (panel.word, f"bold {colour}"))
     yield from _wrapped(panel.sentence)
     yield from _text_table(panel.table)
 

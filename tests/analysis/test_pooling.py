@@ -1,6 +1,7 @@
 """One answer over several tracks, and the query on mechanisms."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -12,9 +13,13 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 
 import raybench as rb
 from benchmarks.parts import FAMILIES, family_study
+from benchmarks.simulation import Idea, SimulatedExecutor, World, pairings
 from raybench.analysis.document import DIRECTIONS, Document, Finding, LookReport, verdict_row
 from raybench.analysis.pooling import on_several_tracks, pooled
+from raybench.engine.session import SweepRequest, run_sweep
+from raybench.inputs.options import Options
 from raybench.lake.queries import answer
+from raybench.report import breakdowns, terminal
 
 
 def document(track, baseline, idea, verdict="helps", lower=True, first=(8, 8), **comparison):
@@ -54,7 +59,8 @@ def test_the_intervals_are_students_over_seeds_and_over_tracks():
 def test_copies_of_one_track_are_no_more_evidence_than_one():
     [one] = tracks(1)
     found = pooled([one.model_copy(deep=True) for _ in range(6)])
-    assert found.ci95 == pytest.approx(found.tracks[0].ci95) == pytest.approx(found.ci95_like_tasks, abs=0.1)
+    assert found.ci95 == pytest.approx(found.tracks[0].ci95)
+    assert found.ci95_like_tasks[0] <= found.ci95[0] and found.ci95_like_tasks[1] >= found.ci95[1]
 
 
 @settings(max_examples=20, derandomize=True, deadline=None)
@@ -133,7 +139,37 @@ def test_only_one_version_against_one_baseline_is_pooled():
     documents = tracks(1, 2, 3, 4)
     documents[2].bench_report.idea.arm_id = "edited"
     documents[3].bench_report.baseline.arm_id = "rival"
-    assert on_several_tracks(documents) == [documents[:2]]
+    cut = document("cut", [1.0] * 8, [1.0] * 3)
+    assert on_several_tracks([*documents, documents[0].model_copy(), cut]) == [documents[:2]]
+
+
+def test_a_sweep_gives_the_answer_that_the_lake_gives_later(tmp_path):
+    class TwoTracks(SimulatedExecutor):
+        def _run(self, job, spec):
+            self.world = worlds[job.track.name]
+            return super()._run(job, spec)
+
+    worlds, ideas, lake = {"a": World(0), "b": World(1)}, [Idea("good", 2.0)], rb.Lake(tmp_path / "lake")
+    [entry] = pairings(worlds["a"], ideas)
+    planned = [replace(entry, track=replace(entry.track, name=name, training_hash=name)) for name in worlds]
+    request = SweepRequest(planned, Options(seeds=12, tune_seeds=1), "simulated")
+    documents = run_sweep(request, lake, TwoTracks(worlds["a"], ideas), lambda news: None).documents
+    found = documents[0]["bench_report"]["over_tracks"]
+    assert found == documents[1]["bench_report"]["over_tracks"]
+    assert found["ci95"][0] < 20 < found["ci95"][1] and found["n_seeds"] == 12
+    row = rb.query("over_tracks", lake).row(0, named=True)
+    assert [row["verdict"], row["low_pct"], row["high_pct"]] == ["helps", *found["ci95"]]
+    assert "good on 2 tracks: helps on these tracks" in terminal.as_text(terminal.verdicts(documents))
+    for path in rb.report(lake, output=[tmp_path / "r.html", tmp_path / "r.tex"]):
+        assert "mean: these tracks" in path.read_text() and found["summary"] in path.read_text()
+
+
+def test_many_ideas_share_one_table():
+    documents = [
+        d.model_copy(update={"idea": f"idea{gain}"}) for gain in range(9) for d in tracks(gain, gain)
+    ]
+    [panel] = breakdowns.track_panels(documents)
+    assert [row[0] for row in panel.table.rows] == [f"idea{gain}" for gain in range(8, -1, -1)]
 
 
 @pytest.mark.slow

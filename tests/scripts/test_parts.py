@@ -40,7 +40,7 @@ class NoisyLabels(rb.Intervention):
 
 def test_a_scripts_settings_are_ablated_and_reported(project, tmp_path):
     project.commit({"train.py": TRAIN})
-    [document] = project.sweep(STACK, ablate=True, **SCRIPT)
+    [document] = project.sweep(STACK, ablate=True, seeds=None, **SCRIPT)
     report = document["bench_report"]
     parts = {part["name"]: (part["verdict"], part["without"]) for part in report["ablation"]["parts"]}
     assert parts == {
