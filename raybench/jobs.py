@@ -11,6 +11,8 @@ REFERENCE = "reference"
 
 
 Engine = Literal["auto", "reference"]
+KeptWeights = bool | Literal["trained"]
+"""Whether a run's result carries its weights, or only those that are not frozen."""
 
 
 @dataclass(frozen=True)
@@ -121,10 +123,12 @@ class Train(TrackJob):
     phase: Literal["tune", "confirm"]
     score_test: bool
     runs: tuple[RunSpec, ...]
-    keep_weights: bool = False
+    keep_weights: KeptWeights = False
     after_failure: "Failure | None" = None
     """If this is the second attempt at a single run, the failure of the first."""
     checkpoints: CheckpointPlan | None = None
+    probes: "tuple[Measure, ...]" = ()
+    """For a single run, the probes that are to look at its trained model, which saves them a replay."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,8 @@ class RunResult:
     """The calls whose seeds were varied in a script, or None if no Python of its loaded the hooks."""
     metrics: dict[str, float] | None = None
     """The further metrics by name, on the split that the run is judged on."""
+    probed: "tuple[Measured, ...]" = ()
+    """What each of the job's `probes` found, or nothing if they could not be run."""
 
 
 @dataclass(frozen=True)
@@ -294,6 +300,8 @@ def plugins_of(job: Job) -> list[Plugin]:
         plugins += job.arm.parts
     if isinstance(job, Measure):
         plugins += job.probes_of.parts
+    if isinstance(job, Train):
+        plugins += [part for probes in job.probes for part in probes.probes_of.parts if part not in plugins]
     return plugins
 
 
@@ -309,5 +317,5 @@ def job_label(job: Job) -> str:
 def uses_lanes(job: Job) -> bool:
     """Return whether a job qualifies an arm for lanes, or trains in them."""
     if isinstance(job, Check):
-        return job.engine == "auto" and not job.arm.trainer
+        return job.engine == "auto" and not (job.arm.trainer or job.track.threads or job.track.ranks > 1)
     return isinstance(job, Train) and job.kernel != REFERENCE

@@ -21,6 +21,7 @@ AXIS_VALUES = Limit(10_000, "values", "Use rb.Range, rb.LogRange or rb.IntRange,
 CONFIGS = Limit(10_000, "configs", "Shrink the grid, or sample it with --budget N.")
 SEEDS = Limit(10_000, "seeds", "Ask for fewer.")
 TUNING_SEEDS = Limit(1_000, "seeds", "Ask for fewer.")
+RANKS = Limit(64, "ranks", "Give one for each GPU of a node.")
 RUNGS = Limit(32, "rungs", "Space the values further apart.")
 TABLE_INPUTS = Limit(100_000_000, "inputs in all its rows", "Drop columns, or write a track over a Dataset.")
 CLASSES = Limit(1_000, "classes", "Check --target, or merge the rare classes.")

@@ -65,12 +65,14 @@ class SweepKeywords(TypedDict, total=False):
     fail_unless: Literal["helps", "no-worse", "replicated"] | None
     lake: str | os.PathLike[str] | Lake | None
     keep_weights: bool
+    keep_trained: bool
     engine: Literal["auto", "reference"] | None
     cluster: bool
     address: str | None
     workers: int | None
     gpus_per_trial: float | None
     cpus_per_trial: int | None
+    ranks: int | None
     timeout: float | None
     checkpoint_every: float | None
     log_to: str | Sequence[str] | None

@@ -14,7 +14,7 @@ from raybench.inputs.arguments import as_words
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.comparisons import LoadFailure, Planned, PlannedComparison, plan_comparisons, tracks_of
 from raybench.inputs.options import Options
-from raybench.inputs.pinning import pinned
+from raybench.inputs.pinning import pinned, sized
 from raybench.inputs.study import with_study
 from raybench.jobs import (
     REFERENCE,
@@ -66,7 +66,7 @@ def _plan_comparisons(words: Sequence[str], options: Options, catalog: Catalog) 
     if not (tracks := tracks_of(options, catalog)):
         raise InputError("Nothing was given to check.", "Name an idea or a track: `raybench check mine.py`.")
     plain = Arm(BASELINE)
-    plans = [(track, make_plan(track, plain, plain, options.grids())) for track in tracks]
+    plans = [(sized(track, options), make_plan(track, plain, plain, options.grids())) for track in tracks]
     return [PlannedComparison(pinned(track, plain, plain, plan), plain, plain, plan) for track, plan in plans]
 
 

@@ -64,9 +64,7 @@ _PLACEMENT_OPTIONS = (
     click.option(
         "--gpus-per-trial", metavar="X", type=float, help="GPUs, or a fraction of one, for each trial."
     ),
-    click.option(
-        "--cpus-per-trial", metavar="N", type=int, help="Threads for each run of a script or a trainer."
-    ),
+    click.option("--cpus-per-trial", metavar="N", type=int, help="Cores and threads for each run."),
     click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take."),
 )
 

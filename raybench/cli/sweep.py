@@ -82,6 +82,10 @@ from raybench.cli.options import (
 @click.option(
     "--keep-weights", is_flag=True, help="Save each confirmed model as weights/RUN_ID.pt in the lake."
 )
+@click.option("--keep-trained", is_flag=True, help="The same, without the frozen weights.")
+@click.option(
+    "--ranks", metavar="N", type=int, help="Processes that share a track's run. Default: one a GPU."
+)
 @click.option(
     "--engine", type=click.Choice(["auto", "reference"]), help="reference: never train runs as lanes."
 )

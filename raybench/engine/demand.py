@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from raybench.engine.store import Store, scores_of
-from raybench.jobs import Failure, RunSpec
+from raybench.jobs import Failure, KeptWeights, RunSpec
 from raybench.plugins.space import canonical
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
@@ -33,7 +33,7 @@ def specs_of(comparison: Comparison, need: Need) -> list[RunSpec]:
 class Demand:
     """The open request of each comparison, by its index, and the runs that it still lacks."""
 
-    def __init__(self, store: Store, *, keep_weights: bool) -> None:
+    def __init__(self, store: Store, *, keep_weights: KeptWeights) -> None:
         self.cached: set[str] = set()
         """The runs that were asked for and found in the lake, which includes those trained since."""
         self.failed: dict[str, FailedRun] = {}
@@ -106,4 +106,4 @@ class Demand:
         known = self._store.runs.get(run_id)
         if known is None or not self._keep_weights or need.phase == "tune":
             return known is not None
-        return known.metric is None or self._store.has_weights(run_id)
+        return known.metric is None or self._store.has_weights(run_id, self._keep_weights)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 
 from raybench import jobs
@@ -60,11 +60,12 @@ class Driver:
         self._size = len(planned)
         self._campaign = campaign or FollowedCampaign(self._design, self._size)
         self._banks = banks_of(planned, self._design, store.lake)
-        self._demand = Demand(store, keep_weights=options.keep_weights)
+        kept: jobs.KeptWeights = "trained" if options.keep_trained else options.keep_weights
+        self._demand = Demand(store, keep_weights=kept)
         self._scheduler = Scheduler(
             executor,
             self._demand.wanted,
-            keep_weights=options.keep_weights,
+            keep_weights=kept,
             trial_for_each_run=trial_for_each_run,
         )
         self._states: dict[int, ComparisonState] = {}
@@ -176,8 +177,10 @@ class Driver:
             self._give_up(state, reason)
             return
         self._order_runs(state, lacking)
-        if self._is_worth_probing(state):
-            state.probed = True
+        if self._probes_trained_models(state):
+            for _, job in self._measurements(state):
+                self._scheduler.offer_probes(job)
+        else:
             self._order_measurements(state)
         if not lacking:
             self._answer(state)
@@ -193,6 +196,7 @@ class Driver:
         self._scheduler.add_replays(priority, key, job, checked)
 
     def _answer(self, state: ComparisonState) -> None:
+        self._order_measurements(state)
         scores = self._demand.scores(state.index)
         if not self._campaign.finished and (reason := state.review(scores)):
             self._store.add_failure(
@@ -202,14 +206,28 @@ class Driver:
         else:
             self._campaign.answer(state.index, scores)
 
-    def _is_worth_probing(self, state: ComparisonState) -> bool:
-        """Return whether the open request is the first look with enough runs for a signature."""
+    def _is_look(self, state: ComparisonState) -> bool:
         first, last = state.needs[0], state.needs[-1]
-        is_look = first.phase == "confirm" and first.role != last.role and not self._campaign.finished
-        enough = self._design.rules.paired or len(last.seeds) >= FEWEST_SIGNATURE_SEEDS
-        return is_look and enough and not state.probed
+        return first.phase == "confirm" and first.role != last.role and not self._campaign.finished
+
+    def _probes_trained_models(self, state: ComparisonState) -> bool:
+        """Return whether the open request's runs can be probed as they end, without a replay."""
+        assert state.comparison
+        watches = any(prediction.each_step for prediction in state.comparison.idea.predictions)
+        return self._is_look(state) and state.comparison.kernel == REFERENCE and not (watches or state.probed)
 
     def _order_measurements(self, state: ComparisonState) -> None:
+        """At the first look with enough runs for a signature, replay those that have not been probed."""
+        assert state.comparison
+        enough = self._design.rules.paired or len(state.needs[-1].seeds) >= FEWEST_SIGNATURE_SEEDS
+        if self._is_look(state) and enough and not state.probed:
+            state.probed = True
+            for role, job in self._measurements(state):
+                key = (state.index, role, state.comparison.kernel)
+                self._order_replays(state.index, key, job, self._checked(state, role))
+
+    def _measurements(self, state: ComparisonState) -> Iterator[tuple[ArmKey, Measure]]:
+        """Yield, for each arm, the runs of the open request that still lack a measurement."""
         comparison = state.comparison
         assert comparison
         idea, config = comparison.idea, state.needs[-1].config
@@ -224,10 +242,8 @@ class Driver:
                 )
             ]
             if specs:
-                arm = comparison.arm(need.role)
-                job = Measure(comparison.track, self._platform.device, arm, idea, config, tuple(specs))
-                key = (state.index, need.role, comparison.kernel)
-                self._order_replays(state.index, key, job, self._checked(state, need.role))
+                arm, device = comparison.arm(need.role), self._platform.device
+                yield need.role, Measure(comparison.track, device, arm, idea, config, tuple(specs))
 
     def _order_yardsticks(self, state: ComparisonState) -> None:
         assert state.comparison

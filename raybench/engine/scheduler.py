@@ -14,6 +14,7 @@ from raybench.jobs import (
     Checked,
     Failure,
     Job,
+    KeptWeights,
     Measure,
     RunResult,
     RunSpec,
@@ -45,7 +46,7 @@ class Scheduler:
         executor: Executor,
         wanted: Callable[[str], bool],
         *,
-        keep_weights: bool,
+        keep_weights: KeptWeights,
         trial_for_each_run: bool,
     ) -> None:
         self._executor = executor
@@ -58,6 +59,8 @@ class Scheduler:
         """The runs that are in the queue or with the executor."""
         self._seconds: dict[tuple[str, str], float] = {}
         """The longest run so far of each track and arm, in the reference loop."""
+        self._probes: dict[str, dict[str, Measure]] = {}
+        """For each run that is yet to be trained, the probes that wait for it, by the name of their idea."""
         self._outstanding = 0
         self.budget: Budget | None = None
         """If there is one, it counts each run as it is submitted, and so no job waits in the executor."""
@@ -79,11 +82,21 @@ class Scheduler:
             need.phase,
             score_test=comparison.split(need.phase) == "test",
             runs=(),
-            keep_weights=self._keep_weights and need.phase == "confirm",
+            keep_weights=need.phase == "confirm" and self._keep_weights,
         )
         key = (job.track.name, job.arm.name, job.kernel, job.phase)
         priority = SHARED if need.role == "baseline" else priority
         self._queue.add_runs(priority, key, job, partial(self._pack_size, job, checked), new)
+
+    def offer_probes(self, job: Measure) -> None:
+        """Have these runs probed as their training ends. That is done for those that are trained alone."""
+        for spec in job.runs:
+            self._probes.setdefault(spec.run_id, {})[job.probes_of.name] = replace(job, runs=(spec,))
+
+    def _with_probes(self, job: Train) -> Train:
+        # A probe may be what ended the first attempt.
+        is_alone = len(job.runs) == 1 and job.kernel == REFERENCE and not job.after_failure
+        return replace(job, probes=tuple(self._probes.get(job.runs[0].run_id, {}).values()) * is_alone)
 
     def add_replays(self, priority: int, key: Hashable, job: Measure, checked: Checked) -> None:
         self._queue.add_runs(priority, key, job, partial(self._pack_size, job, checked), job.runs)
@@ -103,6 +116,7 @@ class Scheduler:
                     self._ordered.difference_update(spec.run_id for spec in job.runs)
                     continue
                 job = replace(job, counted=self.budget.is_limited)
+            job = self._with_probes(job) if isinstance(job, Train) else job
             log.debug("Submitting %s", job_label(job))
             self._executor.submit(replace(job, sweep_began=self._began) if isinstance(job, TrackJob) else job)
             self._outstanding += 1

@@ -16,6 +16,7 @@ from raybench.jobs import (
     Check,
     Checked,
     Failure,
+    KeptWeights,
     Measure,
     Measured,
     RunResult,
@@ -29,7 +30,9 @@ from raybench.plugins.space import canonical
 from raybench.protocol.needs import Scores
 
 WEIGHTS = "weights"
-_RUN_COLUMNS = [field.name for field in fields(RunResult) if field.name not in ("curves", "weights")]
+_RUN_COLUMNS = [
+    field.name for field in fields(RunResult) if field.name not in ("curves", "weights", "probed")
+]
 
 
 class Known(NamedTuple):
@@ -72,10 +75,10 @@ class Store:
         self.yardsticks = set(yardsticks.collect().iter_rows())
         self._weights: set[str] | None = None
 
-    def has_weights(self, run_id: str) -> bool:
+    def has_weights(self, run_id: str, kept: KeptWeights) -> bool:
         if self._weights is None:
             self._weights = set(self.lake.file_names(WEIGHTS))
-        return f"{run_id}.pt" in self._weights
+        return _weights_file(run_id, kept) in self._weights
 
     def append(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
         self.lake.append(table, rows, self.sweep_id)
@@ -83,10 +86,12 @@ class Store:
     def add_runs(self, job: Train, runs: Sequence[RunResult], where: Place) -> None:
         specs = {spec.run_id: spec for spec in job.runs}
         for run in runs:
-            if run.weights is not None and not self.has_weights(run.run_id):
-                self.lake.put_file(f"{WEIGHTS}/{run.run_id}.pt", run.weights)
+            if run.weights is not None and not self.has_weights(run.run_id, job.keep_weights):
+                self.lake.put_file(f"{WEIGHTS}/{_weights_file(run.run_id, job.keep_weights)}", run.weights)
+            for probes, measured in zip(job.probes, run.probed, strict=False):
+                self.add_measurements(probes, measured)
         if self._weights is not None and job.keep_weights:
-            self._weights.update(f"{run.run_id}.pt" for run in runs)
+            self._weights.update(_weights_file(run.run_id, job.keep_weights) for run in runs)
         shared = {
             **_owners(job.track, job.arm),
             "phase": job.phase,
@@ -173,6 +178,10 @@ class Store:
             "failures",
             [{**row, "kind": failure.kind, "message": failure.message, "traceback": failure.detail}],
         )
+
+
+def _weights_file(run_id: str, kept: KeptWeights) -> str:
+    return f"{run_id}.trained.pt" if kept == "trained" else f"{run_id}.pt"
 
 
 def _owners(track: TrackDescription | str, arm: Arm | str) -> dict[str, Any]:

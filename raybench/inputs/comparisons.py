@@ -8,7 +8,7 @@ from raybench.errors import InputError, suggest
 from raybench.inputs.ablation import nothing_to_ablate, with_parts
 from raybench.inputs.catalog import Catalog, Stack, Unloaded
 from raybench.inputs.options import Options
-from raybench.inputs.pinning import pinned
+from raybench.inputs.pinning import pinned, sized
 from raybench.inputs.scripts import script_comparisons
 from raybench.inputs.table.making import table_track
 from raybench.inputs.trainers import trainers_track
@@ -80,16 +80,14 @@ def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -
         naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
         for track in tracks or [catalog.track(naming.track, of=naming)]:
             plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
-            planned.append(PlannedComparison(pinned(track, baseline, idea, plan), baseline, idea, plan))
+            planned.append(
+                PlannedComparison(pinned(sized(track, options), baseline, idea, plan), baseline, idea, plan)
+            )
     return _checked(planned, options)
 
 
 def _checked(planned: Planned, options: Options) -> Planned:
     pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
-    if options.cpus_per_trial and not all(pairing.idea.trainer for pairing in pairings):
-        raise InputError(
-            "--cpus-per-trial is for scripts and trainers.", "Drop it: a track's run has one thread."
-        )
     _check_track_names(pairings)
     _check_rival_names(pairings)
     _check_grids(pairings, options.grids(), options.budget)

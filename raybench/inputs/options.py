@@ -25,7 +25,7 @@ SCRIPT_OPTIONS = (
     *("metric", "lower_is_better", "test_metric", "metric_regex", "metric_file"),
     *("env", "file", "protect", "keep_seed", "folder"),
 )
-NOT_FOR_SCRIPTS = ("track", "data", "baseline", "keep_weights")
+NOT_FOR_SCRIPTS = ("track", "data", "baseline", "keep_weights", "keep_trained", "ranks")
 
 
 def _text(value: Any) -> Any:
@@ -127,12 +127,14 @@ class Options(BaseModel):
     fail_unless: Literal["helps", "no-worse", "replicated"] | None = None
     lake: Text = None
     keep_weights: bool = False
+    keep_trained: bool = False
     engine: Engine = "auto"
     cluster: bool = False
     address: str | None = None
     workers: Count | None = None
     gpus_per_trial: float | None = None
     cpus_per_trial: Count | None = None
+    ranks: Count | None = None
     timeout: float | None = None
     checkpoint_every: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     log_to: Annotated[list[Literal["tensorboard", "mlflow", "wandb"]], BeforeValidator(_listed)] = []
@@ -160,6 +162,7 @@ class Options(BaseModel):
         limits.SEEDS.check(self.seeds or 0, "--seeds")
         limits.TUNING_SEEDS.check(self.tune_seeds or 0, "--tune-seeds")
         limits.CONFIGS.check(self.budget or 0, "--budget")
+        limits.RANKS.check(self.ranks or 0, "--ranks")
         known_codes(self.allow)
         self.design()
         self.settings(keep_ray=False)
@@ -174,6 +177,8 @@ class Options(BaseModel):
         for option in TABLE_OPTIONS:
             if getattr(self, option) and not self.data:
                 raise InputError(f"{_flag(option)} describes a table, but none is given.", "Add --data FILE.")
+        if self.keep_weights and self.keep_trained:
+            raise InputError("--keep-weights and --keep-trained were both given.", "Keep one.")
         if self.group and self.time:
             raise InputError("--group and --time were both given.", "Split by one of them.")
         if self.baseline and self.against:

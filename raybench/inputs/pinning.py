@@ -1,9 +1,10 @@
-"""Keeps both arms on one task: a knob that reaches a track's data is fixed, and becomes part of the track."""
+"""Makes part of a track what both arms must share: the knobs that reach its data, and its runs' processes."""
 
 from dataclasses import replace
 
 from raybench.errors import InputError
 from raybench.ids import digest
+from raybench.inputs.options import Options
 from raybench.plugins.description import Arm, TrackDescription
 from raybench.plugins.space import Axis, is_number
 from raybench.protocol.plan import Plan
@@ -38,6 +39,16 @@ def pinned(track: TrackDescription, baseline: Arm, idea: Arm, plan: Plan) -> Tra
         training_hash=digest(track.training_hash, values),
         pinned=values,
     )
+
+
+def sized(track: TrackDescription, options: Options) -> TrackDescription:
+    """Return the track with the ranks and threads of its runs. Both change rounding, and so its id."""
+    ranks = options.ranks or max(1, int(options.gpus_per_trial or 1))
+    threads = max(1, (options.cpus_per_trial or 1) // ranks)
+    if ranks == threads == 1:
+        return track
+    identity = digest(track.training_hash, ranks, threads)
+    return replace(track, training_hash=identity, ranks=ranks, threads=threads if threads > 1 else None)
 
 
 def _check_steps(axis: Axis) -> None:

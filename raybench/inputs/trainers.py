@@ -63,6 +63,8 @@ def _check_rivals(rival: Arm, idea: Arm, options: Options) -> None:
         ("--track", options.track, "it loads its own data"),
         ("--data", options.data, "it loads its own data"),
         ("--keep-weights", options.keep_weights, "raybench never sees its model"),
+        ("--keep-trained", options.keep_trained, "raybench never sees its model"),
+        ("--ranks", options.ranks, "it runs its own loop"),
     ):
         if given:
             raise InputError(f"{flag} does not apply to the trainer {idea.name}: {reason}.", "Drop the flag.")

@@ -94,7 +94,7 @@ def train_pack(
     `Refused` if a run does something that lanes cannot replay; the caller then uses the reference loop.
     """
     wait_for_library(tick)
-    stages = stages_of(score_test=score_test, curve=curve, weights=factory.keep_weights)
+    stages = stages_of(score_test=score_test, curve=curve, weights=bool(factory.keep_weights))
     pack = Pack(factory, kernel, stages, tick)
     try:
         with _without_tf32(factory.device):

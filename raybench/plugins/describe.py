@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -159,7 +160,7 @@ def _describe_idea(cls: type[Intervention], shared: dict[str, Any]) -> IdeaDescr
     owners = own_classes(cls, Intervention)
     hooks = tuple(hook for hook in HOOKS if overrides(cls, hook))
     try:
-        predictions = tuple(prediction.describe() for prediction in cls.predictions)
+        predictions = tuple(replace(one.describe(), each_step=one.each_step) for one in cls.predictions)
     except ValueError as error:
         raise InputError(f"A prediction of {cls.__name__} is incomplete: {error}.", "Correct it.") from error
     return IdeaDescription(

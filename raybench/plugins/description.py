@@ -90,6 +90,8 @@ class PredictionDescription:
     low: float | None = None
     high: float | None = None
     sign: Literal[-1, 0, 1] = 0
+    each_step: bool = False
+    """Whether its probe watches training, and not only the trained model."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,9 @@ class TrackDescription(Plugin):
     warnings: tuple[str, ...] = ()
     """Doubts about its data. They are shown before a sweep, and kept in its verdicts."""
     threads: int | None = None
-    """The threads of a trainer's run, if they are not the usual one."""
+    """The threads of each process of a run, if they are not the usual one."""
+    ranks: int = 1
+    """The processes that train each run together."""
     steps: int | None = None
     """The budget, if it is in steps and not in epochs."""
     knobs: dict[str, Any] = field(default_factory=dict)

@@ -64,6 +64,7 @@ class Run:
     """This run's instance, for probes that read its state."""
     _context: HasFolder
     _work: Work
+    _frozen: dict[str, int]
     _evaluation_batch: EvaluationBatch
     _track_state: TrackState
 

@@ -4,6 +4,8 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
+from typing import Any
 
 import torch
 
@@ -13,11 +15,14 @@ from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config, canonical
+from raybench.plugins.streamed import StreamedSplit
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.cuda_state import synchronize
 from raybench.training.factory import RunFactory, seed_globals
 from raybench.training.failures import own_traceback, reraise_machine_fault
+from raybench.training.ranks import Group
 from raybench.training.reference import train
+from raybench.training.split_check import check_splitting
 
 TRIAL_STEPS = 3
 SCHEDULE_POINTS = (0.01, 0.25, 0.5, 0.75, 0.99)
@@ -51,7 +56,7 @@ def _first_that_trains(
 ) -> tuple[int, float, bool]:
     """Return its position and what `_try_a_run` found. If every config raises, raise the first error."""
     heartbeat()
-    factory.seed_data(FIRST_TUNING_SEED)
+    _check_stream(factory)
     errors = []
     for position, config in enumerate(configs):
         heartbeat()
@@ -68,6 +73,24 @@ def _first_that_trains(
     raise errors[0]
 
 
+def _check_stream(factory: RunFactory) -> None:
+    """Refuse a stream that starts differently each time, since the arms would train on different data."""
+    starts = []
+    while len(starts) < 2 and isinstance((data := factory.seed_data(FIRST_TUNING_SEED)).train, StreamedSplit):
+        stream: Any = data.train.for_run()
+        stream.workers = 0
+        starts.append(tensors_in(next(stream.in_order(0, data.track.batch_size), ())))
+        factory.rewind(data)
+    if starts and not all(
+        one.shape == other.shape and torch.allclose(one, other, 0, 0, equal_nan=True)
+        for one, other in zip_longest(*starts, fillvalue=torch.zeros(0))
+    ):
+        raise InputError(
+            "The training stream gave two different first batches for one seed, so nothing is paired.",
+            "Start it anew in `__iter__`, and seed its generators with the `seed` that `data` is given.",
+        )
+
+
 def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
     """Take a few steps. Return the time of a whole run, and whether the idea hides the track's schedule.
 
@@ -75,6 +98,8 @@ def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
     """
     run = factory.start(config, FIRST_TUNING_SEED)
     if overrides(factory.idea, "fit"):
+        if Group.rank:
+            raise Unfit("Its `fit` replaces the loop, which is what spreads a run over several ranks.")
         return 0.0, False
     times = []
 
@@ -91,6 +116,7 @@ def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
     train(run, factory.seed_data(FIRST_TUNING_SEED), around_step=timed)
     if not times:
         raise InputError("The `batches` hook gave no batch, so nothing was trained.", "Yield at least one.")
+    check_splitting(run)
     seconds = min(times) * run.steps
     if len({float(run.track.lr_scale(progress)) for progress in (0.0, *SCHEDULE_POINTS)}) == 1:
         return seconds, False

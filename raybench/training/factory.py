@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from torch.utils.data import IterableDataset
 
 from raybench.errors import InputError
+from raybench.jobs import KeptWeights
 from raybench.plugins.data import Split, tensors_in
 from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
@@ -24,6 +25,7 @@ from raybench.training.context import RunContext
 from raybench.training.data_cache import DataCache
 from raybench.training.data_sources import watch_attributes
 from raybench.training.examples import EvaluationBatch, fitting_batch
+from raybench.training.frozen import frozen_weights
 from raybench.training.independence import SharedState
 from raybench.training.state import SavedState
 from raybench.training.track_state import TrackState
@@ -107,7 +109,10 @@ class RunFactory:
         self._made_a_large_model = False
         self.identity: str | None = None
         """Names the code of the track and the arm, so that processes can share what lanes record."""
-        self.keep_weights = False
+        self.holds_runs = False
+        """Whether a run is left as its training ended, in `held`, so that probes can look at it."""
+        self.held: Run | None = None
+        self.keep_weights: KeptWeights = False
         """Whether results carry their predictor's weights."""
         self.seed_data = DataCache(self._draw_data, SeedData.tensor_bytes)
         """Returns the data of a seed."""
@@ -187,6 +192,7 @@ class RunFactory:
         if not overrides(self.idea, "fit"):
             run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
         run.model.train()
+        run._frozen = frozen_weights(run.model) if self.keep_weights == "trained" else {}
         if self.track.compile:
             _compile_forward(run)
         self._enter_stream(seed, "training")

@@ -1,4 +1,4 @@
-"""Back-propagates the loss of one batch: whole, or in micro-batches whose gradients add up to the whole's."""
+"""Back-propagates the loss of one batch: whole, or in micro-batches and shards that add up to the whole."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -10,21 +10,32 @@ from torch import Tensor
 from raybench.errors import InputError
 from raybench.plugins.data import Batch, tensors_in
 from raybench.plugins.run import Run
+from raybench.training import ranks
 from raybench.training.examples import precision
 
 
 def add_gradients(run: Run, batch: Batch, note_loss: Callable[[Tensor], None]) -> Tensor:
     """Add the gradient of the idea's loss on a batch to the weights' own, and return the loss."""
+    most = run.track.micro_batch_size
     with torch.enable_grad():
-        most = run.track.micro_batch_size
-        if most and size_of(batch) > most:
-            loss = add_in_parts(run, batch, even_parts(0, size_of(batch), most))
-            note_loss(loss)
+        if rank := ranks.Group.rank:
+            note_loss(loss := _add_shard(run, batch, rank))
+        elif most and size_of(batch) > most:
+            note_loss(loss := add_in_parts(run, batch, even_parts(range(size_of(batch)), most)))
         else:
-            loss = loss_of(run, batch)
-            note_loss(loss)
+            note_loss(loss := loss_of(run, batch))
             loss.backward()
     return loss.detach()
+
+
+def _add_shard(run: Run, batch: Batch, rank: ranks.Rank) -> Tensor:
+    """A rank with no row of a small last batch takes one at no weight, so that its hooks still run."""
+    rows = rank.rows(size_of(batch))
+    parts = even_parts(rows or range(1), run.track.micro_batch_size or size_of(batch))
+    with ranks.own_draws(run, rank):
+        loss = add_in_parts(run, batch, parts, scale=rank.of if rows else 0)
+    ranks.exchange(run, rank, loss)
+    return loss
 
 
 def loss_of(run: Run, batch: Batch) -> Tensor:
@@ -36,7 +47,7 @@ def loss_of(run: Run, batch: Batch) -> Tensor:
     return loss
 
 
-def add_in_parts(run: Run, batch: Batch, parts: Sequence[slice]) -> Tensor:
+def add_in_parts(run: Run, batch: Batch, parts: Sequence[slice], scale: int = 1) -> Tensor:
     """Back-propagate some rows of a batch, a part at a time, and return their share of its loss."""
     size, counted = size_of(batch), run.track.counted(batch.y)
     losses: list[Tensor] = []
@@ -45,7 +56,7 @@ def add_in_parts(run: Run, batch: Batch, parts: Sequence[slice]) -> Tensor:
         if counted is not None:
             share = counted[rows].count_nonzero() / counted.count_nonzero().clamp(min=1)
         with run._work.same_pass() if losses else nullcontext():
-            loss = loss_of(run, Batch(*(_rows(field, rows, size) for field in batch))) * share
+            loss = loss_of(run, rows_of(batch, rows)) * (share * scale)
             loss.backward()
         losses.append(loss.detach().reshape(()))
     return torch.stack(losses).sum()
@@ -55,10 +66,14 @@ def size_of(batch: Batch) -> int:
     return len(tensors_in(batch.y)[0])
 
 
-def even_parts(start: int, stop: int, most: int) -> list[slice]:
+def rows_of(batch: Batch, rows: slice) -> Batch:
+    return Batch(*(_rows(field, rows, size_of(batch)) for field in batch))
+
+
+def even_parts(rows: range, most: int) -> list[slice]:
     """Cut a range into the fewest parts of at most `most` rows. Even sizes spare BatchNorm a lone row."""
-    count = -((start - stop) // most)
-    ends = [start + (stop - start) * k // count for k in range(count + 1)]
+    count = -(-len(rows) // most)
+    ends = [rows.start + len(rows) * k // count for k in range(count + 1)]
     return list(map(slice, ends, ends[1:]))
 
 

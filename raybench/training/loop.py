@@ -58,7 +58,7 @@ class LoopRunner:
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
         factory = loaded_arm(job, job.arm).factory
-        factory.keep_weights = job.keep_weights
+        factory.keep_weights, factory.holds_runs = job.keep_weights, bool(job.probes)
         for spec in job.runs:
             with context.run(spec.run_id) as run_context:
                 train = partial(
@@ -79,6 +79,8 @@ _LOADED: dict[str, LoadedArm] = {}
 def loaded_arm(job: TrackJob, arm: Arm) -> LoadedArm:
     """Load an arm once for each process, so that later jobs find its data drawn and its kernels traced."""
     key = digest(job.track.id, arm.checks_id, job.device)
+    if job.track.threads:
+        torch.set_num_threads(job.track.threads)
     if key not in _LOADED:
         codes = [plugin.code for plugin in (job.track, *arm.parts)]
         for code in codes:

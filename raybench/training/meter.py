@@ -12,6 +12,7 @@ from raybench.jobs import RunResult
 from raybench.plugins.run import Run
 from raybench.training.context import RunContext
 from raybench.training.factory import SeedData
+from raybench.training.ranks import check_agreement
 from raybench.training.scoring import Evaluation, SplitScores, model_facts, validation_score
 from raybench.training.weight_sample import WeightSample
 
@@ -61,6 +62,7 @@ class Meter:
 
     def read_losses(self) -> None:
         """Add the mean of the losses since the last pause to the training curve."""
+        check_agreement(self.run, self._weights)
         if self._losses:
             mean = torch.stack(self._losses).double().mean().item()
             self._bad_loss |= not math.isfinite(mean)

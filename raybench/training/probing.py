@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from raybench.jobs import Measurement, RunSpec
+from raybench.jobs import Measurement, RunResult, RunSpec
 from raybench.plugins.data import map_tensors, tensors_in
 from raybench.plugins.predictions import Prediction
 from raybench.plugins.run import Knobs, Run, stream_seed
@@ -20,7 +20,7 @@ from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory, optimizers_of, seed_globals
 from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.reference import train
-from raybench.training.scoring import predicting, undisturbed, validation_score
+from raybench.training.scoring import leaving_no_trace, predicting, undisturbed, validation_score
 
 MEASURED = frozenset({"model", "optimizer", "batch", "train", "val", "folder"})
 """A probe that uses one of these attributes of `run` measures something for itself."""
@@ -49,16 +49,32 @@ def measure(
     diverged = train(run, factory.seed_data(spec.seed), around_step=around_step).diverged()
     # The last step can ruin the weights without a loss to show for it.
     if diverged or any(weight.isnan().any() for weight in run.model.parameters()):
-        return [
-            Measurement(spec.run_id, p.name, "not_finite", message="the run diverged") for p in predictions
-        ]
-    val_metric = validation_score(run, factory.seed_data(spec.seed))
+        return _after_training(run, spec.run_id, probes, None)
+    return _after_training(run, spec.run_id, probes, validation_score(run, factory.seed_data(spec.seed)))
+
+
+def measure_trained(
+    run: Run, result: RunResult, predictions: Sequence[Prediction], probe_config: Config
+) -> list[Measurement]:
+    """Probe a run that has just been trained, and leave it as it was. No probe may be one of each step."""
+    probes = [_Probe(prediction, run, probe_config) for prediction in predictions]
+    with leaving_no_trace(run):
+        return _after_training(run, result.run_id, probes, result.val_metric)
+
+
+def _after_training(
+    run: Run, run_id: str, probes: Sequence["_Probe"], val_metric: float | None
+) -> list[Measurement]:
+    """Call the probes of the trained model, and return what all found. A run with no metric diverged."""
+    if val_metric is None:
+        names = [probe.prediction.name for probe in probes]
+        return [Measurement(run_id, name, "not_finite", message="the run diverged") for name in names]
     with predicting(run) as model:
         for probe in probes:
             if not probe.prediction.each_step:
                 probe.before(model)
                 probe.after(model)
-    return [probe.measurement(spec.run_id, val_metric) for probe in probes]
+    return [probe.measurement(run_id, val_metric) for probe in probes]
 
 
 def _watched_copy(run: Run, used: set[str]) -> Run:

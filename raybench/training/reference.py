@@ -17,8 +17,9 @@ from raybench.training.factory import RunFactory, SeedData, optimizers_of, retur
 from raybench.training.gradients import add_gradients
 from raybench.training.meter import Meter
 from raybench.training.milestones import Milestones
+from raybench.training.ranks import Group
 from raybench.training.rates import Rates
-from raybench.training.scoring import evaluate
+from raybench.training.scoring import evaluate, undoing_evaluation
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
 
@@ -47,12 +48,19 @@ def train_run(
             checkpoints.begin(run, counted=counted)
             meter = train(run, seed_data, curve=curve, context=context, checkpoints=checkpoints)
             wanted = {"score_test": score_test, "keep_weights": factory.keep_weights}
+            undo = undoing_evaluation(run) if factory.holds_runs else None
             evaluation = None if meter.diverged() else evaluate(run, seed_data, **wanted)
-            return meter.result(spec.run_id, evaluation, checkpoints.seconds()), run._work.flops
+            result = meter.result(spec.run_id, evaluation, checkpoints.seconds())
+            if undo:
+                undo()
+                factory.held = run
+            return result, run._work.flops
         finally:
-            factory.rewind(seed_data)
+            if factory.held is not run:
+                factory.rewind(seed_data)
 
-    if score_test and spec.seed % COUNT_ARITHMETIC_EVERY == 0 and not factory.track.compile:
+    countable = not (factory.track.compile or Group.rank)
+    if score_test and countable and spec.seed % COUNT_ARITHMETIC_EVERY == 0:
         # Some code cannot run under the counter. An error of its own comes again in the plain attempt.
         with suppress(Exception), ArithmeticCounter():
             result, flops = attempt(counted=True)

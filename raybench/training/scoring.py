@@ -3,7 +3,7 @@
 import inspect
 import io
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from raybench.ids import digest
+from raybench.jobs import KeptWeights
 from raybench.plugins.data import map_tensors
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Run
@@ -20,6 +21,7 @@ from raybench.plugins.track import Track
 from raybench.stats.blocks import block_positions
 from raybench.training.examples import ExampleScores, example_scores, may_be_classes
 from raybench.training.factory import SeedData, returned_module
+from raybench.training.frozen import kept_state
 from raybench.training.row_check import rows_interact
 from raybench.training.state import SavedState
 from raybench.training.work import uncounted
@@ -67,6 +69,14 @@ def leaving_no_trace(run: Run) -> Iterator[None]:
 
     Tuning runs are not evaluated along the way, so this makes the algorithm confirmed the one that was tuned.
     """
+    undo = undoing_evaluation(run)
+    with uncounted():
+        yield
+    undo()
+
+
+def undoing_evaluation(run: Run) -> Callable[[], None]:
+    """Save all that an evaluation could change in a run, and return a function that puts it back."""
     splits = [run.train, run._val]
     data = [split.uncounted_tensors for split in splits]
     # Only an idea's own predictor can change the weights, and copying those of a large model takes memory.
@@ -75,10 +85,12 @@ def leaving_no_trace(run: Run) -> Iterator[None]:
     else:
         own = SavedState([run.model], tensors="untrained", budget=BUFFER_BYTES)
     others = SavedState([run.track, *splits], skip=[run.model, *data], tensors="none")
-    with uncounted():
-        yield
-    own.overwrite()
-    others.overwrite()
+
+    def undo() -> None:
+        own.overwrite()
+        others.overwrite()
+
+    return undo
 
 
 @contextmanager
@@ -171,7 +183,9 @@ def validation_score(run: Run, seed_data: SeedData) -> float:
         return summarise(seed_data.track, val, None, False).val
 
 
-def evaluate(run: Run, seed_data: SeedData, *, score_test: bool, keep_weights: bool = False) -> Evaluation:
+def evaluate(
+    run: Run, seed_data: SeedData, *, score_test: bool, keep_weights: KeptWeights = False
+) -> Evaluation:
     """Score a trained run with the track as it was before the idea could touch it."""
     track, test, found, targets = seed_data.track, None, None, list[Tensor]()
     batch = run._evaluation_batch
@@ -179,7 +193,7 @@ def evaluate(run: Run, seed_data: SeedData, *, score_test: bool, keep_weights: b
         with modules_called() as called:
             val = example_scores(track, model, seed_data.val, batch)
         facts = model_facts(run.model, model, called)
-        weights = saved_weights(model.state_dict()) if keep_weights else None
+        weights = saved_weights(kept_state(run, model)) if keep_weights else None
         if score_test:
             with uncounted():
                 test = example_scores(track, model, seed_data.test, batch, targets=targets)

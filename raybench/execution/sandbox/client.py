@@ -54,7 +54,8 @@ def reuse_key(job: Job) -> str | None:
 
     An edit to a comment changes no id, but a child can hold only one text of each local module.
     """
-    if not isinstance(job, Check | Train):
+    # Probes bring another arm's code into the child, after which it must train nothing more.
+    if not isinstance(job, Check | Train) or (isinstance(job, Train) and job.probes):
         return None
     modules = [{name: source.text for name, source in part.code.modules.items()} for part in plugins_of(job)]
     return f"{job.track.id}/{job.arm.id}/{job.device}/{digest(modules)}"

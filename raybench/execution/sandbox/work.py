@@ -10,6 +10,7 @@ from types import ModuleType
 
 import torch
 
+from raybench.execution.sandbox import other_ranks
 from raybench.jobs import (
     Check,
     Describe,
@@ -31,6 +32,7 @@ from raybench.jobs import (
 )
 from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm
+from raybench.plugins.predictions import Prediction
 from raybench.training import torch_compat
 from raybench.training.context import JobContext
 from raybench.training.declared_reads import only_declared_reads
@@ -38,7 +40,7 @@ from raybench.training.factory import seed_globals
 from raybench.training.failures import failure, summary
 from raybench.training.function import FunctionRunner
 from raybench.training.loop import LoopRunner, loaded_arm
-from raybench.training.probing import measure
+from raybench.training.probing import measure, measure_trained
 from raybench.training.runner import Runner
 from raybench.training.script import ScriptRunner
 from raybench.training.yardsticks import yardstick_scores
@@ -63,19 +65,35 @@ def warm_up_lanes(programs_folder: Path) -> None:
 
 def perform(job: Job, context: JobContext | None = None) -> Result:
     """Perform a job and return its result. Each finished run is sent to `context` on the way."""
+    if other_ranks.are_needed(job):
+        return other_ranks.perform_together(job, context or JobContext(), perform_here)
+    return perform_here(job, context or JobContext())
+
+
+def perform_here(job: Job, context: JobContext) -> Result:
+    """Do this process's part of a job, which is all of it unless the job has several ranks."""
     try:
         with only_declared_reads(plugins_of(job), getattr(job, "sweep_began", None)) as check_reads:
-            return _perform(job, _checking_first(context or JobContext(), check_reads))
+            return _perform(job, _checking_first(job, context, check_reads))
     except (Exception, SystemExit) as error:
         return failure(error)
 
 
-def _checking_first(context: JobContext, check_reads: Callable[[], None]) -> JobContext:
-    """Return a context that lets no run's result out before its reads have been checked."""
+def _checking_first(job: Job, context: JobContext, check_reads: Callable[[], None]) -> JobContext:
+    """Return a context that lets no run's result out before its reads have been checked.
+
+    The probes that came with the run follow, since only then may its process import another arm's code.
+    """
 
     def send(event: RunEvent) -> None:
         if isinstance(event, RunResult):
             check_reads()
+            if isinstance(job, Train) and job.probes:
+                # Whatever fails here fails again in the replay, which reports it and costs no run.
+                with suppress(Exception):
+                    probed = tuple(_probe_trained(probes, event, context) for probes in job.probes)
+                    check_reads()
+                    event = replace(event, probed=probed)
         context.send(event)
 
     return replace(context, send=send)
@@ -130,9 +148,19 @@ def _with_lanes(job: Check | Train, context: JobContext) -> Result:
         return LanesRefused(str(refusal))
 
 
+def _predictions(job: Measure) -> list[Prediction]:
+    return [prediction for part in loaded_arm(job, job.probes_of).parts for prediction in part.predictions]
+
+
+def _probe_trained(job: Measure, result: RunResult, context: JobContext) -> Measured:
+    context.heartbeat()
+    run = loaded_arm(job, job.arm).factory.held
+    assert run
+    return Measured(tuple(measure_trained(run, result, _predictions(job), job.probe_config)))
+
+
 def _measure(job: Measure, context: JobContext) -> Measured:
-    predictions = [p for part in loaded_arm(job, job.probes_of).parts for p in part.predictions]
-    factory = loaded_arm(job, job.arm).factory
+    predictions, factory = _predictions(job), loaded_arm(job, job.arm).factory
     measurements = []
     for spec in job.runs:
         context.heartbeat()
