@@ -1,5 +1,6 @@
 """One tuned arm's test scores, and the idea's lead over the baseline with all of its errors."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,9 +32,11 @@ class ArmSample:
         blocks = np.array([row for row in self.scores.test_blocks if row], dtype=float)
         return NoisyMean(per_seed, blocks.mean(axis=0) if blocks.size else np.full(TEST_BLOCKS, np.nan))
 
-    def tuning_error(self, sd: float) -> float:
+    def tuning_error(self, sd: float, set_error: float = 0.0) -> float:
+        """Return what the choice of config may have cost, given the noise of a difference between runs."""
         scored = dict(zip(map(canonical, self.tuning.configs), self.tuning.scores, strict=False))
-        return tuning_error(scored.pop(canonical(self.tuning.best), ()), list(scored.values()), sd)
+        chosen = scored.pop(canonical(self.tuning.best), ())
+        return tuning_error(chosen, list(scored.values()), sd, set_error)
 
 
 def both_arms(outcome: Outcome, seeds: range) -> Asking[list[ArmSample]]:
@@ -51,5 +54,5 @@ def lead_of(idea: ArmSample, baseline: ArmSample, plan: Plan) -> tuple[NoisyMean
     worst = (max if plan.lower_is_better else min)([*idea.finite, *baseline.finite])
     rival = baseline.mean(plan, worst)
     lead = (idea.mean(plan, worst) - rival) * (-1.0 if plan.lower_is_better else 1.0)
-    error = np.hypot(idea.tuning_error(lead.sd), baseline.tuning_error(lead.sd))
+    error = math.hypot(*(arm.tuning_error(lead.sd, lead.set_error) for arm in (idea, baseline)))
     return replace(lead, tuning=np.array([error])), rival

@@ -56,15 +56,20 @@ class NoisyMean:
         """The standard deviation over the seeds."""
         return float(self.per_seed.std(ddof=1))
 
+    @property
+    def set_error(self) -> float:
+        """The standard error that a fixed test set adds, or zero if there is none or it is not known."""
+        blocks = self.per_block[np.isfinite(self.per_block)]
+        return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else 0.0
+
     def interval(self, alpha: float) -> tuple[float, float]:
         """Return Student's two-sided interval at level `alpha`."""
         from scipy.special import stdtrit
 
         count = self.per_seed.size
-        variance = self.sd**2 / count + float(self.tuning @ self.tuning)
-        if (blocks := self.per_block[np.isfinite(self.per_block)]).size > 1:
-            variance += float(blocks.var(ddof=1)) / blocks.size
-            count = min(count, blocks.size)
+        variance = self.sd**2 / count + self.set_error**2 + float(self.tuning @ self.tuning)
+        if (blocks := int(np.isfinite(self.per_block).sum())) > 1:
+            count = min(count, blocks)
         elif self.per_block.size > 1:
             return -math.inf, math.inf
         reach = -float(stdtrit(count - 1, alpha / 2)) * math.sqrt(variance)
@@ -90,11 +95,12 @@ def weighted_sum(means: Sequence[NoisyMean], weights: Sequence[float] | np.ndarr
     return sum(rest, first)
 
 
-def tuning_error(chosen: ScoreList, rivals: Sequence[ScoreList], sd: float) -> float:
+def tuning_error(chosen: ScoreList, rivals: Sequence[ScoreList], sd: float, set_error: float = 0.0) -> float:
     """Return the root mean square of what an arm may have lost by choosing its config on a few seeds.
 
     The lists hold scores on the tuning seeds, and `sd` is that of a difference between two runs on one seed.
-    The true lead over each rival is taken to be normal around the lead that was seen, and the nearest rival
+    `set_error` is what a fixed set of examples adds to the error of a lead, on any number of seeds. The true
+    lead over each rival is taken to be normal around the lead that was seen, and the nearest rival
     counts. A clear winner has no error, and a dead heat on m seeds has `sd / sqrt(2m)`.
     """
     from scipy.special import ndtr
@@ -104,9 +110,10 @@ def tuning_error(chosen: ScoreList, rivals: Sequence[ScoreList], sd: float) -> f
         shared = np.array(list(zip(chosen, rival, strict=False)), dtype=float).reshape(-1, 2)
         leads = shared[:, 0] - shared[:, 1]
         # A knob that changed no score offers no choice, and a config that diverged is no rival.
-        if sd and leads.any() and np.isfinite(leads).all():
+        if (sd or set_error) and leads.any() and np.isfinite(leads).all():
             # One wild run can have decided the choice, and then the leads vary by more than `sd`.
             error = max(sd, float(leads.std(ddof=leads.size > 1))) / math.sqrt(leads.size)
+            error = math.hypot(error, set_error)
             z = min(abs(float(leads.mean())) / error, 10.0)
             density = math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
             worst = max(worst, error**2 * ((1 + z * z) * float(ndtr(-z)) - z * density))

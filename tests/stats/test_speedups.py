@@ -51,6 +51,7 @@ def test_the_tuning_error_is_the_root_mean_square_regret(lead):
     true_leads = np.random.default_rng(0).normal(lead, 1 / math.sqrt(4), 1_000_000)
     expected = math.sqrt(np.mean(np.minimum(true_leads, 0) ** 2))
     assert tuning_error([0.0] * 4, [[lead] * 4, [9.0] * 4], 1.0) == pytest.approx(expected, rel=0.05)
+    assert tuning_error([0.0] * 4, [[lead] * 4], 0.6, 0.4) == pytest.approx(expected, rel=0.05)
     assert tuning_error([0.0] * 4, [[0.0] * 4, [None] * 4, []], 1.0) == 0
 
 
