@@ -53,7 +53,7 @@ class RunContext:
     def folder(self) -> Path:
         """The run's own folder, which is made on first use."""
         if self._job.runs_folder and self.run_id:
-            folder = self._job.runs_folder / self.run_id
+            folder = self._kept_folder
             folder.mkdir(parents=True, exist_ok=True)
             return folder
         temporary = tempfile.mkdtemp(prefix="raybench-run-", dir=self._job.runs_folder)
@@ -61,8 +61,12 @@ class RunContext:
         return Path(temporary)
 
     def delete_folder(self) -> None:
-        if "folder" in vars(self):
-            shutil.rmtree(self.folder, ignore_errors=True)
+        if "folder" in vars(self) or (self._job.runs_folder and self.run_id):
+            shutil.rmtree(vars(self).pop("folder", None) or self._kept_folder, ignore_errors=True)
+
+    @property
+    def _kept_folder(self) -> Path:
+        return Path(self._job.runs_folder or "", self.run_id)
 
     @property
     def has_files(self) -> bool:

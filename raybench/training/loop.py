@@ -61,6 +61,7 @@ class LoopRunner:
         factory.keep_weights, factory.holds_runs = job.keep_weights, bool(job.probes)
         for spec in job.runs:
             with context.run(spec.run_id) as run_context:
+                run_context.delete_folder()  # A killed attempt may have left files.
                 train = partial(
                     train_run,
                     factory,

@@ -16,6 +16,8 @@ from raybench.training.ranks import check_agreement
 from raybench.training.scoring import Evaluation, SplitScores, model_facts, validation_score
 from raybench.training.weight_sample import WeightSample
 
+MOST_LOOSE_NORMS = 1000
+"""More are joined into one tensor, since each tensor takes memory, and time in a checkpoint."""
 CURVE_POINTS = 200
 """A longer logged series is thinned to this many points for the lake."""
 
@@ -52,6 +54,8 @@ class Meter:
             yield
         before, self._weights = self._weights, self._sample.values()
         self._update_norms.append(torch.dist(self._weights, before))
+        if len(self._update_norms) > MOST_LOOSE_NORMS:
+            self._update_norms = [torch.hstack(self._update_norms)]
 
     def report_progress(self) -> None:
         """Send the step and the latest loss about once a second, after any new validation scores."""
@@ -90,7 +94,7 @@ class Meter:
             self.add_point("val_metric", scores.val)
         update_norm = weight_norm = None
         if ok and self._update_norms:
-            update_norm = finite(torch.stack(self._update_norms).double().mean().item())
+            update_norm = finite(torch.hstack(self._update_norms).double().mean().item())
             weight_norm = finite(self.weight_norm().item())
         return RunResult(
             run_id=run_id,

@@ -25,6 +25,14 @@ PLUGINS = Path(__file__).parent / "plugins"
 HABITS = PLUGINS / "habits.py"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 class Bench:
     """Trains one run again and again, each time with its plug-ins imported anew."""
 
@@ -42,7 +50,7 @@ class Bench:
         with self.factory() as factory:
             return replace(train_run(factory, self.spec, score_test=True, curve=True), seconds=0)
 
-    def train(self, checkpoint=None, every=0.0, run_id="run"):
+    def train(self, checkpoint=None, every=0.0, run_id="run", only_at=range(99)):
         """Return the result without its time. `saved` then holds each checkpoint, and `news` the rest."""
         self.saved, self.news = {}, []
         file = self.file.with_name(run_id)
@@ -54,21 +62,26 @@ class Bench:
             elif isinstance(event, CheckpointNews):
                 self.news.append(event.message or f"resumed at {event.step}")
 
+        class Sparing(Checkpointer):
+            def _save(self, iterator=None):
+                if self._run.step in only_at:
+                    super()._save(iterator)
+
         context = RunContext(run_id, JobContext(send=hear))
         with self.factory() as factory:
             run = partial(train_run, factory, self.spec, score_test=True, curve=True, context=context)
-            self.result = Checkpointer(CheckpointPlan(str(file.parent), every), factory, context).around(run)
+            self.result = Sparing(CheckpointPlan(str(file.parent), every), factory, context).around(run)
         return replace(self.result, seconds=0)
 
     def check(self, steps=(3, 6, 8)):
         """Resume in the first epoch. Then resume that attempt inside a later epoch, and at its end."""
         expected = self.undisturbed()
         assert expected.status == "ok"
-        assert self.train() == expected
+        assert self.train(only_at=steps[:1]) == expected
         assert self.news == []
         saved = self.saved
         for step in steps:
-            assert self.train(saved[step], every=0.0 if step == steps[0] else 60.0) == expected
+            assert self.train(saved[step], only_at=(4, *steps) if step == steps[0] else ()) == expected
             assert self.news == [f"resumed at {step}"]
             saved = self.saved or saved
 

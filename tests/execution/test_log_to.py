@@ -46,6 +46,7 @@ def check_curves(curves, points_of):
     assert points_of("train_loss")[-1].step == curves["train_loss"][0][-1]
 
 
+@pytest.mark.slow
 @needs("tensorboard")
 def test_tensorboard_shows_both_arms_curves_under_their_configs(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

@@ -140,6 +140,20 @@ def test_a_killed_run_goes_on_in_its_folder(project):
         assert rb.logs(run_id).count("val_loss 99") == 2
 
 
+def test_a_run_that_failed_leaves_no_folder_for_a_later_sweep(project):
+    silent_at_first = """
+        import pathlib, random, sys
+        if (state := pathlib.Path(sys.argv[1], "state")).exists():
+            print("val_loss", random.random())
+        state.touch()
+    """
+    project.commit({"train.py": silent_at_first})
+    for _ in range(3):
+        [document] = project.sweep(".", script=f"{PYTHON} train.py {{dir}}", seeds=2)
+        assert not document["system_judged"]
+    assert project.lake.runs.collect().is_empty()
+
+
 def test_a_script_that_is_not_python(project):
     script = 'awk -v seed="${1:-$$}" \'BEGIN { srand(seed); print "val_loss:", 5 + rand() / 10 }\''
     project.commit({"train.sh": script})

@@ -194,6 +194,8 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, item: Any) -> Any:
         kind = type(item)
+        if kind is int and item in self._known and item not in self._replaced:
+            return "address", id, self._known[item].item
         if kind is int and item >= LOWEST_ADDRESS:
             self.integers.add(item)
             return ("address", *self._addresses[item]) if item in self._addresses else None

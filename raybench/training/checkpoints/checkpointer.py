@@ -273,8 +273,8 @@ class Checkpointer(NoCheckpoints):
         draft.parent.mkdir(exist_ok=True)
         with ZipFile(draft, "w") as file:
             copied = archive.save(start, extra, file, NOW)
-            shared = held.keys() & copied.keys() - archive.describe_iterator(start, run.batch)[1].keys()
-            if any(_has_state(held[key]) for key in shared):
+            batch = archive.describe_iterator(start, run.batch)[1] if held else {}
+            if any(_has_state(held[key]) for key in (held.keys() & copied.keys()) - batch.keys()):
                 raise Unsavable("its `batches` holds, in a local variable, an object that its steps share")
             if iterator and run.epoch:
                 self._copy_epoch_start(file)
