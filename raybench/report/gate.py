@@ -81,7 +81,7 @@ def line_chart(line: GateLine) -> drawing.Chart:
         chart.legend.append(("bad", "no score"))
     for turn, score in held_out.items():
         if score is not None:
-            chart.dot(turn, score, "warn", "end")
+            chart.dot(turn, score, "warn", "ring")
     chart.legend += [("warn", "runs that chose nothing")] * bool(held_out)
     return chart
 
