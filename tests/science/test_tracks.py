@@ -25,12 +25,12 @@ BEST = {
     "vision": (0.01, 0.0),
     "sequence": (0.03, 1e-4),
     "language": (0.03, 0.0),
-    "lorenz": (0.03, 0.01),
-    "mnist1d": (0.1, 0.1),
+    "lorenz": (0.03, 0.0),
+    "mnist1d": (0.03, 0.1),
     "fashion_mnist": (0.01, 0.1),
-    "byte_gpt": (0.03, 0.1),
+    "byte_gpt": (0.03, 0.0),
 }
-"""The rate and the weight decay that docs/tracks.md gives."""
+"""The rate and the weight decay that docs/tracks.md and docs/study.md give."""
 WELL_ABOVE_LINEAR = {"tabular", "manufactured_heat_pde", "language", *RECOMMENDED_TRACKS}
 
 
