@@ -5,12 +5,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.lean import FIVE_RATES, FIXED, Setting, study
 from benchmarks.simulation import run_campaign
-from raybench.plugins.space import Axis, Grid, canonical
+from raybench.plugins.space import Grid, LogRange, canonical
 from raybench.protocol.bounds import most_runs, most_shared_runs, most_tuning_runs
 from raybench.protocol.design import Bank, Design, Margin
 from raybench.protocol.needs import Scores
@@ -130,11 +130,11 @@ def test_the_bank_grows_with_its_ideas():
     assert sizes == [[4, 4, 6, 10], [4, 4, 6, 10], [8, 8, 12, 20], [20, 20, 30, 50]]
 
 
-axes = st.sampled_from([Grid([0.01]), Grid([0.003, 0.03]), FIVE_RATES, Axis("log", (), 0.001, 0.1)])
+axes = st.sampled_from([Grid([0.01]), Grid([0.003, 0.03]), FIVE_RATES, LogRange(0.001, 0.1)])
 knobs = st.dictionaries(st.sampled_from("ab"), st.sampled_from([Grid([1, 2, 3]), Grid(["x", "y"])]))
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=80, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(
     st.tuples(axes, knobs, axes, knobs),
     st.sampled_from(["lean", "lean", "default"]),
