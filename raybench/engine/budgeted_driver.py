@@ -79,8 +79,7 @@ class BudgetedDriver(Driver):
                 self._start_again(self._budget.design)
                 return True
         if waiting := [state for state in self._admitted() if self._demand.is_waiting(state.index)]:
-            if any(state.needs[0].phase == "confirm" for state in waiting):
-                self._is_fitted = True
+            if self._is_fitted and any(state.needs[0].phase == "confirm" for state in waiting):
                 self._budget.freeze()
             fewest = min(self._campaign.looks_made(state.index) for state in waiting)
             first = [state for state in waiting if self._campaign.looks_made(state.index) == fewest]

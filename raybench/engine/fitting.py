@@ -49,7 +49,7 @@ def fit_tuning(planned: Planned, forecast: Forecast, budget: Budget) -> bool:
     fits = []
     for design in designs:
         fits.append(fit := _fit(forecast, design))
-        if budget.max_hours and fit.tuning.runs and not fit.tuning.hours:
+        if fit.tuning.runs and not _is_timed(fit, budget):
             continue
         # Under --tune-at the time of a whole run is not known yet, so the looks are left half of the hours.
         known = fit.ample.hours or not (budget.max_hours and fit.ample.runs)
@@ -57,12 +57,18 @@ def fit_tuning(planned: Planned, forecast: Forecast, budget: Budget) -> bool:
             fit.tuning + fit.tuning + fit.least
         ):
             budget.design = design
-            return True
+            return _is_timed(fit, budget)
     cheapest = min(fits[::-1], key=lambda fit: fit.tuning.runs + fit.least.runs)
     if not budget.covers(needed := cheapest.tuning + cheapest.least):
         raise _too_small(budget, needed)
     budget.design = cheapest.design
-    return not (budget.max_hours and cheapest.tuning.runs and not cheapest.tuning.hours)
+    return _is_timed(cheapest, budget)
+
+
+def _is_timed(fit: Fit, budget: Budget) -> bool:
+    """Return whether the time of the next runs is known, or does not matter."""
+    nearest = fit.tuning if fit.tuning.runs else fit.least
+    return bool(nearest.hours or not nearest.runs or not budget.max_hours)
 
 
 def _tunings(asked: Design, size: int) -> Iterator[Design]:

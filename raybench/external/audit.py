@@ -251,11 +251,14 @@ def _verify_decision(document: Document, pairs: Pairs | Samples) -> Iterator[Mis
         whole = n == pairs.n
         # The margin and the blocks in a report are those of the look that it shows.
         known = whole or (pairs.test_set_error is None and comparison.claim != "no-worse")
+        p_direct = look.p_direct
         if known and n <= pairs.n and (n <= EXACT_UP_TO or not bench.rules.paired):
             p_direct = p_value_of(_pairs(bench, look), comparison.claim, comparison.margin or 0.0)
             yield from differences(look.p_direct, p_direct, f"{path}.p_direct")
         p_cross_check = 1.0 if look.cut_short else look.cross_check.p_value if look.cross_check else 0.0
         yield from differences(look.p, max(look.p_direct, p_cross_check), f"{path}.p")
+        if any(differences(look.p_direct, p_direct, "")):
+            look.p_direct, look.p = p_direct, max(p_direct, p_cross_check)
 
     sequential = min(1.0, *(look.p_weighted for look in comparison.looks))
     # Holm's method holds a comparison to its share of between one and all of the sweep's comparisons.

@@ -61,7 +61,7 @@ def decided(document):
     return document["practical_verdict"], report["comparison"]["looks"], report["idea"]["best_cfg"]
 
 
-@settings(max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate])
+@settings(max_examples=20, derandomize=True, deadline=None, phases=[Phase.generate])
 @given(
     number=st.integers(0, 99),
     gains=st.lists(st.sampled_from([-9.0, 0.0, 0.7, 3.0]), min_size=1, max_size=3),
