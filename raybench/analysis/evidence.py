@@ -60,7 +60,7 @@ class Evidence:
         on_tracks = pl.col("track_id").is_in(list(tracks))
         yardsticks = (
             lake.scan("yardsticks")
-            .filter(on_tracks, pl.col("seed") < SIGNATURE_SEEDS)
+            .filter(on_tracks, pl.col("seed") < design.rules.yardstick_seeds)
             .group_by("track_id")
             # Sorted as lists, so that the last digits do not depend on the order of the rows.
             .agg(pl.col("constant", "linear").fill_nan(None).implode().list.sort().list.mean())

@@ -107,6 +107,9 @@ class Budget:
             if isinstance(update.result, Trained) and None not in timed:
                 seconds = sum(filter(None, timed))
             self._ended += Cost(0, seconds * self.times.devices / HOUR)
+            if isinstance(job, Train) and self.is_overdrawn and not self.cost_of(job).hours:
+                # It was stopped before any run had ended, and a whole one takes at least this long.
+                self.times.add(job.track.id, job.arm.id, job.phase, job.runs[0].run_id, seconds)
             self.record()
 
     def freeze(self) -> None:

@@ -249,7 +249,9 @@ class Driver:
         assert state.comparison
         track = state.comparison.track
         if seeds := [
-            seed for seed in range(SIGNATURE_SEEDS) if (track.id, seed) not in self._store.yardsticks
+            seed
+            for seed in range(self._design.rules.yardstick_seeds)
+            if (track.id, seed) not in self._store.yardsticks
         ]:
             self._store.yardsticks.update((track.id, seed) for seed in seeds)
             self._scheduler.add_job(self._size, Yardsticks(track, self._platform.device, tuple(seeds)))

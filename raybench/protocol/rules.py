@@ -53,6 +53,8 @@ class Rules:
     """Whether the test is on pairs. Otherwise it is Student's, and the arms may differ in their runs."""
     tune_seeds: int = 4
     """The most seeds that a config is tuned on, unless the user says otherwise."""
+    yardstick_seeds: int = 8
+    """The seeds on which the trivial models are scored, which are those of the baseline's first look."""
     timed_looks: tuple[PlannedLook, ...] | None = None
     """The looks where the arms train in turn and so equally often, if the usual ones do not serve."""
 
@@ -117,6 +119,7 @@ RULES: dict[ProtocolName, Rules] = {
         finds_no_effect=True,
         paired=False,
         tune_seeds=2,
+        yardstick_seeds=4,
         measuring_seeds=4,
         retuning_seeds=2,
         timed_looks=(

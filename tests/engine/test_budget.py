@@ -182,8 +182,9 @@ def test_a_run_is_stopped_when_the_hours_run_out(tmp_path):
             return [] if waits else super().wait()
 
     executor = Endless(World(0), [Idea("slow")])
-    [document] = sweep(executor, Lake(tmp_path), FIXED, protocol="lean", max_hours=0.3 / 3600).documents
-    assert (document["failure"]["kind"], executor.started) == ("budget", 1)
+    with pytest.raises(InputError, match=r"takes 6 runs and about [\d.]+ device hours beyond the 1 run"):
+        sweep(executor, Lake(tmp_path), FIXED, protocol="lean", max_hours=0.3 / 3600)
+    assert executor.started == 1
 
 
 def test_a_dry_run_gives_hours_once_a_run_has_been_timed(tmp_path):
