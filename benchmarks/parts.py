@@ -46,7 +46,7 @@ STACKS: dict[str, dict[str, Any]] = {
         "best_rate": 0.017,
     },
     "Gains of 4 each": {"parts": _parts(4, 4, 4)},
-    "Two of them overlap by 2, the margin": {"parts": _parts(4, 4, 4), "overlap": 2.0},
+    "Two of them overlap by 2, just inside the margin": {"parts": _parts(4, 4, 4), "overlap": 2.0},
     "Two of them do the same": {"parts": _parts(4, 4, 4), "overlap": 4.0},
 }
 
