@@ -37,18 +37,14 @@ def write_verdicts(
     heartbeat: Callable[[], None],
 ) -> list[Json]:
     """Build one document for each planned comparison, add them to the lake, and return them as JSON."""
-    built, documents, rows = [], [], []
+    built = []
     # Thousands of verdicts take minutes, and a silent sweep is taken for dead.
     for document in _documents(planned, decisions, lake, context):
         built.append(document)
         heartbeat()
     add_over_tracks(built)
-    for document in built:
-        documents.append(document.as_json())
-        rows.append(verdict_row(document))
-        heartbeat()
-    lake.append("verdicts", rows, context.sweep_id)
-    return documents
+    lake.append("verdicts", map(verdict_row, built), context.sweep_id)
+    return [document.as_json() for document in built]
 
 
 def _documents(
