@@ -190,6 +190,8 @@ def _why_inconclusive(comparison: ComparisonReport) -> str:
     if lacks_blocks(comparison):
         return f"{opening}, since the metric exists on too few blocks of the test set. Shuffle or enlarge it"
     if comparison.unpaired:
+        if (comparison.p_value or 1.0) < ALPHA and opening.startswith("No difference"):
+            opening += " once the looks and the other ideas are allowed for"
         return f"{opening}; these runs would usually find a change of {number(seen, digits=2)}"
     if seen is None:
         fewest = fewest_seeds(comparison.alpha_adjusted or ALPHA)

@@ -92,6 +92,9 @@ class Confirmation:
             except OutOfBudget:
                 return Looked(replace(look, cut_short=True), claim_of(pairs, self.design.claim), "budget")
         stop = self._stop(look, pairs, margin, stage, last)
+        if stop == "no effect" and isinstance(pairs, Samples) and pairs.repeats_baseline:
+            # The baseline's further runs would show a change that is only their own luck.
+            look = Look(look.seeds, weight, 1.0, baseline_seeds=look.seeds)
         return Looked(look, claim_of(pairs, self.design.claim), stop)
 
     def _seeds(self, count: int) -> range:

@@ -113,7 +113,8 @@ def test_an_idea_that_diverges_more_often_cannot_win():
 
 
 def test_equal_scores_and_a_margin_give_no_effect():
-    assert decide(lambda need, seed: NOISE[0, seed])[0].verdict == "no effect"
+    alike, _ = decide(lambda need, seed: NOISE[0, seed])
+    assert (alike.verdict, alike.shown.baseline_seeds) == ("no effect", alike.shown.seeds)
     wide = Margin(10.0, relative=False)
     assert decide(noisy(0), design=Design("lean", margin=wide))[0].verdict == "no effect"
     assert decide(noisy(-2), design=Design("lean", margin=wide, claim="no-worse"))[0].verdict == "no worse"
