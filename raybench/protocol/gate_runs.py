@@ -54,12 +54,9 @@ def total_steps(runs: int, *, in_turn: bool) -> Asking[Fetched]:
 
 def _fetch(phase: Phase, seeds: Mapping[Role, range], fetched: Fetched) -> Asking[None]:
     """Each run is a need of its own, so that one that fails does not take the others' scores with it."""
-    needs = [
-        Need(role, phase, {}, range(seed, seed + 1))
-        for role in ROLES
-        for seed in seeds[role][len(fetched.scores[role]) :]
-    ]
-    for need, answer in zip(needs, (yield needs) if needs else (), strict=True):
-        fetched.scores[need.role] += answer.metrics
+    runs = [(role, seed) for role in ROLES for seed in seeds[role][len(fetched.scores[role]) :]]
+    needs = [Need(role, phase, {}, range(seed, seed + 1)) for role, seed in runs]
+    for (role, _), answer in zip(runs, (yield needs) if needs else (), strict=True):
+        fetched.scores[role] += answer.metrics
         if answer.error:
-            fetched.errors[need.role] = answer.error
+            fetched.errors[role] = answer.error

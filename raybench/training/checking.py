@@ -75,7 +75,7 @@ def _first_that_trains(
 
 def _check_stream(factory: RunFactory) -> None:
     """Refuse a stream that starts differently each time, since the arms would train on different data."""
-    starts = []
+    starts: list[Any] = []
     while len(starts) < 2 and isinstance((data := factory.seed_data(FIRST_TUNING_SEED)).train, StreamedSplit):
         stream: Any = data.train.for_run()
         stream.workers = 0

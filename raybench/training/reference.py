@@ -47,9 +47,12 @@ def train_run(
         try:
             checkpoints.begin(run, counted=counted)
             meter = train(run, seed_data, curve=curve, context=context, checkpoints=checkpoints)
-            wanted = {"score_test": score_test, "keep_weights": factory.keep_weights}
             undo = undoing_evaluation(run) if factory.holds_runs else None
-            evaluation = None if meter.diverged() else evaluate(run, seed_data, **wanted)
+            evaluation = None
+            if not meter.diverged():
+                evaluation = evaluate(
+                    run, seed_data, score_test=score_test, keep_weights=factory.keep_weights
+                )
             result = meter.result(spec.run_id, evaluation, checkpoints.seconds())
             if undo:
                 undo()

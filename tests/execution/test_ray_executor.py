@@ -138,6 +138,15 @@ def test_a_lost_worker_repeats_no_run_that_had_ended(executor, kit, tmp_path):
     assert [run.run_id for run in collect(executor, [job])[0].result.runs] == ["meets/1"]
 
 
+def test_a_run_that_a_budget_counts_is_not_started_again_unseen(executor, kit, tmp_path):
+    job = replace(kit.job("meets", "tune", [0, 1], room=str(tmp_path), party=1, pause=1.1), counted=True)
+    job = replace(job, runs=(job.runs[0], replace(job.runs[1], config={**job.runs[1].config, "party": 3})))
+    executor.submit(job)
+    wait_until(lambda: any(isinstance(e, RunResult) for update in executor.wait(1) for e in update.events))
+    kill_all(named(executor, TITLES["tune"]) + named(executor, "ray::Mailbox"))
+    assert isinstance(collect(executor, [job])[0].result, Cancelled)
+
+
 def test_ctrl_c_comes_out_of_wait(executor, kit, tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     [job] = kit.meeting(tmp_path, ["tune"], party=2)

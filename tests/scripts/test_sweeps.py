@@ -283,3 +283,17 @@ def test_the_command_shows_a_live_curve_and_leaves_the_checkout_alone_when_kille
         finally:
             sweep.kill()
     assert project.state() == before
+
+
+def test_a_script_is_lean_by_default_and_tunes_on_shorter_runs_within_a_budget(project):
+    scored = 'print("val_loss", LEVEL + STEPS + RATE + random.gauss(0, 0.05))'
+    project.commit({"train.py": TRAIN.replace("LEVEL =", "STEPS = 100\nRATE = 1\nLEVEL =") + scored})
+    given = {"seeds": None, "grid": "RATE=1,2", "tune_at": "STEPS=7", "max_runs": 14}
+    [document] = project.sweep("LEVEL=1,STEPS=100", **given)
+    report = document["bench_report"]
+    assert (document["practical_verdict"], report["comparison"]["unpaired"]["n_idea"]) == ("helps", 2)
+    assert report["budget"]["runs"] == project.trained <= 14 and report["idea"]["best_cfg"] == {"RATE": 1}
+    assert sorted(round(tried["mean"]) for tried in report["idea"]["sweep"]) == [9, 10]
+    assert round(report["idea"]["mean"]) == 102
+    with pytest.raises(rb.InputError, match="EPOCHS has no place"):
+        project.sweep("LEVEL=1", **{**given, "tune_at": "EPOCHS=1"})
