@@ -93,7 +93,6 @@ def test_runs_that_contradict_the_assumptions_get_a_warning(lake, code, idea):
         {"max_runs": 9},
         {"plan": TUNED, "replicate": True},
     ],
-    ids=str,
 )
 def test_audit_recomputes_a_lean_verdict_and_it_reports_and_imports(lake, tmp_path, options):
     documents, _ = run(lake, Idea("good", 9.0), Idea("null"), Idea("bad", -90.0), **options)
