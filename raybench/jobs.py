@@ -314,6 +314,11 @@ def job_label(job: Job) -> str:
     return f"{action} {'' if isinstance(job, Yardsticks) else job.arm.name + ' '}on {job.track.name}{runs}"
 
 
+def runs_script(job: Job) -> bool:
+    """Return whether a job checks or runs a script, for which raybench itself needs no torch."""
+    return isinstance(job, Check | SmokeRun | Train) and job.arm.is_script
+
+
 def uses_lanes(job: Job) -> bool:
     """Return whether a job qualifies an arm for lanes, or trains in them."""
     if isinstance(job, Check):

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -31,9 +32,19 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def children(pid: int) -> list[int]:
+    """Return the ids of a process's children. Linux lists them, where psutil would read every process."""
+    with suppress(OSError):
+        if lists := list(Path(f"/proc/{pid}/task").glob("*/children")):
+            return [int(child) for listed in lists for child in listed.read_text().split()]
+    with suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(pid).children()]
+    return []
+
+
 def descendants(pid: int) -> list[psutil.Process]:
     with suppress(psutil.Error):
-        return psutil.Process(pid).children(recursive=True)
+        return psutil.Process(pid).children(recursive=True) if children(pid) else []
     return []
 
 
@@ -51,8 +62,15 @@ def kill_tree(pid: int) -> None:
         kill([*descendants(pid), root])
 
 
+def resident_bytes(pid: int) -> int:
+    """Return the memory that a process uses, with all that it shares."""
+    with suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss
+    return 0
+
+
 def private_bytes(pid: int) -> int:
-    """Return the memory that ending a process would free."""
+    """Return the memory that ending a process would free. This walks its pages, which takes milliseconds."""
     with suppress(psutil.Error):
         return psutil.Process(pid).memory_full_info().uss
     return 0

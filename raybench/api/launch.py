@@ -51,7 +51,8 @@ def launch(
         )
     with ending_as_ctrl_c_does(), ExitStack() as stack:
         local = stack.enter_context(LocalExecutor(options.timeout, keep=keep_ray))
-        executor = stack.enter_context(RayExecutor(settings, local.fork_server))
+        fork_server = partial(local.fork_server, scripts=settings.scripts)
+        executor = stack.enter_context(RayExecutor(settings, fork_server))
         if not options.dry_run:
             # A file that has to be described is new or edited, so there will probably be runs to train.
             local.on_start = executor.prepare

@@ -14,7 +14,7 @@ from raybench.execution import machine
 from raybench.execution.executor import Place, Update, tickets
 from raybench.execution.sandbox import client
 from raybench.execution.sandbox.fork_server import ForkServer
-from raybench.jobs import Describe, Job
+from raybench.jobs import Describe, Job, runs_script
 from raybench.protocol.comparison import Platform
 
 IMPORT_SECONDS = 600.0
@@ -52,11 +52,11 @@ class LocalExecutor:
         self._keep &= error is None or isinstance(error, InputError)
         self.close()
 
-    def fork_server(self) -> ForkServer:
+    def fork_server(self, *, scripts: bool = False) -> ForkServer:
         """Return the fork server, which an embedded Ray uses too."""
         with self._lock:
             if self._server is None:
-                self._server = self._take_kept() or ForkServer()
+                self._server = self._take_kept() or ForkServer(scripts=scripts)
                 self.on_start()
             return self._server
 
@@ -69,7 +69,8 @@ class LocalExecutor:
     def submit(self, job: Job) -> None:
         ticket = next(tickets)
         timeout = self.timeout or (IMPORT_SECONDS if isinstance(job, Describe) else None)
-        stream = client.JobStream(self.fork_server().address, ticket, job, None, timeout)
+        address = self.fork_server(scripts=runs_script(job)).address
+        stream = client.JobStream(address, ticket, job, None, timeout)
         self._outstanding[ticket] = job
         self._threads.submit(self._follow, ticket, job, stream)
 

@@ -1,6 +1,7 @@
 """Chooses the executor for a short call that trains a few runs of a script."""
 
 from contextlib import ExitStack
+from functools import partial
 
 from raybench.execution.executor import Executor
 from raybench.execution.local import LocalExecutor
@@ -13,7 +14,7 @@ class OneAtATime(LocalExecutor):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.timeout, keep=settings.keep_ray, slots=1)
-        self.ray = RayExecutor(settings, self.fork_server)
+        self.ray = RayExecutor(settings, partial(self.fork_server, scripts=settings.scripts))
 
     def platform(self) -> Platform:
         return self.ray.platform()

@@ -112,8 +112,12 @@ class ProcessGroup:
 
 
 def _import_path() -> str:
-    """Return this process's import path, less the user's folder, whose files could hide other modules."""
+    """Return this process's import path, less the user's folder, whose files could hide other modules.
+
+    A folder that holds this very raybench keeps its place, or another that is installed would be found first.
+    """
+    home = Path(__file__).resolve().parents[2]
     script = getattr(sys.modules.get("__main__"), "__file__", None)
-    own = {Path.cwd(), Path(script).resolve().parent if script else None}
+    own = {Path.cwd(), Path(script).resolve().parent if script else None} - {home}
     entries = [str(path) for entry in sys.path if (path := Path(entry).resolve()) not in own]
-    return os.pathsep.join(dict.fromkeys([*entries, str(Path(__file__).resolve().parents[2])]))
+    return os.pathsep.join(dict.fromkeys([*entries, str(home)]))

@@ -12,7 +12,8 @@ from raybench.jobs import RunResult
 from raybench.lanes.ir import Kept, Stage
 from raybench.lanes.run_inputs import RunInputs
 from raybench.training.examples import ExampleScores
-from raybench.training.meter import finite, thinned
+from raybench.training.meter import finite
+from raybench.training.results import thinned
 from raybench.training.scoring import SplitScores, saved_weights, summarise
 
 

@@ -73,7 +73,7 @@ def installed_folders() -> tuple[Path, ...]:
 def _installed_into(entry: str) -> frozenset[Path]:
     """Return the packages that pip's records list in a folder of the import path, as after `--target`."""
     folder, names = Path(entry).resolve(), set[str]()
-    if not any(map(folder.is_relative_to, installed_folders())):
+    if "site-packages" not in folder.parts and not any(map(folder.is_relative_to, installed_folders())):
         with suppress(OSError):
             for record in folder.glob("*.dist-info/RECORD"):
                 names.update(re.findall(r"^[^/,\n]+", record.read_text("utf-8", "replace"), re.MULTILINE))

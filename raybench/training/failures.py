@@ -4,8 +4,6 @@ import re
 import traceback
 from pathlib import Path
 
-import torch
-
 from raybench.builtin_files import is_engine
 from raybench.errors import InputError, RunFailed, Unfit
 from raybench.jobs import Failure
@@ -56,10 +54,12 @@ def lacks_memory(error: BaseException) -> bool:
 
 def reraise_hardware_fault(error: BaseException | None) -> None:
     """Raise an error, or the one that caused it, if it is a lack of memory or a fault of the GPU."""
+    from torch import AcceleratorError  # A script's failures are reported without torch.
+
     seen = []  # An error can be its own cause.
     while error and error not in seen:
         seen.append(error)
-        of_cuda = isinstance(error, torch.AcceleratorError) and not CODES_OWN_CUDA_ERROR.search(str(error))
+        of_cuda = isinstance(error, AcceleratorError) and not CODES_OWN_CUDA_ERROR.search(str(error))
         if of_cuda or lacks_memory(error):
             raise error from None
         error = error.__cause__

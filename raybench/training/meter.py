@@ -13,22 +13,16 @@ from raybench.plugins.run import Run
 from raybench.training.context import RunContext
 from raybench.training.factory import SeedData
 from raybench.training.ranks import check_agreement
+from raybench.training.results import thinned
 from raybench.training.scoring import Evaluation, SplitScores, model_facts, validation_score
 from raybench.training.weight_sample import WeightSample
 
 MOST_LOOSE_NORMS = 1000
 """More are joined into one tensor, since each tensor takes memory, and time in a checkpoint."""
-CURVE_POINTS = 200
-"""A longer logged series is thinned to this many points for the lake."""
 
 
 def finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
-
-
-def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
-    kept = points[:: math.ceil(len(points) / CURVE_POINTS)]
-    return [step for step, _ in kept], [float(value) for _, value in kept]
 
 
 class Meter:

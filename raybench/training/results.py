@@ -1,10 +1,13 @@
-"""Builds the result of a run that raybench cannot see inside: a trainer's or a script's."""
+"""Thins a run's curves, and builds the result of a trainer's or a script's run. It needs no torch."""
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from raybench.jobs import RunResult
-from raybench.training.meter import thinned
+
+CURVE_POINTS = 200
+"""A longer logged series is thinned to this many points for the lake."""
 
 
 def reported_result(
@@ -47,6 +50,12 @@ def reported_result(
         reseeded=reseeded,
         metrics=metrics if ok and metrics else None,
     )
+
+
+def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
+    """Return the steps and values of at most `CURVE_POINTS` evenly spaced points."""
+    kept = points[:: math.ceil(len(points) / CURVE_POINTS)]
+    return [step for step, _ in kept], [float(value) for _, value in kept]
 
 
 def _thinned_from_the_end(points: list[tuple[int, float]]) -> tuple[list[int], list[float]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from raybench.jobs import Check, Checked, RunResult, SmokeResult, SmokeRun, Train
+from raybench.jobs import Check, Checked, RunResult, SmokeResult, SmokeRun, Train, Trained
 from raybench.training.context import JobContext
 
 
@@ -22,3 +22,16 @@ class Runner(Protocol):
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
         """Train the job's runs in their order, and yield each result as soon as it is known."""
+
+
+def perform_with(
+    runner: Runner, job: Check | SmokeRun | Train, context: JobContext
+) -> Checked | SmokeResult | Trained:
+    """Have a runner perform a job. Each finished run is sent to `context` on the way."""
+    if isinstance(job, Check):
+        return runner.check(job, context)
+    if isinstance(job, SmokeRun):
+        return runner.smoke_run(job, context)
+    for result in runner.train(job, context):
+        context.send(result)
+    return Trained()

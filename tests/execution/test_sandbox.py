@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -134,6 +135,21 @@ assert not {{"torch", "ray"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "hello from an idea\n")
+
+
+def test_workers_import_the_raybench_of_the_working_directory_if_the_command_did(tmp_path):
+    (installed := tmp_path / "raybench").mkdir()
+    (installed / "__init__.py").write_text("raise SystemExit('another raybench')")
+    script = """
+from raybench.execution.process_group import ProcessGroup
+(group := ProcessGroup()).spawn("raybench.cache", 2, 2, {}).wait()
+group.close()
+"""
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=TESTS.parent, env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.slow

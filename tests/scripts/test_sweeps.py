@@ -10,6 +10,7 @@ from scripts.projects import PYTHON, TRAIN, codes, scores
 from testbed import wait_until
 
 import raybench as rb
+from raybench.execution.local import LocalExecutor
 from raybench.scripts import untracked
 
 
@@ -297,3 +298,12 @@ def test_a_script_is_lean_by_default_and_tunes_on_shorter_runs_within_a_budget(p
     assert round(report["idea"]["mean"]) == 102
     with pytest.raises(rb.InputError, match="EPOCHS has no place"):
         project.sweep("LEVEL=1", **{**given, "tune_at": "EPOCHS=1"})
+
+
+def test_a_script_is_judged_where_torch_cannot_be_imported(project, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text("open(__file__ + '.tried', 'w'); raise ImportError('no torch')")
+    monkeypatch.syspath_prepend(tmp_path)
+    project.branch("lower", project.edited())
+    with LocalExecutor() as project.executor:
+        assert project.verdict("lower") == "helps"
+    assert not (tmp_path / "torch.py.tried").exists()

@@ -49,7 +49,7 @@ class NodeAgent:
             return facts
         self._output, writable_end = os.pipe()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._server = ForkServer(writable_end)
+        self._server = ForkServer(writable_end, scripts=any_framework)
         return Host(self._server.address, facts)
 
     def printed(self) -> str:

@@ -6,18 +6,21 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from raybench import processes
-from raybench.execution.sandbox import wire, work
-from raybench.jobs import Failure, LanesRefused, plugins_of
+from raybench.execution.sandbox import wire
+from raybench.jobs import Check, Failure, Job, LanesRefused, Result, SmokeRun, Train, plugins_of, runs_script
 from raybench.plugins.snapshot import importable_in_pools
-from raybench.training import cuda_state
 from raybench.training.context import JobContext
 from raybench.training.declared_reads import exempt_folder
+from raybench.training.failures import failure
+from raybench.training.runner import perform_with
+from raybench.training.script import ScriptRunner
 
 
 def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Path) -> None:
@@ -37,11 +40,18 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
         with lock:
             pipe.send_bytes(kind if value is None else kind + pickle.dumps(value))
 
-    context = JobContext(partial(send, wire.HEARTBEAT), partial(send, wire.EVENT), folder / "runs")
+    def heartbeat() -> None:
+        nonlocal next_heartbeat
+        if time.monotonic() >= next_heartbeat:
+            next_heartbeat = time.monotonic() + wire.HEARTBEAT_SECONDS
+            send(wire.HEARTBEAT)
+
+    next_heartbeat = 0.0
+    context = JobContext(heartbeat, partial(send, wire.EVENT), folder / "runs")
     while True:
         job = pipe.recv()
         with importable_in_pools([plugin.code for plugin in plugins_of(job)], folder / "modules"):
-            result = work.perform(job, context)
+            result = _perform(job, context)
         for stream in streams:
             with suppress(OSError, ValueError):
                 stream.flush()
@@ -49,10 +59,31 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
             send(wire.LAST_RESULT, result)
             # Python's own shutdown lets pools remove their semaphores and shared memory.
             return
-        if isinstance(result, Failure | LanesRefused) or (gpus and not cuda_state.release()):
+        if isinstance(result, Failure | LanesRefused) or (gpus and not _release_gpu(job)):
             send(wire.LAST_RESULT, result)
             os._exit(0)
         send(wire.RESULT, result)
+
+
+def _perform(job: Job, context: JobContext) -> Result:
+    """Perform a job, without importing torch if it is a script's."""
+    if not runs_script(job):
+        from raybench.execution.sandbox import work
+
+        return work.perform(job, context)
+    assert isinstance(job, Check | SmokeRun | Train)
+    try:
+        return perform_with(ScriptRunner(), job, context)
+    except Exception as error:
+        return failure(error)
+
+
+def _release_gpu(job: Job) -> bool:
+    if runs_script(job):
+        return True
+    from raybench.training import cuda_state
+
+    return cuda_state.release()
 
 
 def _has_children() -> bool:

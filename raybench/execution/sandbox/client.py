@@ -27,6 +27,7 @@ from raybench.jobs import (
     Train,
     Trained,
     plugins_of,
+    runs_script,
     uses_lanes,
 )
 
@@ -99,6 +100,7 @@ class JobStream:
             fresh=bool(earlier) or not isinstance(job, Train),
             gpus=gpus,
             timeout=timeout,
+            torch=not runs_script(job),
             lanes=uses_lanes(job),
             free_memory=lacked_memory,
             exclusive=lacked_memory,

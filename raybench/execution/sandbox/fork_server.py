@@ -7,6 +7,7 @@ import threading
 import time
 
 from raybench.execution.process_group import ProcessGroup
+from raybench.execution.sandbox.wire import FOR_SCRIPTS
 from raybench.processes import THREAD_VARIABLES
 
 STANDARD_ERROR = 2
@@ -30,10 +31,12 @@ DEFAULTS = {
 class ForkServer:
     """The handle of a fork server, which imports torch at once. Jobs sent before it is ready wait for it.
 
-    Whatever its jobs print goes to the file descriptor `output`.
+    Whatever its jobs print goes to the file descriptor `output`. A server for `scripts` leaves torch until a
+    job needs it.
     """
 
-    def __init__(self, output: int = STANDARD_ERROR) -> None:
+    def __init__(self, output: int = STANDARD_ERROR, *, scripts: bool = False) -> None:
+        self._environment = {**ENVIRONMENT, FOR_SCRIPTS: "1" * scripts}
         self._output = output
         self._group = ProcessGroup()
         self.folder = self._group.folder
@@ -59,7 +62,7 @@ class ForkServer:
     def _spawn(self) -> subprocess.Popen[bytes] | None:
         module = "raybench.execution.sandbox.server"
         defaults = {name: value for name, value in DEFAULTS.items() if name not in os.environ}
-        return self._group.spawn(module, self._listener.fileno(), self._output, ENVIRONMENT | defaults)
+        return self._group.spawn(module, self._listener.fileno(), self._output, self._environment | defaults)
 
     def _keep_alive(self, server: subprocess.Popen[bytes] | None) -> None:
         deaths: list[float] = []

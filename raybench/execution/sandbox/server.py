@@ -13,19 +13,18 @@ import socket
 import sys
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import psutil
-
 from raybench import processes
 from raybench.execution.clock import TICK_SECONDS, AwakeClock
 from raybench.execution.gpus import nvidia_driver
+from raybench.execution.sandbox import child as child_process
 from raybench.execution.sandbox import wire
 from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
 from raybench.jobs import Cancelled
@@ -34,6 +33,8 @@ SECONDS_TO_DUMP_STACK = 1.0
 SECONDS_TO_EXIT = 5.0
 IDLE_BYTES = 256 << 20
 """The memory that idle children may hold, for each job that has run at the same time."""
+NOTICED_BYTES = 8 << 20
+"""A child's private memory is measured again once its resident size has changed by this much."""
 IDLE_ON_A_GPU = 2
 """So many stay for each slot of a GPU. Each keeps a CUDA context, which costs hundreds of megabytes."""
 OPEN_FILES = 10_240
@@ -55,6 +56,8 @@ class Child:
     last_answer: bytes | Cancelled | None = None
     """What its client is told once it has ended, along with all that it started."""
     idle_bytes: int = 0
+    resident_bytes: int = 0
+    """Its resident size when `idle_bytes` was measured."""
     killed: bool = False
 
 
@@ -71,10 +74,9 @@ class _Forked(BaseException):
 class Server:
     """Gives each job a child, passes its messages on, enforces its time-out and ends what it started."""
 
-    def __init__(self, listener: socket.socket, broken: str | None) -> None:
+    def __init__(self, listener: socket.socket) -> None:
         self.listener = listener
         self.folder = Path(listener.getsockname()).parent
-        self.broken = broken
         self.clock = AwakeClock()
         self.children: dict[int, Child] = {}
         self.idle: list[Child] = []
@@ -83,6 +85,7 @@ class Server:
         self.cancelled: deque[int] = deque(maxlen=10_000)
         self.helpers: set[int] = set()
         """The processes that the server started for itself, such as the build of the native kernel."""
+        self.has_lanes = False
         self.most_at_once = 1
         self.most_on_gpus: Counter[tuple[str, ...] | None] = Counter()
         """The most jobs that have run at the same time on each set of GPUs."""
@@ -159,8 +162,8 @@ class Server:
             while request.free_memory and self.idle:
                 self.end(self.idle[0])
             dying = [child.request.gpus for child in self.children.values() if child.killed]
-            if self.broken:
-                self.answer(client, Broken(self.broken))
+            if request.torch and (broken := _import_torch()):
+                self.answer(client, broken)
             elif request.ticket in self.cancelled:
                 self.answer(client, Cancelled())
             elif (request.gpus in dying and (request.gpus or request.free_memory)) or any(
@@ -198,12 +201,12 @@ class Server:
             self.end(candidates.pop(0))
 
     def fork(self, request: JobRequest) -> Child:
-        from raybench.execution.sandbox import work
+        if request.lanes and not self.has_lanes:
+            from raybench.execution.sandbox import work
 
-        if request.lanes and not work.warm_up_lanes.cache_info().currsize:
-            work.warm_up_lanes(self.folder / "lanes")
-            self.helpers = {child.pid for child in psutil.Process().children()} - self.children.keys()
-            gc.freeze()
+            with _lasting_objects():
+                work.warm_up_lanes(self.folder / "lanes")
+            self.has_lanes, self.helpers = True, {*processes.children(os.getpid())} - self.children.keys()
         ours, theirs = Pipe()
         stack, stack_end = os.pipe()
         pid = os.fork()
@@ -226,7 +229,7 @@ class Server:
 
     def restart_clock(self, child: Child) -> None:
         if child.request.timeout and not (child.timed_out or child.last_answer):
-            child.deadline = self.clock() + child.request.timeout
+            child.deadline = self.clock() + child.request.timeout + wire.HEARTBEAT_SECONDS
 
     def hear_child(self, child: Child) -> None:
         try:
@@ -252,7 +255,8 @@ class Server:
                 self.end(child)
 
     def keep_idle(self, child: Child) -> None:
-        child.idle_bytes = processes.private_bytes(child.pid)
+        if abs((resident := processes.resident_bytes(child.pid)) - child.resident_bytes) > NOTICED_BYTES:
+            child.resident_bytes, child.idle_bytes = resident, processes.private_bytes(child.pid)
         self.idle.append(child)
         neighbours = [other for other in self.idle if other.request.gpus == child.request.gpus]
         if len(neighbours) > self.most_idle(child.request.gpus):
@@ -295,9 +299,8 @@ class Server:
                 if child := self.children.pop(status[0], None):
                     ended.append((child, os.waitstatus_to_exitcode(status[1])))
         # What a child left running has been adopted by the server.
-        for orphan in psutil.Process().children():
-            if orphan.pid not in self.children and orphan.pid not in self.helpers:
-                processes.kill_tree(orphan.pid)
+        for orphan in {*processes.children(os.getpid())} - self.children.keys() - self.helpers:
+            processes.kill_tree(orphan)
         for child, exit_code in ended:
             self.clean_up_after(child, exit_code)
 
@@ -315,6 +318,29 @@ class Server:
         os.close(child.stack)
 
 
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Keep what a block makes out of garbage collections, since a child copies each page that one touches."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@cache
+def _import_torch() -> Broken | None:
+    try:
+        with _lasting_objects():
+            from raybench.execution.sandbox import work
+
+            work.warm_up()
+    except Exception as error:
+        return Broken(f"{type(error).__name__}: {error}")
+    return None
+
+
 def _end_everything(*_: object) -> NoReturn:
     processes.kill(processes.descendants(os.getpid()))
     os._exit(1)
@@ -327,27 +353,18 @@ def _raise_limit_of_open_files() -> None:
 
 
 def main() -> None:
-    # Imports make no garbage worth finding, and a child copies each page that a collection touches.
-    gc.disable()
     processes.adopt_orphans()
     _raise_limit_of_open_files()
     signal.signal(signal.SIGTERM, _end_everything)
     listener = socket.socket(fileno=int(sys.argv[1]))
-    broken = None
+    if not os.environ.pop(wire.FOR_SCRIPTS):
+        _import_torch()
     try:
-        from raybench.execution.sandbox import child, work
-
-        work.warm_up()
-    except Exception as error:
-        broken = f"{type(error).__name__}: {error}"
-    gc.freeze()
-    gc.enable()
-    try:
-        Server(listener, broken).serve()
+        Server(listener).serve()
     except _Forked as forked:
         pipe, stack, gpus, folder = forked.args
     try:
-        child.serve(pipe, stack, gpus, folder)
+        child_process.serve(pipe, stack, gpus, folder)
     except BaseException:
         os.write(stack, traceback.format_exc()[-8000:].encode(errors="replace"))
         os._exit(1)

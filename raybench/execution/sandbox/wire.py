@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 
+FOR_SCRIPTS = "RAYBENCH_SERVES_SCRIPTS"
+"""Unless this variable is empty, the server imports torch only when a job needs it."""
+
 HEARTBEAT, EVENT, RESULT, LAST_RESULT = b"h", b"e", b"r", b"l"
 """The first byte of a child's message. A pickle follows, except in a heartbeat.
 
 After its last result a child exits, and the server passes that result on only when it has.
 """
+HEARTBEAT_SECONDS = 0.05
+"""A child leaves out a heartbeat that follows another this closely, so each time-out is this much longer."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class JobRequest:
     gpus: tuple[str, ...] | None
     """The GPUs that the child may see. None leaves it those of the server."""
     timeout: float | None
+    torch: bool
+    """Whether the child will need torch, as all do but a script's."""
     lanes: bool
     """Whether the child will need lanes, which the server then imports before it forks."""
     free_memory: bool = False

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -24,7 +23,6 @@ from raybench.jobs import (
     RunResult,
     SmokeRun,
     Train,
-    Trained,
     Yardsticks,
     YardstickScores,
     plugins_of,
@@ -41,8 +39,7 @@ from raybench.training.failures import failure, summary
 from raybench.training.function import FunctionRunner
 from raybench.training.loop import LoopRunner, loaded_arm
 from raybench.training.probing import measure, measure_trained
-from raybench.training.runner import Runner
-from raybench.training.script import ScriptRunner
+from raybench.training.runner import Runner, perform_with
 from raybench.training.yardsticks import yardstick_scores
 
 
@@ -54,7 +51,6 @@ def warm_up() -> None:
     torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))]).zero_grad()
 
 
-@cache
 def warm_up_lanes(programs_folder: Path) -> None:
     """Import lanes before forking a child that needs them. If they cannot be imported, the child says why."""
     with suppress(Exception):
@@ -107,28 +103,12 @@ def _perform(job: Job, context: JobContext) -> Result:
             return Described(tuple(ideas), tuple(tracks), footprint)
         case Check() | Train() if uses_lanes(job):
             return _with_lanes(job, context)
-        case Check():
-            return _runner(job.arm).check(job, context)
-        case SmokeRun():
-            return _runner(job.arm).smoke_run(job, context)
-        case Train():
-            return _train(_runner(job.arm), job, context)
+        case Check() | SmokeRun() | Train():
+            return perform_with(FunctionRunner() if job.arm.trainer else LoopRunner(), job, context)
         case Measure():
             return _measure(job, context)
         case Yardsticks():
             return _yardsticks(job, context)
-
-
-def _runner(arm: Arm) -> Runner:
-    if arm.is_script:
-        return ScriptRunner()
-    return FunctionRunner() if arm.trainer else LoopRunner()
-
-
-def _train(runner: Runner, job: Train, context: JobContext) -> Trained:
-    for result in runner.train(job, context):
-        context.send(result)
-    return Trained()
 
 
 def _with_lanes(job: Check | Train, context: JobContext) -> Result:
@@ -143,7 +123,7 @@ def _with_lanes(job: Check | Train, context: JobContext) -> Result:
         checked = LoopRunner().check(job, context)
         return replace(checked, message=checked.message or reason)
     try:
-        return runner.check(job, context) if isinstance(job, Check) else _train(runner, job, context)
+        return perform_with(runner, job, context)
     except lanes.Refused as refusal:
         return LanesRefused(str(refusal))
 
