@@ -94,7 +94,7 @@ class Budget:
         return True
 
     def heard(self, update: Update) -> None:
-        """Charge a job that has ended: its runs' own time if they all finished, and else all that it took."""
+        """Charge a job that has ended: all the time that it took, but for starting up if it only trained."""
         job = update.job
         if not isinstance(job, Train | Measure):
             return
@@ -104,8 +104,9 @@ class Budget:
         if update.result:
             seconds = time.monotonic() - self._started.pop(_key(job))
             timed = [self._store.seconds.get(spec.run_id) for spec in job.runs]
-            if isinstance(update.result, Trained) and None not in timed:
-                seconds = sum(filter(None, timed))
+            if isinstance(job, Train) and not job.probes and update.result == Trained() and None not in timed:
+                # The time of a resumed run includes its earlier attempts, which have been charged.
+                seconds = min(seconds, sum(filter(None, timed)))
             self._ended += Cost(0, seconds * self.times.devices / HOUR)
             if isinstance(job, Train) and self.is_overdrawn and not self.cost_of(job).hours:
                 # It was stopped before any run had ended, and a whole one takes at least this long.

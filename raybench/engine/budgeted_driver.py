@@ -1,8 +1,11 @@
 """The loop of a sweep that has a budget. It trains in waves, so that it never pays for half a look."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from raybench.engine.budget import Budget, Cost
+from raybench.engine.demand import specs_of
 from raybench.engine.driver import Driver
 from raybench.engine.fitting import fit_tuning
 from raybench.engine.forecast import Forecast
@@ -12,10 +15,13 @@ from raybench.engine.verdicts import Decision, Unjudged
 from raybench.execution.executor import Executor, Update
 from raybench.inputs.comparisons import Planned
 from raybench.inputs.options import Options
-from raybench.jobs import Checked, Measure, RunSpec
+from raybench.jobs import Cancelled, Checked, CheckpointNews, Failure, Measure, RunSpec, Train
 from raybench.protocol.needs import Need
 
 Lacking = list[tuple[Need, list[RunSpec]]]
+
+MOST_LOSSES = 3
+"""Each start is paid for, so a run fails when it has lost its worker this often since a checkpoint."""
 
 
 class BudgetedDriver(Driver):
@@ -37,10 +43,10 @@ class BudgetedDriver(Driver):
         trial_for_each_run: bool = False,
     ) -> None:
         self._budget = budget
-        platform = executor.platform()
-        self._fit = lambda: fit_tuning(planned, Forecast(planned, options, store, platform), budget)
+        self._planned, self._options = planned, options
         # This refuses a budget that is too small before anything starts. The checks may still change the fit.
-        self._fit()
+        fit_tuning(planned, Forecast(planned, options, store, executor.platform()), budget)
+        self._losses: Counter[str] = Counter()
         self._is_fitted = budget.frozen
         self._replays: list[tuple[int, Hashable, Measure, Checked]] = []
         super().__init__(planned, options, store, executor, trial_for_each_run=trial_for_each_run)
@@ -60,8 +66,35 @@ class BudgetedDriver(Driver):
             self._budget.record()
 
     def _receive(self, update: Update) -> None:
-        super()._receive(update)
+        super()._receive(self._counting_losses(update))
         self._budget.heard(update)
+
+    def _counting_losses(self, update: Update) -> Update:
+        """Return the update, or a final failure in its place if its job keeps losing its worker."""
+        for event in update.events:
+            if isinstance(event, CheckpointNews) and event.kind == "saved":
+                del self._losses[event.run_id]
+        if (
+            not isinstance(job := update.job, Train)
+            or update.result != Cancelled()
+            or self._budget.is_overdrawn
+        ):
+            return update
+        run_id = next((spec.run_id for spec in job.runs if self._demand.wanted(spec.run_id)), None)
+        if run_id is None:
+            return update
+        self._losses[run_id] += 1
+        if self._losses[run_id] < MOST_LOSSES:
+            return update
+        failure = Failure("crash", f"Ray lost its worker {MOST_LOSSES} times", run_id=run_id)
+        return replace(update, job=replace(job, after_failure=failure), result=failure)
+
+    def _fit(self) -> bool:
+        """Fit the tuning of the comparisons that can still be judged, and return whether that is final."""
+        forecast = Forecast(self._planned, self._options, self._store, self._platform)
+        for index in self._unjudged:
+            forecast.comparisons.pop(index, None)
+        return fit_tuning(self._planned, forecast, self._budget)
 
     def _order_runs(self, state: ComparisonState, lacking: Lacking) -> None:
         """Leave the runs to the next wave."""
@@ -79,6 +112,12 @@ class BudgetedDriver(Driver):
                 self._start_again(self._budget.design)
                 return True
         if waiting := [state for state in self._admitted() if self._demand.is_waiting(state.index)]:
+            if not self._is_fitted:
+                # No look is made before the tuning is final, which waits for a run of every track.
+                untimed = [state for state in waiting if None in self._hours(state).values()]
+                tuning = [state for state in waiting if state.needs[0].phase == "tune"]
+                self._is_fitted = not (untimed or tuning)
+                waiting = untimed or tuning or waiting
             if self._is_fitted and any(state.needs[0].phase == "confirm" for state in waiting):
                 self._budget.freeze()
             fewest = min(self._campaign.looks_made(state.index) for state in waiting)
@@ -89,17 +128,24 @@ class BudgetedDriver(Driver):
             return True
         return self._order_affordable_replays()
 
+    def _hours(self, state: ComparisonState) -> dict[str, float | None]:
+        """Return the hours of each run that a comparison's request commits the budget to, by the run's id."""
+        comparison = state.comparison
+        assert comparison
+        return {
+            spec.run_id: self._budget.times.of(comparison, need.role, need.phase)
+            for need in (*state.needs, *self._campaign.rest_of_look(state.index))
+            for spec in specs_of(comparison, need)
+            if self._demand.lacks(need, spec.run_id)
+        }
+
     def _order_wave(self, states: list[ComparisonState]) -> bool:
         """Order as many of these requests as the budget covers, and return whether there was one."""
         budget, wave = self._budget, dict[str, float | None]()
         for state in states:
             assert state.comparison
             lacking = self._demand.ask(state.index, state.comparison, state.needs)
-            hours = {
-                spec.run_id: budget.times.of(state.comparison, need.role, need.phase)
-                for need, specs in lacking
-                for spec in specs
-            }
+            hours = self._hours(state)
             both = wave | hours
             if not budget.covers(Cost(len(both), sum(filter(None, both.values())))):
                 continue

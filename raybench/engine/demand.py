@@ -69,6 +69,10 @@ class Demand:
         """Return whether a comparison's open request lacks runs."""
         return bool(self._missing.get(index))
 
+    def lacks(self, need: Need, run_id: str) -> bool:
+        """Return whether a run is still to be trained."""
+        return not (self._have(need, run_id) or run_id in self.failed)
+
     def wanted(self, run_id: str) -> bool:
         return run_id in self._waiters
 

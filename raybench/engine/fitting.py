@@ -30,13 +30,15 @@ class Fit(NamedTuple):
     """Every comparison's first look, and one's first look that can make a claim."""
     ample: Cost
     """Every comparison's look after that one."""
+    is_timed: bool
+    """Whether the time of every comparison's next run is known."""
 
 
 def fit_tuning(planned: Planned, forecast: Forecast, budget: Budget) -> bool:
     """Set the budget's design to the fullest tuning that it affords, and return whether that is final.
 
-    Tuning may take what ample looks leave, or half of what the least do. While hours are limited and no run
-    has been timed, the design is the smallest, whose first run every other needs too.
+    Tuning may take what ample looks leave, or half of what the least do. While hours are limited and some
+    track has no timed run, the design is the smallest, whose first run every other needs too.
 
     Raises:
         InputError: The budget is too small for any verdict.
@@ -67,14 +69,14 @@ def fit_tuning(planned: Planned, forecast: Forecast, budget: Budget) -> bool:
 
 def _is_timed(fit: Fit, budget: Budget) -> bool:
     """Return whether the time of the next runs is known, or does not matter."""
-    nearest = fit.tuning if fit.tuning.runs else fit.least
-    return bool(nearest.hours or not nearest.runs or not budget.max_hours)
+    return fit.is_timed or not budget.max_hours
 
 
 def _tunings(asked: Design, size: int) -> Iterator[Design]:
     """Yield ever cheaper designs: less room beyond the grids' edges, then fewer seeds, then fewer configs."""
     yield asked
-    if size == 1 or not asked.tune_seeds:
+    # Other tuning would be a second try at a replication's level, which is the same for every budget.
+    if size == 1 or not asked.tune_seeds or asked.replicate:
         return
     for configs in range(min(size + asked.rules.extensions, asked.budget or size * size), size - 1, -1):
         yield (design := replace(asked, budget=configs))
@@ -105,7 +107,11 @@ def _fit(forecast: Forecast, design: Design) -> Fit:
         for stage in range(3)
     )
     one = min(claiming.values(), key=len, default={})
-    return Fit(design, sum(shared.values(), tuning), _total(one, *first.values()), _total(*ample.values()))
+    # The walk meets a comparison's tuning before its looks.
+    next_runs = {index: (role, phase) for index, role, phase in reversed(walk.missing)}
+    is_timed = all(forecast.times.of(forecast.comparisons[index], *run) for index, run in next_runs.items())
+    least = _total(one, *first.values())
+    return Fit(design, sum(shared.values(), tuning), least, _total(*ample.values()), is_timed)
 
 
 def _first_looks(forecast: Forecast, index: int) -> tuple[PlannedLook, PlannedLook, PlannedLook]:

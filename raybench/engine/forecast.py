@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from raybench.engine.banks import banks_of
-from raybench.engine.checks import check_job, comparison_of
+from raybench.engine.checks import arms_of, check_job, comparison_of
 from raybench.engine.replication import replication_id, reserved
 from raybench.engine.run_times import RunTimes
 from raybench.engine.store import Known, Store, scores_of
@@ -16,7 +16,7 @@ from raybench.jobs import Checked
 from raybench.protocol.comparison import Comparison, Phase, Platform
 from raybench.protocol.design import Design
 from raybench.protocol.follow_ups import FollowedCampaign
-from raybench.protocol.outcome import ROLES, ArmKey, Tuning
+from raybench.protocol.outcome import ArmKey, Tuning
 from raybench.protocol.plan import Plan
 from raybench.protocol.rules import PlannedLook
 
@@ -77,6 +77,9 @@ class Forecast:
             comparison = self.comparisons[index]
             worst = sys.float_info.max / 1e6 * (1 if comparison.track.lower_is_better else -1)
             scores, complete = [], True
+            for need in campaign.rest_of_look(index):
+                if lacking := set(comparison.run_ids(*need)) - store.runs.keys():
+                    walk.missing[index, need.role, need.phase] |= lacking
             for need in needs:
                 run_ids = comparison.run_ids(*need)
                 for run_id in run_ids:
@@ -100,10 +103,10 @@ class Forecast:
 def _comparison(
     pairing: PlannedComparison, options: Options, store: Store, platform: Platform
 ) -> Comparison | None:
-    """Return the comparison, taking an idea that is not checked yet to qualify as its baseline does."""
-    baseline, idea = (store.checks.get(check_job(pairing, role, platform, options)[0]) for role in ROLES)
-    baseline = baseline or Checked("ok")
-    idea = idea or baseline
-    if baseline.status != "ok" or idea.status != "ok":
+    """Return the comparison, taking an arm that is not checked yet to qualify as its baseline does."""
+    stored = [store.checks.get(check_job(pairing, role, platform, options)[0]) for role in arms_of(pairing)]
+    checks = [checked or stored[0] or Checked("ok") for checked in stored]
+    if any(checked.status != "ok" for checked in checks):
         return None
-    return comparison_of(pairing, baseline, idea, platform, options.design())
+    baseline, idea, *rests = checks
+    return comparison_of(pairing, baseline, idea, platform, options.design(), *rests)

@@ -191,9 +191,11 @@ class Options(BaseModel):
                 "--ablate takes a stack apart down to its baseline, and a rival is not that.",
                 "Drop --against, or build both arms on that idea with --baseline.",
             )
-        for option in ("across", "timed"):
-            if self.ablate and getattr(self, option):
-                raise InputError(f"--ablate does not work with {_flag(option)}.", "Run one sweep for each.")
+        for pair in (("ablate", "across"), ("ablate", "timed"), ("across", "timed"), ("speedup", "timed")):
+            if all(getattr(self, option) for option in pair):
+                raise InputError(
+                    " does not work with ".join(map(_flag, pair)) + ".", "Run one sweep for each."
+                )
         if self.claim == "no-worse" and self.margin is None:
             raise InputError(
                 "--claim no-worse needs a margin.", "Say how much worse is tolerable: --margin 1%."

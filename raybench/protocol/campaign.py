@@ -37,6 +37,7 @@ class _Entry:
     fixed_test_set: bool = False
     bank: Bank = SHARED_BANK
     tuned: tuple[Tuning, Tuning] | None = None
+    confirmation: Confirmation | None = None
     looks: list[Looked] = field(default_factory=list)
     waiting: bool = False
     """Whether it waits for the round of its last look to close, since that round may reject it."""
@@ -85,13 +86,18 @@ class Campaign:
     def looks_made(self, comparison: int) -> int:
         return len(self._entries[comparison].looks)
 
+    def rest_of_look(self, comparison: int) -> list[Need]:
+        """Return the look of which its open request is one run. That is empty unless arms train in turn."""
+        entry = self._entries[comparison]
+        return entry.confirmation.in_turn if entry.confirmation and not entry.stopped else []
+
     def begin(
         self, comparison: int, plan: Plan, replication: int | None = None, bank: Bank = SHARED_BANK
     ) -> None:
         """Start tuning a comparison. `replication` is its number j in the lake, if it is a replication."""
         entry = self._entries[comparison]
         entry.replication, entry.fixed_test_set, entry.bank = replication, plan.fixed_test_set, bank
-        entry.steps = self._steps(entry, plan)
+        entry.steps, entry.confirmation = self._steps(entry, plan), None
         self._resume(comparison, None)
 
     def requests(self) -> Iterator[Request]:
@@ -145,6 +151,7 @@ class Campaign:
         entry.tuned = baseline.result(), idea.result()
         level = ALPHA / self._multiplicity(entry, 0)
         confirmation = Confirmation(plan, design, baseline, idea, level, entry.replication, entry.bank)
+        entry.confirmation = confirmation
         for stage in confirmation.stages:
             entry.looks.append((yield from confirmation.look(stage)))
             if entry.looks[-1].stop:

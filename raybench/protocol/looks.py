@@ -63,6 +63,8 @@ class Confirmation:
         self._bank = bank
         self._trained = 0
         """The number of seeds on which the arms have trained in turn."""
+        self.in_turn: list[Need] = []
+        """The whole look, while its runs are asked for one at a time."""
         self.stages = design.looks(plan.fixed_test_set, replication, bank)
         self._at_step: dict[Role, Config] = {}
         self._at_weights: dict[Role, Config] = {}
@@ -102,10 +104,11 @@ class Confirmation:
 
     def _train_in_turn(self, needs: list[Need]) -> Asking[None]:
         """Ask for one run at a time, in the order ABBA, which cancels a drift in the machine's speed."""
+        self.in_turn = needs
         for position in range(self._trained, len(needs[0].seeds)):
             for need in needs[:: -1 if position % 2 else 1]:
                 yield [need._replace(seeds=need.seeds[position : position + 1])]
-        self._trained = len(needs[0].seeds)
+        self._trained, self.in_turn = len(needs[0].seeds), []
 
     def _cross_checked(self, look: Look, scores: dict[Role, Scores], margin: float) -> Asking[Look]:
         """Return the look with its harshest cross-check. Each is made only if the claim survived the last."""
@@ -218,7 +221,8 @@ def shows_no_effect(pairs: Pairs | Samples, margin: float, weight: float, *, las
     if isinstance(pairs, Pairs):
         alike = pairs.all_zero
     else:
-        alike = pairs.repeats_baseline and pairs.n >= (2 if last else RUNS_TO_REPEAT)
+        is_whole = last and pairs.n == pairs.baseline.size > 1
+        alike = pairs.repeats_baseline and (is_whole or pairs.n >= RUNS_TO_REPEAT)
     return alike or (0 < margin < math.inf and pairs.within(margin, EQUIVALENCE_ALPHA * weight))
 
 

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 
 from benchmarks.simulation import PLAN, RATES, Idea, SimulatedExecutor, World, pairings, sweep
 from raybench import jobs
+from raybench.engine import budget
 from raybench.engine.dry_run import dry_run
+from raybench.engine.session import SweepRequest, run_sweep
 from raybench.errors import InputError
 from raybench.inputs.options import Options
 from raybench.lake import Lake
@@ -42,13 +45,37 @@ class Unreliable(SimulatedExecutor):
             failures = [
                 jobs.Failure(kind, "It broke", run_id=job.runs[0].run_id) for kind in ("crash", "timeout")
             ]
-            return [], [*failures, jobs.Cancelled(), jobs.LanesRefused("no")][self.dice.integers(4)]
+            ends = [*failures, jobs.Cancelled(), *[jobs.LanesRefused("no")] * (job.kernel != jobs.REFERENCE)]
+            return [], ends[self.dice.integers(len(ends))]
         runs, result = super().perform(job)
         return [replace(run, seconds=self.seconds) for run in runs], result
 
 
+class Slow(Unreliable):
+    """Trains one run at a time, on a clock of its own. A track's runs may have their own length."""
+
+    now = 0.0
+
+    def __init__(self, world, ideas, *, seconds, on_track=None, earlier=0.0):
+        super().__init__(world, ideas, slots=1)
+        self.usual, self.on_track, self.earlier = seconds, on_track or {}, earlier
+
+    def perform(self, job):
+        seconds = self.on_track.get(job.track.name, self.usual)
+        self.seconds = seconds + self.earlier
+        Slow.now += seconds * len(getattr(job, "runs", ()))
+        return super().perform(job)
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: Slow.now))
+    return lambda seconds, **more: {"kind": Slow, "seconds": seconds, **more}
+
+
 def run(lake, ideas, plan=FIXED, number=0, machine=None, **options):
-    executor = Unreliable(World(number, curvature=2.0), ideas, **(machine or {}))
+    machine = dict(machine or {})
+    executor = machine.pop("kind", Unreliable)(World(number, curvature=2.0), ideas, **machine)
     return sweep(executor, lake, plan, **{"protocol": "lean", **options}).documents, executor.started
 
 
@@ -157,16 +184,16 @@ def test_the_baselines_runs_in_the_lake_are_free(tmp_path):
 
 
 @pytest.mark.parametrize(("gpus", "hours"), [(1.0, 140.0), (4.0, 560.0)])
-def test_tuning_is_fitted_to_the_hours_once_a_run_has_been_timed(tmp_path, gpus, hours):
-    options = {"machine": {"seconds": 36_000.0}, "gpus_per_trial": gpus}
+def test_tuning_is_fitted_to_the_hours_once_a_run_has_been_timed(tmp_path, slow, gpus, hours):
+    options = {"machine": slow(36_000.0), "gpus_per_trial": gpus}
     [document], started = run(Lake(tmp_path), [Idea("good", 30.0)], TUNED, max_hours=hours, **options)
-    budget = document["bench_report"]["budget"]
+    spent = document["bench_report"]["budget"]
     assert document["practical_verdict"] == "helps" and "tuning_reduced" in codes(document)
-    assert budget["hours"] == pytest.approx(10 * gpus * started) and budget["hours"] <= hours
+    assert spent["hours"] == pytest.approx(10 * gpus * started) and spent["hours"] <= hours
 
 
-def test_too_few_hours_are_refused_after_one_run(tmp_path):
-    lake, ideas, machine = Lake(tmp_path), [Idea("good", 30.0)], {"seconds": 36_000.0}
+def test_too_few_hours_are_refused_after_one_run(tmp_path, slow):
+    lake, ideas, machine = Lake(tmp_path), [Idea("good", 30.0)], slow(36_000.0)
     with pytest.raises(InputError, match="about 50 device hours beyond the 1 run") as refusal:
         run(lake, ideas, max_hours=25.0, machine=machine)
     assert lake.runs.collect().height == 1
@@ -198,3 +225,58 @@ def test_a_dry_run_gives_hours_once_a_run_has_been_timed(tmp_path):
     second = plan(Idea("second"))
     assert second["hours"] == {"run": 2.0, "least": 2.0, "most": 2.0 * second["runs"]["most"]}
     assert plan(Idea("second"), max_hours=9.0)["hours"]["most"] == 9.0
+
+
+def test_a_resumed_run_is_not_charged_again_for_its_earlier_attempts(tmp_path, slow):
+    machine = slow(3600.0, earlier=7200.0)
+    [document], started = run(Lake(tmp_path), [Idea("good", 30.0)], max_runs=99, machine=machine)
+    assert document["bench_report"]["budget"]["hours"] == pytest.approx(started)
+
+
+def test_a_track_that_has_not_been_timed_is_not_taken_to_be_free(tmp_path, slow):
+    world, ideas = World(0, curvature=2.0), [Idea("good", 30.0)]
+    [quick] = pairings(world, ideas, TUNED)
+    dear = replace(quick, track=replace(quick.track, name="dear", training_hash="dear"))
+    executor = Slow(world, ideas, seconds=36.0, on_track={"dear": 36_000.0})
+    request = SweepRequest([quick, dear], Options(protocol="lean", max_hours=140.0), "simulated")
+    documents = run_sweep(request, Lake(tmp_path), executor, lambda news: None).documents
+    assert [document["practical_verdict"] for document in documents] == ["helps", "helps"]
+    assert documents[0]["bench_report"]["budget"]["hours"] <= 140
+
+
+def test_a_replication_is_never_tuned_less(tmp_path):
+    with pytest.raises(InputError, match="too small for any verdict") as refusal:
+        run(Lake(tmp_path), [Idea("good", 30.0)], TUNED, replicate=True, max_runs=3)
+    least = int(re.search(r"--max-runs (\d+)", str(refusal.value))[1])
+    [document], _ = run(Lake(tmp_path), [Idea("good", 30.0)], TUNED, replicate=True, max_runs=least)
+    assert "tuning_reduced" not in codes(document)
+
+
+def test_a_run_that_keeps_losing_its_worker_does_not_use_up_the_budget(tmp_path):
+    class Losing(Unreliable):
+        def perform(self, job):
+            is_lost = isinstance(job, jobs.Train) and job.arm.name == "greedy"
+            return ([], jobs.Cancelled()) if is_lost else super().perform(job)
+
+    executor = Losing(World(0), [Idea("greedy"), Idea("good", 30.0)])
+    greedy, good = sweep(executor, Lake(tmp_path), FIXED, protocol="lean", max_runs=30).documents
+    assert (greedy["practical_verdict"], good["practical_verdict"]) == ("not judged", "helps")
+    assert "lost its worker 3 times" in str(greedy) and executor.started == 6 + 3
+
+
+def test_arms_that_train_in_turn_buy_whole_looks(tmp_path):
+    lake, ideas = Lake(tmp_path), [Idea("a", 30.0), Idea("b", 30.0)]
+    options = Options(protocol="lean", timed=True)
+    planned = dry_run(pairings(World(0), ideas, FIXED), options, lake, Unreliable(World(0), []).platform())
+    assert planned["runs"]["least"] == 8
+    for most in range(10, 14):
+        documents, started = run(
+            Lake(tmp_path / str(most)), [Idea("a", 1.0), Idea("b", 1.0)], timed=True, max_runs=most
+        )
+        assert started == sum(2 * d["bench_report"]["comparison"]["looks"][-1]["seeds"] for d in documents)
+
+
+@pytest.mark.parametrize("more", [{"speedup": True}, {"across": "width=1,2,4"}, {"ablate": True}])
+def test_timed_is_refused_with_what_does_not_train_in_turn(more):
+    with pytest.raises(InputError, match="does not work with --timed"):
+        Options(timed=True, **more).check()

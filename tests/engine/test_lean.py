@@ -148,3 +148,8 @@ def test_compare_never_drops_a_listed_run_in_silence(tmp_path):
     assert (
         compare(tmp_path, table, protocol="lean", missing="diverged")["practical_verdict"] == "inconclusive"
     )
+
+
+def test_two_coarse_scores_that_match_by_chance_do_not_show_no_effect(tmp_path):
+    table = "baseline,idea\n5,5\n6,6\n9,\n8,\n9,\n"
+    assert compare(tmp_path, table, protocol="lean")["practical_verdict"] == "inconclusive"
