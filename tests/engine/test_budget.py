@@ -273,7 +273,7 @@ def test_arms_that_train_in_turn_buy_whole_looks(tmp_path):
         documents, started = run(
             Lake(tmp_path / str(most)), [Idea("a", 1.0), Idea("b", 1.0)], timed=True, max_runs=most
         )
-        assert started == sum(2 * d["bench_report"]["comparison"]["looks"][-1]["seeds"] for d in documents)
+        assert started == sum(2 * d["bench_report"]["comparison"]["looks"][-1]["n_seeds"] for d in documents)
 
 
 @pytest.mark.parametrize("more", [{"speedup": True}, {"across": "width=1,2,4"}, {"ablate": True}])
