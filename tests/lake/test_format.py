@@ -16,7 +16,7 @@ from raybench.lake import Lake
 from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
-MANUAL = Path(__file__).parents[2] / "docs" / "lake.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "lake-schema.md"
 SWEPT_TABLES = [name for name in TABLES if name not in ("budgets", "decisions", "totals")]
 """Those that a sweep writes. The others are the gate's."""
 
@@ -71,7 +71,7 @@ def test_the_fixture_has_whole_documents(swept):
 
 
 def manual_section(table):
-    """The table's section of docs/lake.md, less the two columns that every table has."""
+    """The table's section of docs/lake-schema.md, less the two columns that every table has."""
     names = {"string": "text", "int64": "integer", "double": "float", "bool": "boolean"}
 
     def kind(arrow):
@@ -82,13 +82,13 @@ def manual_section(table):
     key = ", ".join(f"`{column}`" for column in table.key)
     rows = (f"| `{name}` | {kind(arrow)} | {doc} |\n" for name, (arrow, doc) in table.own_columns.items())
     return (
-        f"### `{table.name}`\n\n{table.doc} Key: {key}.\n\n| Column | Type | Holds |\n|---|---|---|\n"
+        f"## `{table.name}`\n\n{table.doc} Key: {key}.\n\n| Column | Type | Holds |\n|---|---|---|\n"
         + "".join(rows)
     )
 
 
 def up_to_date_manual():
-    prose = MANUAL.read_text(encoding="utf-8").partition("### `runs`")[0]
+    prose = MANUAL.read_text(encoding="utf-8").partition("## `runs`")[0]
     return prose + "\n".join(map(manual_section, TABLES.values()))
 
 
@@ -97,9 +97,8 @@ def test_the_manual_lists_every_column():
 
 
 def test_the_manual_lists_every_query():
-    assert all(
-        f"\n| `{name}` | " in up_to_date_manual().partition("## From Python")[0] for name in ready_made()
-    )
+    queries = MANUAL.with_name("lake.md").read_text(encoding="utf-8").partition("## From Python")[0]
+    assert [name for name in ready_made() if f"\n| `{name}` | " not in queries] == []
 
 
 if __name__ == "__main__":
