@@ -67,9 +67,11 @@ class Evidence:
         )
         self._yardsticks = _by_key(yardsticks, "track_id", tracks)
         checks = lake.scan("checks").filter(on_tracks, status="ok").sort("written_at", "revision")
+        # A check that neither passed nor failed the parity check says nothing about lanes.
+        tried = checks.filter((pl.col("message") != "") | (pl.col("kernels").list.len() > 1))
         self._reasons = {
             (track, arm): message
-            for track, arm, message in checks.select("track_id", "arm_id", "message").collect().rows()
+            for track, arm, message in tried.select("track_id", "arm_id", "message").collect().rows()
         }
         self._patched = {
             (track, arm): patched

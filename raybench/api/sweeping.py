@@ -66,7 +66,7 @@ class SweepKeywords(TypedDict, total=False):
     lake: str | os.PathLike[str] | Lake | None
     keep_weights: bool
     keep_trained: bool
-    engine: Literal["auto", "reference"] | None
+    engine: Literal["auto", "reference", "lanes"] | None
     cluster: bool
     address: str | None
     workers: int | None

@@ -175,9 +175,9 @@ class _Checker:
             }
         deterministic = first.outcomes[0] == smoke["again"].outcomes[0]
         in_lanes = shared_kernel(baseline, idea) != REFERENCE
-        otherwise = (
-            "a trainer runs its own loop" if entry.idea.trainer else "the reference loop was asked for"
-        )
+        asked = self._options.engine == REFERENCE
+        otherwise = "the reference loop was asked for" if asked else "too few runs to repay them"
+        otherwise = "a trainer runs its own loop" if entry.idea.trainer else otherwise
         return {
             "self_check": "passed" if any(part.checks_itself for part in entry.idea.parts) else None,
             "deterministic": deterministic,

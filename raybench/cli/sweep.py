@@ -87,7 +87,9 @@ from raybench.cli.options import (
     "--ranks", metavar="N", type=int, help="Processes that share a track's run. Default: one a GPU."
 )
 @click.option(
-    "--engine", type=click.Choice(["auto", "reference"]), help="reference: never train runs as lanes."
+    "--engine",
+    type=click.Choice(["auto", "reference", "lanes"]),
+    help="reference: never train runs as lanes. lanes: try them even for a few runs.",
 )
 @placement_options
 @click.option(

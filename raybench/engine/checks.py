@@ -1,26 +1,54 @@
 """Builds the check that each arm needs, and the comparison that two passed checks allow."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from raybench import ids
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.inputs.options import Options
-from raybench.jobs import Check, Checked
+from raybench.jobs import Check, Checked, Engine
 from raybench.plugins.space import Axis, Config, on_one_scale
 from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.design import Design
-from raybench.protocol.grids import first_configs
+from raybench.protocol.grids import first_configs, natural_size
 from raybench.protocol.outcome import ROLES, ArmKey
-from raybench.protocol.plan import Space
+from raybench.protocol.plan import Plan, Space
 
 NUMBERS_CHECKED, CHOICES_CHECKED = 3, 8
 SPARE_CONFIGS = 16
+RUNS_FOR_LANES = 40
+"""A smaller comparison gains little from lanes, and loses much if one of its arms is then refused them."""
 
 
 def arms_of(pairing: PlannedComparison) -> list[ArmKey]:
     """Return the key of each arm that a comparison trains."""
     return [*ROLES, *range(len(pairing.plan.parts))]
+
+
+def engine_of(pairing: PlannedComparison, options: Options) -> Engine:
+    """Return whether a comparison's arms try to qualify for lanes.
+
+    The kernel is part of each run's id, so this looks only at the comparison's own plan: not at the lake, at
+    a clock or at the other ideas.
+    """
+    if options.engine == "reference":
+        return "reference"
+    if options.engine == "lanes" or pairing.idea.trainer:
+        return "auto"
+    return "auto" if planned_runs(pairing.plan, options.design()) >= RUNS_FOR_LANES else "reference"
+
+
+def planned_runs(plan: Plan, design: Design) -> int:
+    """Return about how many runs a comparison's verdict takes, if it goes on to its last look.
+
+    Follow-ups are left out, so that asking for one later finds the verdict's runs in the lake.
+    """
+    grids = (min(natural_size(space), design.budget or math.inf) for space in (plan.baseline, plan.idea))
+    seeds = min(1, design.tune_seeds) if design.races_seeds else design.tune_seeds
+    last = design.looks()[-1]
+    confirmation = last.seeds + (last.baseline_seeds or last.seeds)
+    return int(sum(grids)) * seeds + confirmation
 
 
 def check_job(
@@ -38,7 +66,7 @@ def check_job(
         platform.device,
         arm,
         _varied_configs(space),
-        options.engine,
+        engine_of(pairing, options),
         spare,
         platform.has_compiler,
     )
@@ -46,7 +74,7 @@ def check_job(
         track=job.track.id,
         arm_checks=arm.checks_id,
         configs=job.configs,
-        engine=options.engine,
+        engine=job.engine,
         platform=platform,
     )
     return check_id, job

@@ -70,8 +70,8 @@ class Driver:
         )
         self._states: dict[int, ComparisonState] = {}
         self._unjudged: dict[int, Unjudged] = {}
-        self._users: defaultdict[tuple[str, str], list[tuple[ComparisonState, ArmKey]]] = defaultdict(list)
-        """The comparisons that each arm takes part in, by the names of the track and the arm."""
+        self._users: defaultdict[tuple[str, ...], list[tuple[ComparisonState, ArmKey]]] = defaultdict(list)
+        """The comparisons that need each check, by the names of its track, its arm and its engine."""
         for index, entry in enumerate(planned):
             if isinstance(entry, LoadFailure):
                 failure = entry.idea.failure
@@ -82,7 +82,7 @@ class Driver:
             checks = {role: check_job(entry, role, self._platform, options) for role in arms_of(entry)}
             state = self._states[index] = ComparisonState(index, entry, checks)
             for role, (_, job) in checks.items():
-                self._users[job.track.name, job.arm.name].append((state, role))
+                self._users[job.track.name, job.arm.name, job.engine].append((state, role))
         plans = {index: state.planned.plan for index, state in self._states.items()}
         self.progress = ProgressTracker(plans, self._design, self._demand, self._size, self._is_open)
 
@@ -264,7 +264,7 @@ class Driver:
             log.debug("Ended %s on %s: %s", job_label(update.job), update.place.worker, outcome)
         match update.job, update.result:
             case Check() as job, Checked() as checked:
-                users = self._users[job.track.name, job.arm.name]
+                users = self._users[job.track.name, job.arm.name, job.engine]
                 self._store.add_check(users[0][0].checks[users[0][1]][0], job, checked)
                 for state, _ in users:
                     self._admit(state)
@@ -280,7 +280,7 @@ class Driver:
                 self._training_failed(job, failure)
             case Check() as job, Failure() as failure:
                 self._store.add_failure(job.track, job.arm, "check", failure)
-                for state, role in self._users[job.track.name, job.arm.name]:
+                for state, role in self._users[job.track.name, job.arm.name, job.engine]:
                     self._give_up(
                         state, state.blame(role, "check", failure.kind, failure.message, failure.detail)
                     )
@@ -333,7 +333,7 @@ class Driver:
 
     def _withdraw_lanes(self, job: Train, reason: str) -> None:
         """Start the arm's comparisons again on the reference loop, both arms alike."""
-        users = self._users[job.track.name, job.arm.name]
+        users = self._users[job.track.name, job.arm.name, "auto"]
         check_id, check = users[0][0].checks[users[0][1]]
         checked = self._store.checks[check_id]
         if checked.kernels == (REFERENCE,):

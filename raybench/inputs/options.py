@@ -128,7 +128,7 @@ class Options(BaseModel):
     lake: Text = None
     keep_weights: bool = False
     keep_trained: bool = False
-    engine: Engine = "auto"
+    engine: Engine | Literal["lanes"] = "auto"
     cluster: bool = False
     address: str | None = None
     workers: Count | None = None

@@ -204,9 +204,10 @@ def test_a_slow_run_reports_its_step_and_loss(server, kit):
     assert events[0].metrics["train_loss"] > 0
 
 
-def test_a_run_has_a_folder_that_outlasts_a_kill_and_not_the_run(server, kit):
-    pack = perform(server, kit.job("resumes", seeds=[0, 1]))
-    assert [run.curves["attempts"][1] for run in pack.runs] == [[2], [2]]
+def test_a_run_has_a_folder_that_outlasts_neither_a_kill_nor_the_run(server, kit, tmp_path):
+    (token := tmp_path / "token").touch()
+    pack = perform(server, kit.job("litters", seeds=[0, 1], tokens=str(tmp_path)))
+    assert [run.curves["found"][1] for run in pack.runs] == [[0], [0]] and not token.exists()
     wait_until(lambda: not list((server.folder / "runs").glob("*/*")), 30)
 
 

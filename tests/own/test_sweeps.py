@@ -286,7 +286,7 @@ def test_a_public_table_gives_one_verdict_however_it_is_saved():
     Path("export.csv").write_bytes(f"Diabetes study\n\n{saved}\n\n".encode("utf-16"))
     flags = {
         "target": "target",
-        "engine": "auto",
+        "engine": "lanes",
         "grid": {"lr": [0.01], "weight_decay": [0.1], "epochs": [2]},
     }
     first = sweep("gelu", data="diabetes.csv", **flags)

@@ -105,16 +105,13 @@ class Hungry(rb.Intervention):
         return model
 
 
-class Resumes(rb.Intervention):
-    """Is killed at its first attempt, and logs how many attempts its folder has seen."""
+class Litters(Killed):
+    """Leaves a file in its run's folder before any kill, and logs how many it found there."""
 
     def model(self, run, model):
-        attempts = len(list(run.folder.iterdir())) + 1
-        (run.folder / str(attempts)).touch()
-        if attempts == 1:
-            os.kill(os.getpid(), signal.SIGKILL)
-        run.log("attempts", attempts)
-        return model
+        run.log("found", len(list(run.folder.iterdir())))
+        (run.folder / "litter").touch()
+        return super().model(run, model)
 
 
 class Spawns(rb.Intervention):
