@@ -5,6 +5,7 @@ Within a verdict, ideas are ranked by the lower end of its interval, since stopp
 """
 
 import polars as pl
+import polars.selectors as cs
 
 import raybench as rb
 
@@ -18,6 +19,7 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
         *("idea", "track", "verdict", "gain_pct", "gain_low_pct", "needs_replicate", "blocked", "p_adjusted"),
         *("n_seeds", "gain_high_pct", "signature", "baseline", "protocol", "imported", "replicated"),
         *("baseline_mean", "idea_mean", "delta_mean", "comparisons_covered", "sweep_id", "sampling"),
+        cs.starts_with("tag_"),
     )
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from raybench.analysis.paired import paired_deltas, paired_statistics
     from raybench.analysis.pooling import over_tracks
     from raybench.api.gating import GateDecision, gate, incumbent
+    from raybench.api.schema import schema
     from raybench.authoring.checking import check
     from raybench.authoring.listing import available
     from raybench.authoring.replaying import replay
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the driver never imports torch and workers never import polars.
 _LAZY = {
     "raybench.api.gating": ("GateDecision", "gate", "incumbent"),
+    "raybench.api.schema": ("schema",),
     "raybench.external.audit": ("audit",),
     "raybench.external.compare": ("compare",),
     "raybench.external.importing": ("import_reports",),
@@ -101,6 +103,7 @@ __all__ = [
     "query",
     "replay",
     "report",
+    "schema",
     "status",
     "sweep",
     "trainer",

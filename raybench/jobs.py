@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from raybench.errors import Fault, RaybenchError
 from raybench.plugins.description import Arm, Footprint, IdeaDescription, Plugin, TrackDescription
 from raybench.plugins.space import Config
 
@@ -274,6 +275,12 @@ class Failure:
     """The traceback, or for a mistake in the input its fix."""
     run_id: str | None = None
     """In a pack, the first run that had not ended."""
+    fault: Fault = field(default_factory=Fault)
+
+    @classmethod
+    def of_mistake(cls, error: RaybenchError) -> "Failure":
+        """Return the failure that stands for a mistake in the input."""
+        return cls("input", error.cause, error.fix, fault=error.fault)
 
 
 Job = Describe | Check | SmokeRun | Train | Measure | Yardsticks

@@ -13,7 +13,8 @@ class Limit:
 
     def check(self, amount: int, what: str) -> None:
         if amount > self.most:
-            raise InputError(f"{what} has {amount:,} {self.unit}, and the limit is {self.most:,}.", self.fix)
+            cause = f"{what} has {amount:,} {self.unit}, and the limit is {self.most:,}."
+            raise InputError(cause, self.fix, code="over_limit")
 
 
 COMPARISONS = Limit(10_000, "comparisons", "Split the ideas over several sweeps.")
@@ -22,6 +23,7 @@ CONFIGS = Limit(10_000, "configs", "Shrink the grid, or sample it with --budget 
 SEEDS = Limit(10_000, "seeds", "Ask for fewer.")
 TUNING_SEEDS = Limit(1_000, "seeds", "Ask for fewer.")
 RANKS = Limit(64, "ranks", "Give one for each GPU of a node.")
+TAGS = Limit(100, "tags", "Keep those that queries group by.")
 RUNGS = Limit(32, "rungs", "Space the values further apart.")
 TABLE_INPUTS = Limit(100_000_000, "inputs in all its rows", "Drop columns, or write a track over a Dataset.")
 CLASSES = Limit(1_000, "classes", "Check --target, or merge the rare classes.")

@@ -13,7 +13,10 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
     GetPydanticSchema,
+    TypeAdapter,
     ValidationError,
     model_validator,
 )
@@ -28,7 +31,9 @@ _LARGEST_INT = 2**63 - 1
 class JsonModel(BaseModel):
     """An object in a document. A null or missing key takes its default, and an unknown key is kept."""
 
-    model_config = ConfigDict(extra="allow", protected_namespaces=())
+    model_config = ConfigDict(
+        extra="allow", protected_namespaces=(), json_schema_serialization_defaults_required=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -105,7 +110,13 @@ def _two_ends(ends: list[float | None]) -> list[float | None]:
 
 def _read_by(convert: Callable[[Any], Any]) -> GetPydanticSchema:
     # PlainValidator would also add a serializer, which is slow and would write an int as a float.
-    return GetPydanticSchema(lambda _type, _handler: core_schema.no_info_plain_validator_function(convert))
+    def validator(declared: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(convert, metadata={"declared": declared})
+
+    def described(schema: Any, _: GetJsonSchemaHandler) -> Json:
+        return TypeAdapter(schema["metadata"]["declared"]).json_schema()
+
+    return GetPydanticSchema(validator, described)
 
 
 Float = Annotated[float, _read_by(_float)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -31,8 +31,10 @@ from raybench.analysis.scripts import script_report
 from raybench.analysis.sentences import write_sentences
 from raybench.analysis.signature import signature
 from raybench.analysis.statistics import adjusted_statistics, cost_ratio, plain_statistics, summarise_scores
+from raybench.errors import Fault
 from raybench.lake import Lake
 from raybench.plugins.description import Arm, TrackDescription
+from raybench.plugins.locations import locate
 from raybench.plugins.space import Config
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.design import SIGNATURE_SEEDS, Design
@@ -59,6 +61,7 @@ class SweepContext:
     command: str
     allow: frozenset[str] = frozenset()
     budget: BudgetReport | None = None
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 def judge(
@@ -84,6 +87,7 @@ def not_judged(
     kind: str,
     message: str,
     detail: str = "",
+    fault: Fault | None = None,
 ) -> Document:
     """Return the document of an idea that got no verdict.
 
@@ -102,7 +106,8 @@ def not_judged(
     document.verdict = f"{document.idea} on {document.bench_report.track}: not judged. {document.summary}"
     document.limitations = "This says nothing about whether the idea helps."
     document.metrics = MetricSentences(**dict.fromkeys(MetricSentences.model_fields, "Not measured."))
-    document.failure = FailureReport(stage=stage, kind=kind, message=message, detail=detail)
+    located = locate(kind, detail, fault, arm)._asdict()
+    document.failure = FailureReport(stage=stage, kind=kind, message=message, detail=detail, **located)
     if isinstance(arm, Arm) and arm.predictions:
         document.bench_report.mechanism_signature.status = "inconclusive"
     return document
@@ -111,6 +116,7 @@ def not_judged(
 def _heading(track: TrackDescription | str, arm: Arm | str, context: SweepContext) -> Document:
     """Start a document with what is known before any training."""
     document = Document(how_to_run=context.command)
+    document.tags = {**(arm.tags if isinstance(arm, Arm) else {}), **context.tags}
     report = document.bench_report
     report.bench_version = BENCH_VERSIONS[context.design.protocol]
     report.sweep_id, report.allowed = context.sweep_id, sorted(context.allow)

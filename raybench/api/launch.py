@@ -56,7 +56,8 @@ def launch(
         if not options.dry_run:
             # A file that has to be described is new or edited, so there will probably be runs to train.
             local.on_start = executor.prepare
-        planned = plan_scaling(options, partial(plan_comparisons, ideas, catalog=Catalog(local)))
+        catalog = Catalog(local, keep_going=options.keep_going)
+        planned = plan_scaling(options, partial(plan_comparisons, ideas, catalog=catalog))
         if options.gpus_per_trial is None and _have_no_use_for_gpus(planned):
             options = options.model_copy(update={"gpus_per_trial": 0})
             executor.leave_gpus_out()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from raybench.analysis.document import Document, read_documents
+from raybench.analysis.document.brief import brief_of
 from raybench.analysis.fields import Json
 from raybench.analysis.paired import paired_deltas
 from raybench.lake import Lake
@@ -63,6 +64,11 @@ class SweepResult(Sequence[Json]):
         return as_html(
             self.typed_documents, terminal.as_text(terminal.footer(self.status, self.lake.location))
         )
+
+    @property
+    def brief(self) -> list[Json]:
+        """Each verdict in under 1 kB, as `raybench sweep --brief` prints it."""
+        return list(map(brief_of, self.typed_documents))
 
     @property
     def verdicts(self) -> pl.DataFrame:

@@ -63,6 +63,8 @@ class SweepKeywords(TypedDict, total=False):
     across: Mapping[str, Sequence[float]] | str | None
     allow: str | Sequence[str] | None
     fail_unless: Literal["helps", "no-worse", "replicated"] | None
+    tag: Mapping[str, Any] | str | Sequence[str] | None
+    keep_going: bool
     lake: str | os.PathLike[str] | Lake | None
     keep_weights: bool
     keep_trained: bool
@@ -113,13 +115,15 @@ def sweep(
             holds its knobs and whose results hold `val_metric`. They run in another process, and their
             attributes are copied back when training ends.
         options: The flags of `raybench sweep`, with `_` for `-`. `track`, `baseline` and `against` also take
-            classes and trainers, `data` a polars or pandas frame, `grid` a dict, and `lake` an `rb.Lake`.
+            classes and trainers, `data` a polars or pandas frame, `grid` and `tag` a dict, and `lake` an
+            `rb.Lake`.
 
     Returns:
         A sequence with one verdict document for each idea and track, which also has frames and plots.
 
     Raises:
-        InputError: An argument is wrong. An idea that fails does not raise: it is `not judged`.
+        InputError: An argument is wrong. An idea that fails does not raise: it is `not judged`. With
+            `keep_going`, so is one whose file has a mistake.
 
     >>> result = rb.sweep("clip", "mine.py", MyIdea, seeds=8, track="vision")
     >>> result[0]["practical_verdict"]

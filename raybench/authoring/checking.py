@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from raybench.analysis.document.check import CheckReport
 from raybench.analysis.fields import Json
 from raybench.engine.checks import check_job, refusal, shared_kernel
 from raybench.errors import InputError
@@ -28,6 +29,7 @@ from raybench.jobs import (
     SmokeRun,
 )
 from raybench.plugins.description import BASELINE, Arm
+from raybench.plugins.locations import locate
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.outcome import ROLES, Role
 from raybench.protocol.plan import make_plan
@@ -51,7 +53,7 @@ def check(*ideas: Any, pdb: bool = False, **options: Any) -> list[Json]:
     if pdb and flags.script:
         raise InputError("--pdb does not apply to a script.", "Run its command under your debugger.")
     with LocalExecutor(flags.timeout, keep=True) as executor:
-        planned = _plan_comparisons(words, flags, Catalog(executor))
+        planned = _plan_comparisons(words, flags, Catalog(executor, keep_going=flags.keep_going))
         checker = _Checker(executor, flags)
         for entry in planned if pdb else ():
             checker.debug(entry)
@@ -125,7 +127,7 @@ class _Checker:
             result = self._checked(entry, role)
             if isinstance(result, Failure) or result.status != "ok":
                 return _stopped(
-                    result, entry.baseline.name if role == "baseline" and entry.idea.parts else ""
+                    result, entry.idea, entry.baseline.name if role == "baseline" and entry.idea.parts else ""
                 )
         return None
 
@@ -146,20 +148,20 @@ class _Checker:
         return jobs
 
     def _report(self, entry: PlannedComparison | LoadFailure, smoke: dict[str, Any]) -> Json:
-        report = {
+        heading = {
             "idea": entry.idea.name,
             "track": getattr(entry.track, "name", entry.track) or None,
-            "status": "ok",
-            **dict.fromkeys(("message", "detail", "self_check", "deterministic", "active", "diverged")),
-            **dict.fromkeys(("lanes", "lanes_reason", "steps", "seconds")),
             "warnings": list(getattr(entry.track, "warnings", ())),
         }
+        return CheckReport(**heading | self._findings(entry, smoke)).as_json()
+
+    def _findings(self, entry: PlannedComparison | LoadFailure, smoke: dict[str, Any]) -> Json:
         if isinstance(entry, LoadFailure):
-            return report | _stopped(entry.idea.failure)
+            return _stopped(entry.idea.failure, entry.idea.name)
         for name, result in smoke.items():
             if isinstance(result, Failure):
-                return report | _stopped(result, entry.baseline.name if name == "rival" else "")
-        return report | (self._problem(entry) or self._facts(entry, smoke))
+                return _stopped(result, entry.idea, entry.baseline.name if name == "rival" else "")
+        return self._problem(entry) or self._facts(entry, smoke)
 
     def _facts(self, entry: PlannedComparison, smoke: dict[str, SmokeResult]) -> Json:
         baseline, idea = (self._checked(entry, role) for role in ROLES)
@@ -190,8 +192,10 @@ class _Checker:
         }
 
 
-def _stopped(result: Failure | Checked, culprit: str = "") -> Json:
+def _stopped(result: Failure | Checked, arm: Arm | str, culprit: str = "") -> Json:
     kind, message, detail = (
         (result.kind, result.message, result.detail) if isinstance(result, Failure) else refusal(result)
     )
-    return {"status": kind, "message": f"In {culprit}: {message}" if culprit else message, "detail": detail}
+    fault = locate(kind, detail, result.fault if isinstance(result, Failure) else None, arm)
+    message = f"In {culprit}: {message}" if culprit else message
+    return {"status": kind, "message": message, "detail": detail, **fault._asdict()}

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from raybench.errors import InputError
 from raybench.execution import machine
 from raybench.jobs import REFERENCE, RunSpec
 from raybench.lake.lake import Lake, Location
+from raybench.lake.seals import seal_of
 from raybench.plugins.description import SCRIPT, Code, Source
 from raybench.plugins.files import file_hash
 from raybench.plugins.source import read_source
@@ -26,16 +28,21 @@ ROUNDING = 1e-3
 Row = dict[str, Any]
 
 
-def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: bool = False) -> dict[str, Any]:
+def replay(
+    run_id: str, *, lake: Location = None, edited: bool = False, pdb: bool = False, trust: bool = False
+) -> dict[str, Any]:
     """Train one run in this process, in the reference loop, and compare it with the lake. Nothing is stored.
 
     The start of an id is enough. `edited` takes the source files as they are now, and `pdb` stops in the
-    idea's first line and at an exception.
+    idea's first line and at an exception. Unless `trust` is set, code that came from elsewhere gets a
+    `UserWarning` before it runs.
 
     >>> rb.replay("3f9a1c")["same"]
     """
     lake = Lake(lake)
     run = _find(lake, run_id)
+    if not trust and (warning := foreign_code_warning(lake, run_id)):
+        warnings.warn(warning, stacklevel=2)
     codes = [code for owner in (run["track_id"], run["arm_id"]) for code in stored_codes(lake, owner)]
     if not codes or (run["arm"] != "baseline" and len(codes) < 2):
         raise InputError(
@@ -82,6 +89,27 @@ def replay(run_id: str, *, lake: Location = None, edited: bool = False, pdb: boo
         },
         "notes": notes,
     }
+
+
+def foreign_code_warning(lake: Lake, run_id: str) -> str | None:
+    """Return a warning if a run's code was neither stored by this user here, nor lies on this machine."""
+    run = _find(lake, run_id)
+    owners = [owner for owner in (run["track_id"], run["arm_id"]) if owner]
+    rows = lake.sources.filter(pl.col("owner_id").is_in(owners)).collect().iter_rows(named=True)
+    foreign = [row for row in rows if row["text"] and row["seal"] != seal_of(row) and not _is_on_disk(row)]
+    if not foreign:
+        return None
+    names = ", ".join(sorted({repr(row["name"]) for row in foreign}))
+    return (
+        f"The lake at {lake.location} holds code for {names} that is not known to be yours: it came from "
+        "another machine or user, or from version 0.1.0. Replaying runs it with your permissions. "
+        "To read it first: raybench query sources --json"
+    )
+
+
+def _is_on_disk(row: Row) -> bool:
+    path = Path(row["path"] or "")
+    return path.is_absolute() and path.is_file() and read_source(path).text == row["text"]
 
 
 def _agree(stored: Any, replayed: Any, tolerance: float) -> bool:

@@ -1,5 +1,6 @@
 """Runs one of a lake's runs of a script again, from the files that the lake kept."""
 
+import hashlib
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,12 @@ def rerun_script(
         raise InputError(
             f"The lake lacks {ARCHIVES}/{min(missing)}.", "Copy that folder along with its tables."
         )
-    folder = save_generated({file: lake.read_file(f"{ARCHIVES}/{Path(file).name}") for file in arm.files})
+    archives = {file: lake.read_file(f"{ARCHIVES}/{Path(file).name}") for file in arm.files}
+    for file in (file for file in archives if hashlib.sha256(archives[file]).hexdigest() != arm.files[file]):
+        raise InputError(
+            f"{ARCHIVES}/{file} is not the archive that the sweep stored.", "Copy it from the original lake."
+        )
+    folder = save_generated(archives)
 
     def show(event: RunEvent) -> None:
         if isinstance(event, RunOutput):

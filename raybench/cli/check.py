@@ -2,7 +2,14 @@ from typing import Any
 
 import click
 
-from raybench.cli.options import given_flags, json_option, print_json, script_options, table_options
+from raybench.cli.options import (
+    given_flags,
+    json_option,
+    keep_going_option,
+    print_json,
+    script_options,
+    table_options,
+)
 
 
 @click.command("check")
@@ -15,6 +22,7 @@ from raybench.cli.options import given_flags, json_option, print_json, script_op
 @click.option("--grid", metavar="KNOB=V1,V2", multiple=True, help="Try these values of a knob; repeatable.")
 @click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take.")
 @click.option("--pdb", is_flag=True, help="First make one run in this process, under the debugger.")
+@keep_going_option
 @json_option
 def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Try an idea, a trainer, a script or a track for a few seconds.

@@ -12,7 +12,8 @@ from raybench.cli.options import (
     print_json,
     script_options,
 )
-from raybench.errors import InputError, RaybenchError
+from raybench.cli.unexpected import as_error
+from raybench.errors import InputError
 
 
 @click.command("gate")
@@ -53,9 +54,10 @@ def command(candidate: str, as_json: bool, **flags: Any) -> None:
 
     try:
         decision = open_gate(candidate, given_flags(flags), keep_warm=False)
-    except RaybenchError as error:
+    except Exception as raised:
         # A loop takes exit code 1 for the candidate's crash, and would throw away one edit after another.
-        raise InputError(error.cause, error.fix) from error
+        error = as_error(raised)
+        raise InputError(error.cause, error.fix, *error.fault) from raised
     if as_json:
         print_json(decision.as_json())
     else:

@@ -1,11 +1,14 @@
 """The `raybench` command: finds a subcommand, and turns errors into messages and exit codes."""
 
 from importlib import import_module
+from itertools import takewhile
 from typing import Any
 
 import click
 
-from raybench.errors import RaybenchError
+from raybench.cli.options import print_json
+from raybench.cli.unexpected import as_error
+from raybench.errors import InputError, RaybenchError
 from raybench.version import __version__
 
 COMMANDS = {
@@ -25,11 +28,15 @@ COMMANDS = {
     "logs": "logs",
     "report": "report",
     "compact": "compact",
+    "schema": "schema",
 }
 """Each command's module in this package, which defines `command` and keeps heavy imports inside it."""
+JSON_FLAGS = {"--json", "--brief"}
 
 
 class Commands(click.Group):
+    """The group of all commands, which imports each when it is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -37,14 +44,27 @@ class Commands(click.Group):
         return import_module(f"raybench.cli.{COMMANDS[cmd_name]}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # The words are read here, since the error may be that they cannot be parsed.
+        as_json = not JSON_FLAGS.isdisjoint(takewhile("--".__ne__, ctx.args))
         try:
             return super().invoke(ctx)
-        except RaybenchError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(error.exit_code)
+        except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except click.UsageError as usage:
+            usage.show()
+            fix = f"See `{(usage.ctx or ctx).command_path} --help`."
+            error: RaybenchError = InputError(usage.format_message(), fix, code="usage")
         except KeyboardInterrupt as interrupt:
-            click.echo("\n".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), err=True)
-            ctx.exit(130)
+            notes = getattr(interrupt, "__notes__", [])
+            click.echo("\n".join(["Interrupted.", *notes]), err=True)
+            error = RaybenchError("Interrupted.", "\n".join(notes), code="interrupted")
+            error.exit_code = 130
+        except Exception as raised:
+            error = as_error(raised)
+            click.echo(f"Error: {error}", err=True)
+        if as_json:
+            print_json(error.as_json())
+        raise click.exceptions.Exit(error.exit_code)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

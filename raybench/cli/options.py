@@ -14,6 +14,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 allow_option = click.option(
     "--allow", metavar="CODE", multiple=True, help="Lower a blocking finding to a warning; repeatable."
 )
+keep_going_option = click.option(
+    "--keep-going", is_flag=True, help="Report an idea whose file has a mistake, and go on with the rest."
+)
 reports_argument = click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
 
 

@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 import click
@@ -6,6 +7,7 @@ from raybench.cli.options import (
     allow_option,
     given_flags,
     json_option,
+    keep_going_option,
     lake_option,
     placement_options,
     print_json,
@@ -78,6 +80,10 @@ from raybench.cli.options import (
     type=click.Choice(["helps", "no-worse", "replicated"]),
     help="Exit 3 unless every verdict is this, with no blocking finding.",
 )
+@click.option(
+    "--tag", metavar="NAME=VALUE", multiple=True, help="Label the verdicts, for queries; repeatable."
+)
+@keep_going_option
 @lake_option
 @click.option(
     "--keep-weights", is_flag=True, help="Save each confirmed model as weights/RUN_ID.pt in the lake."
@@ -110,7 +116,8 @@ from raybench.cli.options import (
     "--verbose", is_flag=True, help="Show the sweep's log as it is written, in place of its progress."
 )
 @json_option
-def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+@click.option("--brief", is_flag=True, help="Print JSON with one line of under 1 kB for each verdict.")
+def command(ideas: tuple[str, ...], as_json: bool, brief: bool, **flags: Any) -> None:
     """Judge ideas against a tuned baseline.
 
     IDEA is a built-in's name, a .py file, file.py:Class, a folder, a study file, or a stack such as a+b.
@@ -132,9 +139,11 @@ def command(ideas: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 
     result = launch(ideas, given_flags(flags), keep_ray=False)
     if isinstance(result, DryRun):
-        print_json(result.document) if as_json else terminal.show(terminal.dry_run(result.document))
+        print_json(result.document) if as_json or brief else terminal.show(terminal.dry_run(result.document))
         return
-    if as_json:
+    if brief:
+        click.echo("[\n" + ",\n".join(map(json.dumps, result.brief)) + "\n]")
+    elif as_json:
         print_json(result.documents)
         terminal.show(terminal.failures(result.typed_documents), stderr=True)
     else:

@@ -76,7 +76,9 @@ class Driver:
             if isinstance(entry, LoadFailure):
                 failure = entry.idea.failure
                 store.add_failure(entry.track, entry.idea.name, "load", failure)
-                self._unjudged[index] = Unjudged("load", failure.kind, failure.message, failure.detail)
+                self._unjudged[index] = Unjudged(
+                    "load", failure.kind, failure.message, failure.detail, failure.fault
+                )
                 self._campaign.fail(index)
                 continue
             checks = {role: check_job(entry, role, self._platform, options) for role in arms_of(entry)}
@@ -199,9 +201,8 @@ class Driver:
         self._order_measurements(state)
         scores = self._demand.scores(state.index)
         if not self._campaign.finished and (reason := state.review(scores)):
-            self._store.add_failure(
-                state.planned.track, state.planned.idea, reason.stage, Failure("input", *reason[2:])
-            )
+            failure = Failure("input", reason.message, reason.detail)
+            self._store.add_failure(state.planned.track, state.planned.idea, reason.stage, failure)
             self._give_up(state, reason)
         else:
             self._campaign.answer(state.index, scores)
@@ -281,9 +282,8 @@ class Driver:
             case Check() as job, Failure() as failure:
                 self._store.add_failure(job.track, job.arm, "check", failure)
                 for state, role in self._users[job.track.name, job.arm.name, job.engine]:
-                    self._give_up(
-                        state, state.blame(role, "check", failure.kind, failure.message, failure.detail)
-                    )
+                    cause = failure.kind, failure.message, failure.detail, failure.fault
+                    self._give_up(state, state.blame(role, "check", *cause))
             case Measure() as job, Failure() as failure:
                 self._store.add_failure(job.track, job.probes_of, "measure", failure)
                 self.progress.note(f"The probes of {job.probes_of.name} gave nothing: {failure.message}")

@@ -12,6 +12,7 @@ from typing import Any
 from raybench.engine.store import Store
 from raybench.execution import machine
 from raybench.inputs.comparisons import Planned, PlannedComparison
+from raybench.lake.seals import seal_of
 from raybench.plugins.description import Plugin
 from raybench.protocol.design import Design
 from raybench.scripts.description import ARCHIVES
@@ -50,7 +51,8 @@ def _source_rows(owner_id: str, parts: Sequence[Plugin]) -> Iterator[dict[str, A
         code = plugin.code
         shared = {"owner_id": owner_id, "part": position, "name": plugin.name, "class_name": code.class_name}
         for module, source in {"": code.main, **code.modules}.items():
-            yield {**shared, "module": module, **vars(source), "files": json.dumps(code.files)}
+            row = {**shared, "module": module, **vars(source), "files": json.dumps(code.files)}
+            yield {**row, "seal": seal_of(row)}
 
 
 def _version(package: str) -> str | None:

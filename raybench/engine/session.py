@@ -93,7 +93,8 @@ def run_sweep(
             executor.close()
             spending = budget.report(request.planned) if budget.applies else None
             allow = frozenset(request.options.allow)
-            context = SweepContext(store.sweep_id, design, request.command, allow, spending)
+            tags = request.options.tags()
+            context = SweepContext(store.sweep_id, design, request.command, allow, spending, tags)
             documents = write_verdicts(
                 [] if errand else request.planned, decisions, lake, context, heartbeat.beat
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from raybench.engine.demand import FailedRun
 from raybench.engine.verdicts import Unjudged
+from raybench.errors import Fault
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.jobs import Check
 from raybench.plugins.space import canonical
@@ -35,12 +36,14 @@ class ComparisonState:
     _repeats: defaultdict[ArmKey, set[tuple[str, str, int]]] = field(default_factory=lambda: defaultdict(set))
     """The runs that scored as the first of their request did. A later look asks for them again."""
 
-    def blame(self, role: ArmKey, stage: str, kind: str, message: str, detail: str) -> Unjudged:
+    def blame(
+        self, role: ArmKey, stage: str, kind: str, message: str, detail: str, fault: Fault | None = None
+    ) -> Unjudged:
         """Return a reason to give up, which names the baseline if the fault is there."""
         where = "" if role == "idea" else f"In {self.planned.baseline.name} on {self.planned.track.name}: "
         if isinstance(role, int):
             where = f"Without {self.planned.plan.parts[role].name}, which --ablate leaves out: "
-        return Unjudged(stage, kind, where + message, detail)
+        return Unjudged(stage, kind, where + message, detail, fault)
 
     def fatal_failure(self, failures: Sequence[FailedRun | None]) -> Unjudged | None:
         """Return a reason to give up, given the failure, if any, of each need of the open request.
@@ -53,8 +56,9 @@ class ComparisonState:
             if failed and (
                 need.phase == "confirm" or failed.failure.kind == "input" or need.role not in hopeful
             ):
+                cause = failed.failure
                 return self.blame(
-                    need.role, need.phase, failed.failure.kind, failed.message, failed.failure.detail
+                    need.role, need.phase, cause.kind, failed.message, cause.detail, cause.fault
                 )
         return None
 

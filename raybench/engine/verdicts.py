@@ -11,6 +11,7 @@ from raybench.analysis.ladders import ladder_report
 from raybench.analysis.pooling import add_over_tracks
 from raybench.analysis.speedups import run_costs, speedup_report
 from raybench.analysis.verdicts import SweepContext, judge, not_judged
+from raybench.errors import Fault
 from raybench.inputs.comparisons import Planned, PlannedComparison
 from raybench.lake import Lake
 from raybench.protocol.comparison import Comparison
@@ -24,6 +25,7 @@ class Unjudged(NamedTuple):
     kind: str
     message: str
     detail: str = ""
+    fault: Fault | None = None
 
 
 Decision = tuple[Comparison, Outcome] | Unjudged

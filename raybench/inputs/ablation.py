@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from raybench.errors import InputError
 from raybench.inputs.options import Options
 from raybench.inputs.script_arms import settings_in
-from raybench.inputs.scripts import script_comparisons
+from raybench.inputs.scripts import script_comparer
 from raybench.plugins.description import Arm
 from raybench.protocol.plan import Part, make_plan
 
@@ -53,5 +53,6 @@ def _settings(entry: PlannedComparison, options: Options) -> Iterator[Part]:
     words = [
         ",".join(f"{knob}={value}" for knob, value in rest.items() if value is not None) for rest in rests
     ]
-    for knob, (_, _, rest, plan) in zip(changed, script_comparisons(words, options), strict=True):
+    _, compare = script_comparer(words, options)
+    for knob, (_, _, rest, plan) in zip(changed, map(compare, words), strict=True):
         yield Part(f"{knob}={settings[knob]}", rest, plan)

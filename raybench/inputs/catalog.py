@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -15,9 +16,11 @@ from raybench.inputs.descriptions import describe_all, with_file_hashes
 from raybench.inputs.generated import generated_folder
 from raybench.jobs import Describe, Described, Failure
 from raybench.plugins.description import IdeaDescription, Plugin, TrackDescription
+from raybench.plugins.locations import locate
 from raybench.plugins.source import read_source
 
 P = TypeVar("P", bound=Plugin)
+T = TypeVar("T")
 Stack = tuple[IdeaDescription, ...]
 
 MAY_DEFINE_AN_IDEA = re.compile(r"^\s*class\s+\w+\s*\(|Intervention|trainer", re.MULTILINE)
@@ -25,7 +28,7 @@ MAY_DEFINE_AN_IDEA = re.compile(r"^\s*class\s+\w+\s*\(|Intervention|trainer", re
 
 
 class Unloaded(NamedTuple):
-    """An idea whose file could not be imported."""
+    """An idea whose file could not be imported or, under `--keep-going`, has a mistake."""
 
     name: str
     failure: Failure
@@ -41,22 +44,38 @@ class _Reference(NamedTuple):
 class Catalog:
     """Finds the ideas and tracks that the user names, and has each of their files described once."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Executor, *, keep_going: bool = False) -> None:
+        """With `keep_going`, a mistake in one idea makes it `Unloaded`, and is not raised."""
         self._executor = executor
+        self.keep_going = keep_going
         self._described: dict[Path, Described | Failure] = {}
         self._tracks: dict[_Reference, TrackDescription] = {}
 
     def ideas(self, texts: Sequence[str]) -> list[Stack | Unloaded]:
         limits.COMPARISONS.check(len(texts), "The sweep")
-        stacks = [stack for text in texts for stack in _stacks(text)]
+        stacks = [stack for text in texts for stack in self.attempt(text, partial(_stacks, text))]
         limits.COMPARISONS.check(len(stacks), "The sweep")
-        self._describe_all(reference for stack in stacks for reference in stack)
-        found = [idea for stack in stacks for idea in self._ideas_in(stack)]
+        self._describe_all(reference for stack in stacks if isinstance(stack, list) for reference in stack)
+        found: list[Stack | Unloaded] = []
+        for stack in stacks:
+            if isinstance(stack, Unloaded):
+                found.append(stack)
+            else:
+                found += self.attempt(_name(stack), partial(self._ideas_in, stack))
         if not found:
             raise InputError(
                 f"There is no idea in {', '.join(texts)}.", "An idea is a subclass of raybench.Intervention."
             )
         return found
+
+    def attempt(self, name: str, work: Callable[[], Sequence[T]]) -> Sequence[T | Unloaded]:
+        """Return what some work on one idea gives. Under `keep_going`, a mistake sets that idea aside."""
+        try:
+            return work()
+        except RaybenchError as error:
+            if not self.keep_going:
+                raise
+            return [Unloaded(name, Failure.of_mistake(error))]
 
     def one_idea(self, text: str) -> Stack:
         found = self.ideas([text])
@@ -102,17 +121,22 @@ class Catalog:
             for reference in references
             if reference.path not in self._described
         }
-        self._described.update(zip(jobs, describe_all(list(jobs.values()), self._executor), strict=True))
+        described = describe_all(list(jobs.values()), self._executor, keep_going=self.keep_going)
+        self._described.update(zip(jobs, described, strict=True))
 
     def _ideas_in(self, stack: list[_Reference]) -> list[Stack | Unloaded]:
         parts = []
         for reference in stack:
             described = self._described[reference.path]
             if isinstance(described, Failure):
-                return [Unloaded("+".join(item.member or item.path.stem for item in stack), described)]
+                return [Unloaded(_name(stack), described)]
             parts += _chosen(described.ideas, reference, "idea", only_one=len(stack) > 1)
         hashed = tuple(map(with_file_hashes, parts))
         return [hashed] if len(stack) > 1 else [(idea,) for idea in hashed]
+
+
+def _name(stack: list[_Reference]) -> str:
+    return "+".join(item.member or item.path.stem for item in stack)
 
 
 def check_idea_exists(text: str) -> None:
@@ -135,12 +159,16 @@ def _stacks(text: str) -> list[list[_Reference]]:
     if os.path.isdir(text) and text not in builtin_files("interventions"):
         files = [path for path in sorted(Path(text).resolve().glob("[!_.]*.py")) if path.is_file()]
         limits.COMPARISONS.check(len(files), "The sweep")
-        return [
-            [_Reference(path, in_folder=True)]
-            for path in files
-            if MAY_DEFINE_AN_IDEA.search(read_source(path).text)
-        ]
+        return [[_Reference(path, in_folder=True)] for path in files if _may_define_an_idea(path)]
     return [[_reference(part.strip(), "interventions", Path()) for part in _split_stack(text)]]
+
+
+def _may_define_an_idea(path: Path) -> bool:
+    """A file that cannot be read is kept, so that it is reported under its own name."""
+    try:
+        return bool(MAY_DEFINE_AN_IDEA.search(read_source(path).text))
+    except InputError:
+        return True
 
 
 def _split_stack(text: str) -> list[str]:
@@ -177,8 +205,11 @@ def _reference(text: str, kind: Kind, folder: Path) -> _Reference:
         raise InputError(
             f"There is no file {folder / wanted}.",
             suggest(str(wanted), nearby) if nearby else "Check the path.",
+            code="not_found",
         )
-    raise InputError(f"There is no {noun} named {text!r}.", suggest(text, [*builtins, *nearby]))
+    raise InputError(
+        f"There is no {noun} named {text!r}.", suggest(text, [*builtins, *nearby]), code="not_found"
+    )
 
 
 def _chosen(plugins: Sequence[P], reference: _Reference, noun: str, *, only_one: bool) -> list[P]:
@@ -191,10 +222,13 @@ def _chosen(plugins: Sequence[P], reference: _Reference, noun: str, *, only_one:
             else "Define a subclass of rb.Intervention in it, or a function under @rb.trainer. "
             "A track goes after --track."
         )
-        raise InputError(f"{reference.path} defines no {noun}.", fix)
+        raise InputError(f"{reference.path} defines no {noun}.", fix, "invalid_plugin", str(reference.path))
     if plugins and not found:
         raise InputError(
-            f"{reference.path} has no {noun} {reference.member}.", suggest(reference.member, classes)
+            f"{reference.path} has no {noun} {reference.member}.",
+            suggest(reference.member, classes),
+            "not_found",
+            str(reference.path),
         )
     if only_one and len(found) > 1:
         raise InputError(
@@ -209,4 +243,8 @@ def _names(plugin: Plugin) -> tuple[str, str]:
 
 
 def _unusable(what: str, failure: Failure) -> RaybenchError:
-    return RaybenchError(f"{what} could not be imported: {failure.message}", failure.detail or "Correct it.")
+    fault = locate(failure.kind, failure.detail, failure.fault, what)
+    if failure.kind == "input":
+        return InputError(failure.message, failure.detail, *fault)
+    cause = f"{what} could not be imported: {failure.message}"
+    return RaybenchError(cause, failure.detail or "Correct it.", *fault)

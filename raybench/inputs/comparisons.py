@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from raybench import limits
 from raybench.errors import InputError, suggest
@@ -9,10 +10,12 @@ from raybench.inputs.ablation import nothing_to_ablate, with_parts
 from raybench.inputs.catalog import Catalog, Stack, Unloaded
 from raybench.inputs.options import Options
 from raybench.inputs.pinning import pinned, sized
-from raybench.inputs.scripts import script_comparisons
+from raybench.inputs.scripts import script_comparer
 from raybench.inputs.table.making import table_track
 from raybench.inputs.trainers import trainers_track
+from raybench.jobs import Failure
 from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
+from raybench.plugins.locations import definition_line
 from raybench.plugins.space import COUNTS
 from raybench.plugins.stacking import stacked
 from raybench.protocol.design import ALPHA, Design
@@ -50,11 +53,11 @@ Planned = list[PlannedComparison | LoadFailure]
 
 
 def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -> Planned:
+    """Return a comparison for each idea and track. The catalog says whether a mistake stops them all."""
     if options.script is not None:
-        return _checked([PlannedComparison(*parts) for parts in script_comparisons(ideas, options)], options)
-    grids = options.grids()
+        return _checked(_of_scripts(ideas, options, catalog), options)
     tracks = tracks_of(options, catalog)
-    found = _distinct(catalog.ideas(ideas))
+    found = _distinct(catalog.ideas(ideas), catalog.keep_going)
     limits.COMPARISONS.check(len(found) * max(1, len(tracks)), "The sweep")
     other = options.baseline or options.against
     baseline = _arm(catalog.one_idea(other)) if other else Arm(BASELINE)
@@ -62,35 +65,72 @@ def plan_comparisons(ideas: Sequence[str], options: Options, catalog: Catalog) -
     found = [parts for parts in found if parts != _rival(parts, baseline, catalog).parts] or found
     planned: Planned = []
     for parts in found:
-        if isinstance(parts, Unloaded):
-            planned += [LoadFailure(track, parts) for track in tracks] or [LoadFailure("", parts)]
-            continue
-        rival = _rival(parts, baseline, catalog)
-        idea = _arm(parts + baseline.parts if options.baseline else parts)
-        if idea.name == rival.name:
-            raise InputError(
-                f"{idea.name} is the name of both arms.", "Leave it out of the ideas, or rename one."
-            )
-        if idea.trainer or rival.trainer:
-            track = trainers_track(rival, idea, options)
-            planned.append(
-                PlannedComparison(track, rival, idea, make_plan(track, rival, idea, grids, rivals=True))
-            )
-            continue
-        naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), parts[0])
-        for track in tracks or [catalog.track(naming.track, of=naming)]:
-            plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
-            planned.append(
-                PlannedComparison(pinned(sized(track, options), baseline, idea, plan), baseline, idea, plan)
-            )
+        plan = partial(_of_idea, parts, baseline, tracks, options, catalog)
+        for entry in catalog.attempt(_name(parts), plan):
+            if isinstance(entry, Unloaded):
+                planned += [LoadFailure(track, entry) for track in tracks] or [LoadFailure("", entry)]
+            else:
+                planned.append(entry)
     return _checked(planned, options)
+
+
+def _of_scripts(words: Sequence[str], options: Options, catalog: Catalog) -> Planned:
+    track, compare = script_comparer(words, options)
+
+    def planned(word: str) -> list[PlannedComparison]:
+        pairing = PlannedComparison(*compare(word))
+        _check_size(pairing, options.budget)
+        return [pairing]
+
+    entries = (
+        entry for word in dict.fromkeys(words) for entry in catalog.attempt(word, partial(planned, word))
+    )
+    return [LoadFailure(track, entry) if isinstance(entry, Unloaded) else entry for entry in entries]
+
+
+def _of_idea(
+    parts: Stack | Unloaded, baseline: Arm, tracks: list[TrackDescription], options: Options, catalog: Catalog
+) -> Sequence[PlannedComparison | Unloaded]:
+    if isinstance(parts, Unloaded):
+        return [parts]
+    grids, rival = options.grids(), _rival(parts, baseline, catalog)
+    idea = _arm(parts + baseline.parts if options.baseline else parts)
+    if idea.name == rival.name:
+        raise InputError(
+            f"{idea.name} is the name of both arms.", "Leave it out of the ideas, or rename one."
+        )
+    planned = []
+    if idea.trainer or rival.trainer:
+        track = trainers_track(rival, idea, options)
+        planned.append(
+            PlannedComparison(track, rival, idea, make_plan(track, rival, idea, grids, rivals=True))
+        )
+    else:
+        for track in tracks or [_own_track(idea, catalog)]:
+            plan = make_plan(track, baseline, idea, grids, rivals=bool(options.against))
+            track = pinned(sized(track, options), baseline, idea, plan)
+            planned.append(PlannedComparison(track, baseline, idea, plan))
+    for pairing in planned:
+        _check_size(pairing, options.budget)
+    return planned
+
+
+def _own_track(idea: Arm, catalog: Catalog) -> TrackDescription:
+    naming = next((part for part in idea.parts if part.track != DEFAULT_TRACK), idea.parts[0])
+    try:
+        return catalog.track(naming.track, of=naming)
+    except InputError as error:
+        if not error.file:
+            error.file = naming.code.main.path
+            error.line = definition_line(naming.code.main, naming.code.class_name, "track")
+        raise
 
 
 def _checked(planned: Planned, options: Options) -> Planned:
     pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
     _check_track_names(pairings)
     _check_rival_names(pairings)
-    _check_grids(pairings, options.grids(), options.budget)
+    _check_grids(pairings, options.grids())
     for knob in options.design().tune_at:
         for pairing in pairings:
             _check_tune_at(knob, pairing)
@@ -155,21 +195,42 @@ def _place(plugin: Plugin) -> str:
     return f"{plugin.code.main.path}:{plugin.code.class_name}"
 
 
-def _distinct(found: list[Stack | Unloaded]) -> list[Stack | Unloaded]:
-    """An idea that was named twice is kept once. Two different ideas may not share a name."""
+def _name(idea: Stack | Unloaded) -> str:
+    return idea.name if isinstance(idea, Unloaded) else "+".join(part.name for part in idea)
+
+
+def _distinct(found: list[Stack | Unloaded], keep_going: bool) -> list[Stack | Unloaded]:
+    """An idea that was named twice is kept once. Two different ideas may not share a name.
+
+    Under `keep_going` the first that loaded keeps the name, and the others are set aside under their places.
+    """
+    first_loaded = {_name(idea): idea for idea in reversed(found) if not isinstance(idea, Unloaded)}
+    holders = first_loaded if keep_going else {}
     kept: dict[str, Stack | Unloaded] = {}
     for idea in found:
-        name = idea.name if isinstance(idea, Unloaded) else "+".join(part.name for part in idea)
-        first = kept.setdefault(name, idea)
-        if first != idea:
-            places = [
-                "a file that fails to import" if isinstance(item, Unloaded) else "+".join(map(_place, item))
-                for item in (first, idea)
-            ]
-            raise InputError(
-                f"Two ideas are named {name}: {places[0]} and {places[1]}.",
-                "Rename one class, or give it a `name` of its own.",
-            )
+        name = _name(idea)
+        first = holders.get(name) or kept.get(name) or idea
+        if first == idea:
+            kept[name] = idea
+            continue
+        places = [
+            "a file that fails to import" if isinstance(item, Unloaded) else "+".join(map(_place, item))
+            for item in (first, idea)
+        ]
+        clash = InputError(
+            f"Two ideas are named {name}: {places[0]} and {places[1]}.",
+            "Rename one class, or give it a `name` of its own.",
+            code="invalid_plugin",
+        )
+        if isinstance(idea, Unloaded):
+            aside = Unloaded(idea.failure.fault.file or f"{name} ({len(kept) + 1})", idea.failure)
+        else:
+            code = idea[0].code
+            clash.file, clash.line = code.main.path, definition_line(code.main, code.class_name, "name")
+            aside = Unloaded(places[1], Failure.of_mistake(clash))
+        if not keep_going:
+            raise clash
+        kept[aside.name] = aside
     return list(kept.values())
 
 
@@ -231,7 +292,7 @@ def _check_tune_at(knob: str, pairing: PlannedComparison) -> None:
         raise InputError(f"A run of {track.name} is counted in steps.", "Write --tune-at steps=N.")
 
 
-def _check_grids(pairings: list[PlannedComparison], grids: Grids, budget: int | None) -> None:
+def _check_grids(pairings: list[PlannedComparison], grids: Grids) -> None:
     baseline = {knob for pairing in pairings for knob in pairing.plan.baseline}
     idea = {knob for pairing in pairings for knob in pairing.plan.idea}
     for given, known in ((grids.both, baseline | idea), (grids.baseline, baseline), (grids.idea, idea)):
@@ -240,6 +301,9 @@ def _check_grids(pairings: list[PlannedComparison], grids: Grids, budget: int | 
                 raise InputError(
                     f"--grid names {knob!r}, but no such arm has that knob.", suggest(knob, known)
                 )
-    for pairing in pairings if budget is None else ():
+
+
+def _check_size(pairing: PlannedComparison, budget: int | None) -> None:
+    if budget is None:
         limits.CONFIGS.check(natural_size(pairing.plan.baseline), f"The grid of {pairing.baseline.name}")
         limits.CONFIGS.check(natural_size(pairing.plan.idea), f"The grid of {pairing.idea.name}")

@@ -3,7 +3,7 @@
 import ast
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,28 +17,44 @@ from raybench.jobs import Describe, Described, Failure
 from raybench.plugins import environment
 from raybench.plugins.description import Footprint, Plugin
 from raybench.plugins.files import file_hash, files_under, stamp
+from raybench.plugins.locations import definition_line
 from raybench.plugins.source import parse, read_source
 
 P = TypeVar("P", bound=Plugin)
 
 
-def describe_all(jobs: Sequence[Describe], executor: Executor) -> list[Described | Failure]:
-    """Describe each file. A mistake in one is raised, and an import that fails otherwise gives a Failure."""
+def describe_all(
+    jobs: Sequence[Describe], executor: Executor, *, keep_going: bool
+) -> list[Described | Failure]:
+    """Describe each file. An import that fails gives a Failure, and so does a mistake under `keep_going`."""
     found: dict[Describe, Described | Failure] = {}
     for job in jobs:
         if isinstance(known := recall(_key(job)), Described) and _current(known):
             found[job] = known
-        else:
+            continue
+        try:
             parse(read_source(Path(job.path)))
+        except InputError as error:
+            found[job] = Failure.of_mistake(error)
+    if not keep_going:
+        _raise_mistakes(found)
     new = [job for job in jobs if job not in found]
     for job, result in zip(new, perform_all(executor, new), strict=True):
         assert isinstance(result, Described | Failure)
         if isinstance(result, Failure) and result.kind == "input":
-            raise InputError(_naming(job.path, result.message), result.detail)
+            result = _naming(job.path, result)
         if isinstance(result, Described) and not _computes_its_files(result):
             remember(_key(job), result)
         found[job] = result
+    if not keep_going:
+        _raise_mistakes(found)
     return [_with_values(found[job]) for job in jobs]
+
+
+def _raise_mistakes(found: Mapping[Describe, Described | Failure]) -> None:
+    for result in found.values():
+        if isinstance(result, Failure) and result.kind == "input":
+            raise InputError(result.message, result.detail, *result.fault)
 
 
 def _key(job: Describe) -> str:
@@ -63,13 +79,14 @@ def _with_values(described: Described | Failure) -> Described | Failure:
 
 def with_file_hashes(plugin: P) -> P:
     """Replace the declared files and folders by every file in them, each with its hash."""
-    folder = Path(plugin.code.folder)
+    folder, main = Path(plugin.code.folder), plugin.code.main
     hashes = {}
     for declared in plugin.code.files:
         if not (folder / declared).exists():
             raise InputError(
                 f"{plugin.name} lists {declared} in `files`, but there is no {folder / declared}.",
                 "Give the path relative to the file that defines the class.",
+                *("not_found", main.path, definition_line(main, plugin.code.class_name, "files")),
             )
         for path in files_under(folder / declared):
             hashes[(Path(declared) / path.relative_to(folder / declared)).as_posix()] = file_hash(path)
@@ -91,8 +108,11 @@ def _computes_its_files(described: Described) -> bool:
     return False
 
 
-def _naming(path: str, message: str) -> str:
-    return message if path in message else f"{path}: {message}"
+def _naming(path: str, mistake: Failure) -> Failure:
+    fault = mistake.fault._replace(file=mistake.fault.file or path)
+    where = f"{path}, line {fault.line}" if fault.line and fault.file == path else path
+    message = mistake.message if path in mistake.message else f"{where}: {mistake.message}"
+    return replace(mistake, message=message, fault=fault)
 
 
 def _current(described: Described) -> bool:

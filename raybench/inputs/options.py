@@ -13,13 +13,17 @@ from raybench.analysis.findings import known_codes
 from raybench.errors import InputError, suggest
 from raybench.execution.ray.executor import Settings
 from raybench.jobs import Engine
+from raybench.plugins.foreign_spaces import is_foreign
 from raybench.plugins.space import Axis, Config, read_space
+from raybench.plugins.tags import read_tags
 from raybench.protocol.design import Design, Margin
 from raybench.protocol.grids import natural_size
+from raybench.protocol.outcome import ROLES
 from raybench.protocol.plan import Grids
 from raybench.protocol.rules import RULES, protocol_named
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
+BRACKETS = ("()", "{}")
 TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
 SCRIPT_OPTIONS = (
     *("metric", "lower_is_better", "test_metric", "metric_regex", "metric_file"),
@@ -54,10 +58,10 @@ def _grid_flags(value: Any) -> Any:
         return _listed(value)
     flags = []
     for knob, values in value.items():
-        if isinstance(values, Mapping):
+        if isinstance(values, Mapping) and knob in ROLES:
             flags += [f"{knob}.{flag}" for flag in _grid_flags(values)]
-        elif isinstance(values, Axis):
-            raise ValueError(f"list the values of {knob}: rb.Grid and ranges belong in a `space`")
+        elif isinstance(values, Axis | Mapping) or is_foreign(values):
+            raise ValueError(f"list the values of {knob}: ranges and distributions belong in a `space`")
         else:
             listed = values.tolist() if hasattr(values, "tolist") else values
             listed = listed if isinstance(listed, list | tuple | range) else [listed]
@@ -125,6 +129,8 @@ class Options(BaseModel):
     across: Annotated[str | None, BeforeValidator(_one_grid_flag)] = None
     allow: Texts = []
     fail_unless: Literal["helps", "no-worse", "replicated"] | None = None
+    tag: Annotated[list[str], BeforeValidator(_assignments)] = []
+    keep_going: bool = False
     lake: Text = None
     keep_weights: bool = False
     keep_trained: bool = False
@@ -152,10 +158,10 @@ class Options(BaseModel):
             key = str(error["loc"][0])
             name = f"`{key}` in {source}" if source else _flag(key)
             if error["type"] == "extra_forbidden":
-                raise InputError(
-                    f"{name} is not an option of a sweep.", suggest(key, cls.model_fields)
-                ) from None
-            raise InputError(f"{name} is {error['input']!r}.", f"{_sentence(error['msg'])}.") from None
+                cause, fix = f"{name} is not an option of a sweep.", suggest(key, cls.model_fields)
+            else:
+                cause, fix = f"{name} is {error['input']!r}.", f"{_sentence(error['msg'])}."
+            raise InputError(cause, fix, code="invalid_option") from None
 
     def check_values(self) -> None:
         """Refuse a value that is wrong whatever the others are."""
@@ -167,6 +173,7 @@ class Options(BaseModel):
         self.design()
         self.settings(keep_ray=False)
         self.grids()
+        self.tags()
 
     def check(self) -> None:
         """Refuse options that contradict each other, too."""
@@ -252,6 +259,14 @@ class Options(BaseModel):
             knobs[knob] = values[0]
         return knobs
 
+    def tags(self) -> dict[str, str]:
+        for text in (text for text in self.tag if "=" not in text):
+            raise InputError(
+                f"--tag {text} cannot be read.", "Write --tag NAME=VALUE.", code="invalid_option"
+            )
+        pairs = (text.partition("=") for text in self.tag)
+        return read_tags({name.strip(): value.strip() for name, _, value in pairs}, "--tag")
+
     def settings(self, *, keep_ray: bool) -> Settings:
         return Settings(
             self.cluster,
@@ -305,7 +320,14 @@ def read_values(text: str) -> list[Any]:
     try:
         return json.loads(f"[{text}]")
     except ValueError:
-        return [_read_value(word.strip()) for word in text.strip("[] ").split(",") if word.strip()]
+        words = [word.strip() for word in text.strip("[] ").split(",") if word.strip()]
+    if any(word.count(opening) != word.count(closing) for word in words for opening, closing in BRACKETS):
+        raise InputError(
+            f"{text.strip()} would be cut at the commas inside its brackets.",
+            'List the values, as in 0.01,0.1. Write a tuple as [1,2], and text with a comma as "a,b".',
+            code="invalid_space",
+        )
+    return list(map(_read_value, words))
 
 
 def _read_value(word: str) -> Any:

@@ -5,7 +5,7 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -29,23 +29,26 @@ from raybench.scripts.scores import compiled_regex
 from raybench.scripts.untracked import SOURCE, is_under
 
 
-def script_comparisons(
+def script_comparer(
     words: Sequence[str], options: Options
-) -> Iterator[tuple[TrackDescription, Arm, Arm, Plan]]:
-    """Yield the task, the baseline, the idea and the plan for each arm that `words` name."""
+) -> tuple[TrackDescription, Callable[[str], tuple[TrackDescription, Arm, Arm, Plan]]]:
+    """Return the task, and a function from one of `words` to its task, baseline, idea and plan."""
     limits.COMPARISONS.check(len(words), "The sweep")
     against = options.against or "HEAD"
     lake = os.path.abspath(options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
     project = Project(Path(options.folder or "."), [*words, against, lake])
     planner = ScriptPlanner(project, options, against)
     baseline = planner.arm(planner.base, "baseline")
-    for word in dict.fromkeys(words):
+
+    def compare(word: str) -> tuple[TrackDescription, Arm, Arm, Plan]:
         if word == against:
             raise InputError(f"{word} is the name of both arms.", "Name the baseline with --against.")
         version = project.version(word, planner.base, planner.task.script)
         idea = planner.arm(version, "idea")
         track = replace(planner.track, warnings=tuple(planner.warnings(version, idea, baseline)))
-        yield track, baseline, idea, make_plan(track, baseline, idea, options.grids(), rivals=True)
+        return track, baseline, idea, make_plan(track, baseline, idea, options.grids(), rivals=True)
+
+    return planner.track, compare
 
 
 class ScriptPlanner:

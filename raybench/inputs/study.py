@@ -1,6 +1,7 @@
 """Study files: the ideas and flags of a sweep, in TOML."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ from raybench.inputs.catalog import check_idea_exists, check_track_exists
 from raybench.inputs.options import TABLE_OPTIONS, Options
 from raybench.tables.files import decode, read_bytes
 
-SPELLINGS = {"idea": "ideas", "tracks": "track", "grids": "grid"}
+SPELLINGS = {"idea": "ideas", "tracks": "track", "grids": "grid", "tags": "tag"}
+FLAGS = {"ideas", *Options.model_fields}
 ALTERNATIVES = (
     ({"baseline", "against"}, {"baseline", "against"}),
     ({"track"}, {"data", *TABLE_OPTIONS}),
@@ -32,31 +34,64 @@ def with_study(ideas: Sequence[str], given: Mapping[str, Any]) -> tuple[list[str
         return list(ideas), flags
     if len(studies) > 1:
         raise InputError(f"{' and '.join(studies)} are both studies.", "Run one at a time, or merge them.")
-    own_ideas, study = _read(studies[0])
+    try:
+        own_ideas, study = _read(studies[0], flags.keep_going)
+    except InputError as error:
+        error.file = error.file or os.path.abspath(os.path.expanduser(studies[0]))
+        raise
     kept = study.model_dump(exclude_unset=True)
     for overriding, overridden in ALTERNATIVES:
         if overriding & given.keys():
             kept = {key: value for key, value in kept.items() if key not in overridden}
     grid = [flag for flag in study.grid if not any(_replaces(mine, flag) for mine in flags.grid)]
-    options = Options.read({**kept, **flags.model_dump(exclude_unset=True), "grid": grid + flags.grid})
+    options = Options.read(
+        {
+            **kept,
+            **flags.model_dump(exclude_unset=True),
+            "grid": grid + flags.grid,
+            "tag": study.tag + flags.tag,
+        }
+    )
     return [*own_ideas, *(idea for idea in ideas if idea not in studies)], options
 
 
-def _read(name: str) -> tuple[list[str], Options]:
+def _read(name: str, keep_going: bool) -> tuple[list[str], Options]:
+    text = decode(read_bytes(name, limits.SOURCE_BYTES.most), name)
     try:
-        document = tomllib.loads(decode(read_bytes(name, limits.SOURCE_BYTES.most), name))
+        return _parse(text, name, keep_going)
+    except InputError as error:
+        error.line = _line_named(error.cause, text)
+        raise
+
+
+def _line_named(cause: str, text: str) -> int | None:
+    """Return the line that a message gives, or else the line that sets the key with which it starts."""
+    if given := re.search(r"\(at line (\d+)", cause):
+        return int(given[1])
+    key = cause[1:].partition("`")[0] if cause.startswith("`") else None
+    written = (line.partition("=")[0].partition(".")[0].strip(" \t[]\"'") for line in text.splitlines())
+    return next((number for number, word in enumerate(written, 1) if key in (word, _key(word))), None)
+
+
+def _key(written: str) -> str:
+    key = written.strip().lower().lstrip("-").replace("-", "_")
+    return SPELLINGS.get(key, key)
+
+
+def _parse(text: str, name: str, keep_going: bool) -> tuple[list[str], Options]:
+    try:
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{name} is not valid TOML: {error}.",
             "Put text in straight quotes, with / in paths. `raybench new study NAME` writes an example.",
+            code="syntax_error",
         ) from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.", "A study needs no more than lists.") from None
     values: dict[str, Any] = {}
     for written, value in document.items():
-        key = written.strip().lower().lstrip("-").replace("-", "_")
-        key = SPELLINGS.get(key, key)
-        if key in values:
+        if (key := _key(written)) in values:
             raise InputError(f"`{written}` in {name} is given twice, in two spellings.", "Keep one.")
         values[key] = value
     grid = values["grid"] if isinstance(values.get("grid"), dict) else {}
@@ -66,6 +101,12 @@ def _read(name: str) -> tuple[list[str], Options]:
                 f"`{key}` in {name} stands below [grid], which makes it a knob.",
                 "Move it above [grid]. If it is a knob, put its value in a list.",
             )
+    tags = values["tag"] if isinstance(values.get("tag"), dict) else {}
+    for key in (key for key, value in tags.items() if not isinstance(value, str) and _key(key) in FLAGS):
+        raise InputError(
+            f"`{key}` in {name} stands below [tags], which makes it a tag.",
+            "Move it above [tags]. If it is a tag, put its value in quotes.",
+        )
     if isinstance(values.get("higher_is_better"), bool) and "lower_is_better" not in values:
         values["lower_is_better"] = not values.pop("higher_is_better")
     ideas = values.pop("ideas", [])
@@ -76,7 +117,7 @@ def _read(name: str) -> tuple[list[str], Options]:
     options = _rebased(Options.read({"folder": "."} | values if "script" in values else values, name), folder)
     # A script's arms and paths start at its own folder.
     ideas = ideas if options.script else [_rebased_plugin(idea, folder, "interventions") for idea in ideas]
-    _check_keys(name, ideas, options)
+    _check_keys(name, [] if keep_going or options.keep_going else ideas, options)
     return ideas, options
 
 
@@ -101,7 +142,7 @@ def _blaming(key: str, name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"`{key}` in {name}: {error.cause}", error.fix) from None
+        raise InputError(f"`{key}` in {name}: {error.cause}", error.fix, error.code) from None
 
 
 def _rebased(options: Options, folder: Path) -> Options:

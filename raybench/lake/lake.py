@@ -17,6 +17,7 @@ from raybench.lake.location import storage_at
 from raybench.lake.reader import Problem, TableReader
 from raybench.lake.schemas import TABLES, TableSchema
 from raybench.lake.standings import standing_verdicts, with_standing
+from raybench.lake.tags import with_tag_columns
 
 DEFAULT_LOCATION = "raybench-lake"
 
@@ -87,13 +88,13 @@ class Lake:
 
     @property
     def verdicts(self) -> pl.LazyFrame:
-        """Every sweep's verdicts, with the gain in percent and whether a win needs `--replicate`."""
-        return with_standing(self.scan("verdicts"))
+        """Every sweep's verdicts, with the gain in percent, whether a win needs `--replicate`, and tags."""
+        return with_standing(with_tag_columns(self.scan("verdicts")))
 
     @property
     def standings(self) -> pl.LazyFrame:
         """The one verdict that stands for each idea, track and baseline."""
-        return standing_verdicts(self.scan("verdicts"))
+        return standing_verdicts(with_tag_columns(self.scan("verdicts")))
 
     def problems(self) -> list[Problem]:
         """Check every file of every table, and name the damaged and foreign ones."""

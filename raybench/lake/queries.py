@@ -162,6 +162,7 @@ def _running(module: types.ModuleType, path: Path) -> Iterator[None]:
             f"The query in {path} failed{f' at line {line}' if line else ''}: "
             f"{type(error).__name__}: {_without_plan(error)}",
             "Put the file right and run it again.",
+            *("error", str(path.absolute()), line),
         ) from error
     finally:
         sys.path.remove(folder)

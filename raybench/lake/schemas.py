@@ -218,6 +218,7 @@ VERDICTS = TableSchema(
         "signature": (TEXT, "`confirmed`, `refuted`, `inconclusive` or `undeclared`."),
         "findings": (pa.list_(TEXT), "The codes of its findings."),
         "blocked": (BOOL, "Whether a finding is blocking."),
+        "tags": (TEXT, "The tags of its idea and its sweep, as JSON; null if there are none."),
         "document": (TEXT, "The whole report, as `sweep --json` prints it."),
     },
 )
@@ -266,6 +267,7 @@ SOURCES = TableSchema(
         "path": (TEXT, "Where the file lay."),
         "text": (TEXT, "Its text."),
         "files": (TEXT, "The hashes of the plug-in's data files, as JSON."),
+        "seal": (TEXT, "A hash of the row under its writer's own key, by which `replay` knows their code."),
     },
 )
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from types import FrameType
 
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
+from raybench.plugins.locations import is_users
 from raybench.plugins.track import Track
-from raybench.training.state import is_users
 
 
 class Refused(Exception):

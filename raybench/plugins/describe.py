@@ -3,9 +3,11 @@
 import dis
 import inspect
 import os
+import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType
@@ -19,14 +21,17 @@ from raybench.plugins.description import (
     Code,
     Footprint,
     IdeaDescription,
+    Source,
     TrackDescription,
     TrainerDescription,
 )
 from raybench.plugins.identity import Identity
 from raybench.plugins.intervention import HOOKS, Intervention, overrides
 from raybench.plugins.loading import import_file, plugins_in, trainers_in
+from raybench.plugins.locations import definition_line
 from raybench.plugins.source import local_modules, parse, read_source
 from raybench.plugins.space import read_space
+from raybench.plugins.tags import read_tags
 from raybench.plugins.track import Track
 from raybench.plugins.trainer import Trainer, takes_run
 from raybench.plugins.validation import own_classes, validate
@@ -50,7 +55,9 @@ def describe_file(
         module = import_file(main)
         reads = watcher.take()
     classes, trainers = plugins_in(module), trainers_in(module)
-    modules = local_modules(main, sorted(set(sys.modules) - already - {module.__name__}))
+    modules = local_modules(
+        main, sorted(set(sys.modules) - already - {module.__name__}), module.__package__ or ""
+    )
     identity = Identity(main, modules, [*classes, *trainers])
     bases = {base for cls in classes.values() for base in cls.__mro__[1:]}
     finder = DependencyFinder(main, modules, reads, inherited, began)
@@ -69,23 +76,46 @@ def describe_file(
         is_track = issubclass(cls, Track)
         if class_name.startswith("_") or (is_track and cls in bases and cls.data is Track.data):
             continue
-        validate(cls, Track if is_track else Intervention, identity.mentioned)
-        code, training_hash, checks_hash = identified(class_name, _declared_files(cls, folder))
-        shared: dict[str, Any] = {
-            "name": cls.name,
-            "doc": _first_paragraph(vars(cls).get("__doc__")),
-            "code": code,
-            "training_hash": training_hash,
-            "checks_hash": checks_hash,
-        }
-        if is_track:
-            tracks.append(_describe_track(cls, shared))
-        else:
-            ideas.append(_describe_idea(cls, shared))
+        with _pointing_at(main, class_name):
+            validate(cls, Track if is_track else Intervention, identity.mentioned)
+            code, training_hash, checks_hash = identified(class_name, _declared_files(cls, folder))
+            shared: dict[str, Any] = {
+                "name": cls.name,
+                "doc": _first_paragraph(vars(cls).get("__doc__")),
+                "code": code,
+                "training_hash": training_hash,
+                "checks_hash": checks_hash,
+            }
+            if is_track:
+                tracks.append(_describe_track(cls, shared))
+            else:
+                ideas.append(_describe_idea(cls, {**shared, "tags": _tags(cls, identity.mentioned)}))
     for name, trainer in trainers.items():
-        code, training_hash, _ = identified(name, map(os.fspath, trainer.files))
-        ideas.append(_describe_trainer(trainer, code, training_hash))
+        with _pointing_at(main, name):
+            code, training_hash, _ = identified(name, map(os.fspath, trainer.files))
+            ideas.append(_describe_trainer(trainer, code, training_hash))
     return ideas, tracks, finder.footprint()
+
+
+@contextmanager
+def _pointing_at(source: Source, name: str) -> Iterator[None]:
+    """Give a mistake the line of the member that its message names as `Class.member`, or else the class's."""
+    try:
+        yield
+    except InputError as error:
+        member = re.search(rf"\b{re.escape(name)}\.(\w+)", error.cause)
+        code = "invalid_plugin" if error.code == InputError.code else error.code
+        line = definition_line(source, name, member[1] if member else "")
+        raise InputError(error.cause, error.fix, code, source.path, line) from None
+
+
+def _tags(cls: type[Intervention], mentioned: Collection[str]) -> dict[str, str]:
+    """Merge the tags of a class and its bases. Code that reads `tags` may mean something else by it."""
+    tags: dict[str, str] = {}
+    with suppress(InputError) if "tags" in mentioned else nullcontext():
+        for owner in reversed(cls.__mro__):
+            tags |= read_tags(vars(owner).get("tags", {}), f"{owner.__name__}.tags")
+    return tags
 
 
 def _first_paragraph(doc: str | None) -> str:
@@ -114,6 +144,7 @@ def _describe_trainer(trainer: Trainer, code: Code, source_hash: str) -> IdeaDes
         trainer=TrainerDescription(
             trainer.metric, trainer.lower_is_better, trainer.sampling, trainer.track, trainer.device
         ),
+        tags=read_tags(trainer.tags or {}, f"The tags of {code.class_name}"),
     )
 
 

@@ -163,6 +163,7 @@ class IdeaDescription(Plugin):
     """Whether it has a `self_check`."""
     trainer: TrainerDescription | None = None
     """Set if it is a function declared with `rb.trainer`, and not a class."""
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,10 @@ class Arm:
     @property
     def space(self) -> dict[str, Axis]:
         return {knob: axis for part in reversed(self.parts) for knob, axis in part.space.items()}
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {name: value for part in reversed(self.parts) for name, value in part.tags.items()}
 
     @property
     def hooks(self) -> frozenset[str]:

@@ -1,8 +1,8 @@
 """Hashes of what in a plug-in's source can affect its results, and of nothing that cannot.
 
-Comments, docstrings and layout never count. Nor do grids, probes, or other ideas in the same file, where
-the source shows that training cannot reach them. On any doubt the code counts: a needless retraining costs
-time, but a stale result is a wrong verdict.
+Comments, docstrings and layout never count. Nor do grids, tags, probes, or other ideas in the same file,
+where the source shows that training cannot reach them. On any doubt the code counts: a needless retraining
+costs time, but a stale result is a wrong verdict.
 """
 
 import ast
@@ -15,7 +15,7 @@ from raybench.plugins.description import Source
 from raybench.plugins.source import parse
 from raybench.plugins.syntax import dump
 
-GRIDS = frozenset({"space", "grid"})
+NEVER_TRAINED = frozenset({"space", "grid", "tags"})
 CHECKS = frozenset({"predictions", "self_check"})
 REFLECTION = frozenset(
     {
@@ -69,8 +69,8 @@ class Identity:
         self._module_trees = trees[1:]
         self._reflects = any(map(_reflects, trees))
         self._plugin_classes = plugin_classes
-        self._training = self._statements(trees[0], GRIDS | CHECKS)
-        self._checks = self._statements(trees[0], GRIDS)
+        self._training = self._statements(trees[0], NEVER_TRAINED | CHECKS)
+        self._checks = self._statements(trees[0], NEVER_TRAINED)
 
     def training_hash(self, class_name: str) -> str:
         return self._hash(self._training, class_name)
@@ -93,8 +93,8 @@ class Identity:
             if isinstance(node, ast.ClassDef) and node.name in self._plugin_classes:
                 kept = [item for item in node.body if not _only_binds(item, unread)]
                 node = ast.ClassDef(**{**dict(ast.iter_fields(node)), "body": kept})
-            elif (declaration := self._trainer_declaration(node)) and "space" in unread:
-                kept_keywords = [keyword for keyword in declaration.keywords if keyword.arg != "space"]
+            elif declaration := self._trainer_declaration(node):
+                kept_keywords = [keyword for keyword in declaration.keywords if keyword.arg not in unread]
                 decorators = [ast.Call(declaration.func, declaration.args, kept_keywords)]
                 node = ast.FunctionDef(**{**dict(ast.iter_fields(node)), "decorator_list": decorators})
             statements += [

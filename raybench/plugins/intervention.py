@@ -34,6 +34,8 @@ class Intervention(PluginBase):
     """Its own knobs, read as `run.hp.<knob>`. The learning rate is tuned without being listed."""
     predictions: Sequence[Prediction] = ()
     """The mechanism signature: what should show in training if the idea works as claimed."""
+    tags: Mapping[str, Any] = {}
+    """Labels for its verdicts, such as its source paper. They add to those of its base classes."""
 
     def model(self, run: Run, model: nn.Module) -> nn.Module:
         """Change or replace the track's newly initialised model."""

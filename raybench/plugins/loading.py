@@ -2,9 +2,11 @@
 
 import ast
 import importlib
+import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,8 +15,8 @@ from raybench.errors import InputError
 from raybench.plugins.base import PluginBase
 from raybench.plugins.description import Code, Source
 from raybench.plugins.intervention import Intervention
-from raybench.plugins.snapshot import import_main, import_snapshot
-from raybench.plugins.source import imports_in, parse, read_source
+from raybench.plugins.snapshot import import_main, import_snapshot, without_arguments
+from raybench.plugins.source import imports_in, parse, read_source, relative_imports
 from raybench.plugins.trainer import Trainer
 
 
@@ -26,15 +28,43 @@ def load_file(path: str | Path) -> list[type[Any]]:
 def import_file(source: Source) -> ModuleType:
     """Import a file as `python file.py` would find its neighbours, except that it never hides a package.
 
-    A file named `muon.py` can therefore begin with `import muon`.
+    A file named `muon.py` can therefore begin with `import muon`. One with relative imports is imported
+    inside its package, as by `python -m`.
     """
     folder, name = str(Path(source.path).parent), Path(source.path).stem
     statements = [node for node in parse(source).body if isinstance(node, ast.Import | ast.ImportFrom)]
     if name in (module.partition(".")[0] for node in statements for module in imports_in(node, "")):
         importlib.import_module(name)
+    package = _import_package(source)
+    with _first_on_the_path(folder):
+        return import_main(source, source.path, package)
+
+
+def _import_package(source: Source) -> str:
+    """Import the package that a file's relative imports start from, and return its name.
+
+    The name is empty if there are no such imports, or if the folder cannot be imported under its own name.
+    """
+    if not (relative := relative_imports(source)):
+        return ""
+    folders, levels = Path(source.path).parents, max(node.level for node in relative)
+    above = (k for k, folder in enumerate(folders) if k >= levels and not (folder / "__init__.py").is_file())
+    depth = next(above, 0)
+    names = [folder.name for folder in reversed(folders[:depth])]
+    if not names or not all(map(str.isidentifier, names)):
+        return ""
+    with _first_on_the_path(str(folders[depth])), without_arguments(source.path):
+        top = importlib.util.find_spec(names[0])
+        if not top or str(folders[depth - 1]) not in (top.submodule_search_locations or ()):
+            return ""
+        return importlib.import_module(".".join(names)).__name__
+
+
+@contextmanager
+def _first_on_the_path(folder: str) -> Iterator[None]:
     sys.path.insert(0, folder)
     try:
-        return import_main(source, source.path)
+        yield
     finally:
         sys.path.remove(folder)
 

@@ -28,15 +28,15 @@ STUB = "from raybench.plugins.snapshot import replace_stub\n\nreplace_stub(__nam
 def import_snapshot(code: Code) -> ModuleType:
     """Return the plug-in's own module, and serve its local modules from now on."""
     _FINDER.add(code)
-    return import_main(code.main, _relocated(code, code.main))
+    return import_main(code.main, _relocated(code, code.main), _package_of(code))
 
 
-def import_main(source: Source, file: str) -> ModuleType:
-    """Execute a source once, as a module whose `__file__` is `file`."""
+def import_main(source: Source, file: str, package: str) -> ModuleType:
+    """Execute a source once, as a module whose `__file__` is `file`. `package` may be empty."""
     name = _module_name(source)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = file
+        module.__file__, module.__package__ = file, package or None
         try:
             _execute(source, module)
         except BaseException:
@@ -46,13 +46,27 @@ def import_main(source: Source, file: str) -> ModuleType:
 
 
 @contextmanager
+def without_arguments(file: str) -> Iterator[None]:
+    """Show the command line of `python file`, so that `parse_args()` gives its defaults in every process."""
+    given, sys.argv = sys.argv, [file]
+    try:
+        yield
+    finally:
+        sys.argv = given
+
+
+@contextmanager
 def loading_apart(codes: Sequence[Code]) -> Iterator[None]:
     """Set aside this process's own copies of the snapshots' modules, and bring them back afterwards."""
     names = {name for code in codes for name in (_module_name(code.main), *code.modules)}
     own = {name: sys.modules.pop(name) for name in names if name in sys.modules}
     folder = os.getcwd()
     try:
-        with tempfile.TemporaryDirectory() as stubs, importable_in_pools(codes, Path(stubs)):
+        with (
+            tempfile.TemporaryDirectory() as stubs,
+            importable_in_pools(codes, Path(stubs)),
+            without_arguments(codes[-1].main.path),
+        ):
             yield
     finally:
         os.chdir(folder)
@@ -113,10 +127,17 @@ def _module_name(source: Source) -> str:
     return f"raybench_plugin_{digest(source.path, source.text)[:12]}"
 
 
+def _package_of(code: Code) -> str:
+    """Return the package in which a plug-in's file lies, if the snapshot holds it."""
+    marker = os.path.join(os.path.dirname(code.main.path), "__init__.py")
+    return max((name for name, source in code.modules.items() if source.path == marker), key=len, default="")
+
+
 def _execute(source: Source, module: ModuleType) -> None:
     # With no time stamp the entry is never checked against the disk, so tracebacks show the code that ran.
     linecache.cache[source.path] = (len(source.text), None, source.text.splitlines(True), source.path)
-    exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+    with without_arguments(source.path):
+        exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
 
 
 def _relocated(code: Code, source: Source) -> str:

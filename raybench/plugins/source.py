@@ -30,7 +30,7 @@ def read_source(path: Path) -> Source:
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(
-            f"{path} cannot be read: {error.strerror}.", "Check the path and its permissions."
+            f"{path} cannot be read: {error.strerror}.", "Check the path and its permissions.", file=str(path)
         ) from error
     try:
         if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -51,11 +51,14 @@ def parse(source: Source) -> ast.Module:
 
 def syntax_mistake(error: Exception, path: str) -> InputError:
     if not isinstance(error, SyntaxError) or not error.lineno:
-        return InputError(f"{path} is not Python source: {error}.", "Save it as UTF-8 text.")
+        return InputError(
+            f"{path} is not Python source: {error}.", "Save it as UTF-8 text.", "syntax_error", path or None
+        )
     line = f"\n    {error.text.strip()}" if error.text else ""
     return InputError(
         f"Syntax error in {error.filename or path}, line {error.lineno}: {error.msg}{line}",
         "Correct that line and run again.",
+        *("syntax_error", error.filename or path, error.lineno),
     )
 
 
@@ -89,12 +92,15 @@ def is_local(path: Path) -> bool:
     return all(packages.isdisjoint((path, *path.parents)) for packages in installed)
 
 
-def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
-    """The local ones among the `imported` modules, and those that only a function would import later."""
+def local_modules(main: Source, imported: Sequence[str], package: str = "") -> dict[str, Source]:
+    """The local ones among the `imported` modules, and those that only a function would import later.
+
+    The relative imports of `main` start from `package`.
+    """
     folder = Path(main.path).parent
     found: dict[str, Source] = {}
     seen: set[str] = set()
-    waiting = [*imported, *imports_in(parse(main), "")]
+    waiting = [*imported, package, *imports_in(parse(main), package)]
     while waiting:
         name = waiting.pop()
         if name in seen:
@@ -108,6 +114,11 @@ def local_modules(main: Source, imported: Sequence[str]) -> dict[str, Source]:
         package = name if path.name == "__init__.py" else name.rpartition(".")[0]
         waiting += [name.rpartition(".")[0], *imports_in(parse(found[name]), package)]
     return dict(sorted(found.items()))
+
+
+def relative_imports(source: Source) -> list[ast.ImportFrom]:
+    """Return the statements of a file that import from its own package."""
+    return [node for node in ast.walk(parse(source)) if isinstance(node, ast.ImportFrom) and node.level]
 
 
 def imports_in(tree: ast.AST, package: str) -> Iterator[str]:

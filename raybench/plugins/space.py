@@ -10,12 +10,15 @@ from typing import Any, Literal
 
 from raybench import limits
 from raybench.errors import InputError
+from raybench.plugins.foreign_spaces import SPELLINGS, is_foreign, translated
 
 Config = dict[str, Any]
 """One value for each knob: a number, a string, a bool, None, or a tuple of those."""
 
 RATES = ("lr", "weight_decay")
 COUNTS = ("epochs", "batch_size")
+SCALES = {"log", "uniform", "loguniform", "log-uniform", "int", "float", "linear"}
+"""Beside two numbers, one of these words makes a range in the manner of scikit-optimize."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,20 @@ def on_one_scale(values: Sequence[Any]) -> bool:
 
 def read_space(space: Any, where: str) -> dict[str, Axis]:
     """Validate a `space` or `grid` as a user wrote it. `where` names it in errors."""
+    try:
+        return _read_space(space, where)
+    except InputError as error:
+        raise InputError(error.cause, error.fix, code="invalid_space") from None
+
+
+def _read_space(space: Any, where: str) -> dict[str, Axis]:
     if not isinstance(space, Mapping):
         raise InputError(
-            f"{where} is a {type(space).__name__}, not a dict.", 'Write it as {"knob": [value, value]}.'
+            f"{where} is a {type(space).__name__}, not a dict.",
+            'Write it as {"knob": [value, value], "other": rb.LogRange(low, high)}.',
         )
+    if isinstance(space.get("parameters"), Mapping):
+        raise InputError(f"{where} is a whole sweep config of W&B's.", "Give only its `parameters`.")
     for knob in space:
         if not isinstance(knob, str) or not knob.isidentifier():
             raise InputError(
@@ -95,13 +108,11 @@ def read_space(space: Any, where: str) -> dict[str, Axis]:
 
 
 def _read_axis(knob: str, axis: Any, where: str) -> Axis:
-    if not isinstance(axis, Axis):
-        if isinstance(axis, set | frozenset):
-            axis = sorted(axis, key=repr)
-        listed = [axis] if isinstance(axis, str) or not isinstance(axis, Iterable) else axis
-        if isinstance(listed, Sized):
-            limits.AXIS_VALUES.check(len(listed), where)
-        axis = Grid(islice(listed, limits.AXIS_VALUES.most + 1))
+    if isinstance(axis, Mapping) or is_foreign(axis):
+        scale, listed, low, high = translated(axis, where)
+        axis = Axis(scale, _listed(listed, where), low, high)
+    elif not isinstance(axis, Axis):
+        axis = Grid(_listed(axis, where))
     limits.AXIS_VALUES.check(len(axis.values), where)
     if axis.scale != "grid":
         return _read_range(knob, axis, where)
@@ -112,6 +123,20 @@ def _read_axis(knob: str, axis: Any, where: str) -> Axis:
         if (axis.low is not None and value < axis.low) or (axis.high is not None and value > axis.high):
             raise InputError(f"{where} lists {value}, outside its own bounds.", "Widen low or high.")
     return Axis("grid", values, axis.low, axis.high)
+
+
+def _listed(values: Any, where: str) -> tuple[Any, ...]:
+    if isinstance(values, set | frozenset):
+        values = sorted(values, key=repr)
+    if isinstance(values, str) or not isinstance(values, Iterable) or getattr(values, "ndim", None) == 0:
+        return (values,)
+    if isinstance(values, Sized):
+        limits.AXIS_VALUES.check(len(values), where)
+    listed = tuple(islice(values, limits.AXIS_VALUES.most + 1))
+    words = {value.lower().replace("_", "-") for value in listed if isinstance(value, str)}
+    if len(listed) == 3 and sum(map(is_number, listed)) == 2 and words & SCALES:
+        raise InputError(f"{where} is {values!r}, which would be searched as three values.", SPELLINGS)
+    return listed
 
 
 def _read_range(knob: str, axis: Axis, where: str) -> Axis:

@@ -61,6 +61,7 @@ class Trainer:
     name: str | None
     track: str | None
     device: Literal["cpu"] | None = None
+    tags: Mapping[str, Any] | None = None
 
     def __call__(self, config: dict[str, Any], seed: int, *run: TrainerRun) -> Any:
         return self.function(config, seed, *run)
@@ -78,6 +79,7 @@ def trainer(
     name: str | None = None,
     track: str | None = None,
     device: Literal["cpu"] | None = None,
+    tags: Mapping[str, Any] | None = None,
 ) -> Callable[[Function], Trainer]:
     """Declare a function from a config and a seed to a validation score and a test score.
 
@@ -85,6 +87,7 @@ def trainer(
     value for each example, which `sampling="fixed"` needs. `track` names the task in reports.
     One validation score alone is enough. A third required argument is given an `rb.TrainerRun`.
     `device="cpu"` says that it has no use for a GPU, so that a sweep of such trainers runs on all the cores.
+    `tags` label its verdicts.
 
     >>> @rb.trainer(metric="RMSE", lower_is_better=True, space={"alpha": [0.1, 1.0, 10.0]})
     ... def ridge(config, seed):
@@ -111,5 +114,5 @@ def trainer(
             raise InputError(f"A trainer's `{key}` is {text!r}.", "Give it one line of text.")
     module, knobs = sys._getframe(1).f_globals.get("__name__", ""), {} if space is None else space
     return lambda train: Trainer(
-        train, module, metric, lower_is_better, knobs, sampling, files, name, track, device
+        train, module, metric, lower_is_better, knobs, sampling, files, name, track, device, tags
     )

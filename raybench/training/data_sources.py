@@ -16,10 +16,11 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from raybench.plugins.data import Data, Split
+from raybench.plugins.locations import is_users
 from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.track import Track
 from raybench.training.independence import replace_functions
-from raybench.training.state import is_users, is_users_class, is_users_module, names_in
+from raybench.training.state import is_users_class, is_users_module, names_in
 from raybench.training.work import Work
 
 TRACKS_OWN_WORK = frozenset(

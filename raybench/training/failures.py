@@ -31,7 +31,7 @@ def failure(error: BaseException) -> Failure:
     if isinstance(error, SyntaxError):
         error = syntax_mistake(error, "")
     if isinstance(error, InputError):
-        return Failure("input", redacted(error.cause), error.fix)
+        return Failure("input", redacted(error.cause), error.fix, fault=error.fault)
     if isinstance(error, RunFailed):
         return Failure("crash", error.message, error.detail)
     if isinstance(error, Unfit):

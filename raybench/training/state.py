@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from operator import is_
-from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
@@ -23,11 +22,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from raybench.builtin_files import PACKAGE, is_engine
 from raybench.plugins.base import PluginBase
 from raybench.plugins.data import Split
+from raybench.plugins.locations import is_users
 from raybench.plugins.run import Knobs, Run
-from raybench.plugins.source import is_local
 from raybench.plugins.trainer import Trainer
 from raybench.training import torch_compat
 
@@ -117,15 +115,6 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     """Return the names of the globals and attributes that a function and its inner functions use."""
     inner = (name for item in code.co_consts if isinstance(item, CodeType) for name in names_in(item))
     return tuple(dict.fromkeys([*code.co_names, *inner]))
-
-
-@cache
-def is_users(filename: str) -> bool:
-    """Return whether a file holds a track, an idea or a module of theirs. The built-in ones count."""
-    path = Path(filename).resolve()
-    if path.is_relative_to(PACKAGE):
-        return not is_engine(path)
-    return not filename.startswith("<") and is_local(path)
 
 
 def is_users_module(module: Any) -> bool:

@@ -25,6 +25,7 @@ ADDED_KEYS = (
     "over_tracks",
     "ablation",
     "further_metrics",
+    "tags",
 )
 
 

@@ -1,6 +1,7 @@
 """What a user types and saves, up to the point where Ray would start."""
 
 import codecs
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -270,7 +271,7 @@ def test_the_command_exits_2_with_no_traceback(write, tmp_path, arguments):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == json.loads(done.stdout)["error"]["exit_code"] == 2
     assert done.stderr.startswith("Error: ")
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "raybench-lake").exists()

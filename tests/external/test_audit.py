@@ -307,7 +307,7 @@ def test_the_audit_command(raybench, folder):
     assert "schur on tabular: harms, blocked by arms_mixed" in text.stdout
     assert json.loads(raybench("audit", folder, "--json").stdout) == rb.audit(folder)
     missing = raybench("audit", folder / "none.txt", "--json")
-    assert (missing.exit_code, missing.stdout) == (2, "")
+    assert missing.exit_code == json.loads(missing.stdout)["error"]["exit_code"] == 2
 
 
 def test_importing_twice_is_the_same_as_once(raybench, lake, folder):

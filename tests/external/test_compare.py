@@ -201,5 +201,5 @@ def test_the_command(raybench):
     printed = raybench("compare", "-", "--lower-is-better", "--json", input=WIDE)
     assert json.loads(printed.stdout)["verdict"] == "idea worse (significant)"
     refused = raybench("compare", "-", "--lower-is-better", "--idea", "idae", "--json", input=WIDE)
-    assert (refused.exit_code, refused.stdout) == (2, "")
+    assert refused.exit_code == json.loads(refused.stdout)["error"]["exit_code"] == 2
     assert "Did you mean idea" in refused.stderr

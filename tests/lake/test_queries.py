@@ -41,7 +41,7 @@ def board(lake, *columns):
     return rb.query("leaderboard", lake).select(columns).rows()
 
 
-NEED_A_FLAG = {"gate", "parts", "further_metrics", "ladders", "speedups"}
+NEED_A_FLAG = {"tags", "gate", "parts", "further_metrics", "ladders", "speedups"}
 """These have no rows in a lake of plain sweeps, and are tested with their flags."""
 
 
@@ -267,7 +267,7 @@ def test_sql_sees_knobs_and_ready_made_queries(swept):
 def test_a_mistake_gets_its_cause_and_fix(cli, words, source, message):
     Path("mine.py").write_text(source)
     result = cli("query", *words, exit_code=2)
-    assert message in result.stderr and not result.stdout
+    assert message in result.stderr and bool(result.stdout) == ("--json" in words)
 
 
 def test_text_stays_text_in_csv_and_the_terminal(lake, cli):

@@ -40,6 +40,7 @@ def verdict_row(document: Document, *, imported: bool = False) -> dict[str, Any]
         "signature": report.mechanism_signature.status,
         "findings": [finding.code for finding in document.findings],
         "blocked": bool(document.blocking),
+        "tags": json.dumps(document.tags, sort_keys=True) if document.tags else None,
         "document": json.dumps(document.as_json(), allow_nan=False),
     }
     for role in ROLES:

@@ -1,13 +1,16 @@
 """The top level of a document: the verdict, its findings and its sentences."""
 
 from collections.abc import Iterable
+from typing import Annotated, get_args
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
 from raybench.analysis.document.bench import BenchReport
 from raybench.analysis.fields import Bool, Int, Json, JsonModel, Str
+from raybench.protocol.outcome import Verdict
 
 NOT_JUDGED = "not judged"
+PracticalVerdict = Annotated[Str, WithJsonSchema({"enum": [*get_args(Verdict), NOT_JUDGED]})]
 
 
 class Finding(JsonModel):
@@ -42,6 +45,9 @@ class FailureReport(JsonModel):
     kind: Str = ""
     message: Str = ""
     detail: Str = ""
+    code: Str | None = None
+    file: Str | None = None
+    line: Int | None = None
 
 
 class Document(JsonModel):
@@ -49,7 +55,7 @@ class Document(JsonModel):
 
     idea: Str | None = None
     description: Str = ""
-    practical_verdict: Str = NOT_JUDGED
+    practical_verdict: PracticalVerdict = NOT_JUDGED
     verdict: Str = ""
     summary: Str = ""
     findings: list[Finding] = []
@@ -62,6 +68,7 @@ class Document(JsonModel):
     unchecked: list[UncheckedFinding] = []
     how_to_run: Str = ""
     files: list[Str] = []
+    tags: dict[str, Str] = {}
     failure: FailureReport | None = None
     bench_report: BenchReport = Field(default_factory=BenchReport)
 

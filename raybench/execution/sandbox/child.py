@@ -30,6 +30,7 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
     """
     if gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    del sys.argv[1:]  # Users' code may parse them.
     exempt_folder(folder)
     processes.adopt_orphans()
     faulthandler.enable(stack, all_threads=False)

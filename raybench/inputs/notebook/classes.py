@@ -32,7 +32,7 @@ MADE_BY_PYTHON = frozenset(
         *("__annotate_func__", "__annotations_cache__", "__classdictcell__"),
     }
 )
-WRITTEN_LAST = ("space", "grid", "predictions", "self_check")
+WRITTEN_LAST = ("space", "grid", "tags", "predictions", "self_check")
 """These do not decide a run, so what only they need must not shift the rest of the module."""
 DATACLASS_SETTINGS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 

@@ -204,6 +204,7 @@ class Module:
             "track",
             "space",
             *["device"] * bool(trainer.device),
+            *["tags"] * bool(trainer.tags),
         )
         settings = ", ".join(f"{key}={self.expression(getattr(trainer, key))}" for key in keys)
         declaration = f"{self.expression(raybench)}.trainer({settings}, files={FILES})"

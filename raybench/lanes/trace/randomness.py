@@ -12,7 +12,7 @@ import torch
 
 from raybench.lanes import compat
 from raybench.lanes.refusal import line_of
-from raybench.training.state import is_users
+from raybench.plugins.locations import is_users
 
 FOREIGN_DRAW = "draws from the global generator of NumPy or Python: use torch's, or run.generator"
 
