@@ -1,7 +1,6 @@
 """Reading users' Python files, and finding the local modules that they import."""
 
 import ast
-import codecs
 import importlib.machinery
 import importlib.util
 import os
@@ -24,21 +23,18 @@ _PARSING = threading.RLock()
 
 
 def read_source(path: Path) -> Source:
-    """A file's text, in any encoding that an editor is likely to have saved it in."""
+    """Read a file's text as Python itself does: as UTF-8, or in the encoding that it declares."""
     try:
         limits.SOURCE_BYTES.check(path.stat().st_size, str(path))
-        raw = path.read_bytes()
+        return Source(str(path), importlib.util.decode_source(path.read_bytes()))
     except OSError as error:
         raise InputError(
             f"{path} cannot be read: {error.strerror}.", "Check the path and its permissions.", file=str(path)
         ) from error
-    try:
-        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raw = raw.decode("utf-16").encode()
-        text = importlib.util.decode_source(raw)
-    except (SyntaxError, UnicodeDecodeError):
-        text = importlib.util.decode_source(raw.decode("cp1252", "replace").encode())
-    return Source(str(path), text)
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path} is not in an encoding that Python reads: {error}.", "Save it as UTF-8 text."
+        ) from error
 
 
 def parse(source: Source) -> ast.Module:

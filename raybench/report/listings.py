@@ -35,9 +35,7 @@ class File:
     def classes(self) -> dict[str, str]:
         """The source of each top-level class, by its name."""
         try:
-            nodes = [
-                node for node in ast.parse(self.text.lstrip("\ufeff")).body if isinstance(node, ast.ClassDef)
-            ]
+            nodes = [node for node in ast.parse(self.text).body if isinstance(node, ast.ClassDef)]
         except (SyntaxError, ValueError):
             return {}
         starts = (min([node.lineno, *(line.lineno for line in node.decorator_list)]) for node in nodes)

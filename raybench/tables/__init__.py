@@ -1,4 +1,4 @@
-"""Reads users' tables as people really save them, in CSV, TSV, Parquet or JSON."""
+"""Reads users' tables as people really save them, as text, JSON, spreadsheets or columnar files."""
 
 from raybench.tables.loading import load_table
 from raybench.tables.table import Table, folded

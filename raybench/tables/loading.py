@@ -1,30 +1,45 @@
-"""Loads a table from a path. The file's content decides its format, whatever its name says."""
+"""Loads a table from a file or a frame. A file's content decides its format, whatever its name says."""
 
+import csv
 import io
+import json
 import os
 import re
+import zipfile
+from collections.abc import Callable
+from typing import Any
 
 import polars as pl
 
-from raybench.errors import InputError
+from raybench.errors import InputError, suggest
+from raybench.limits import Limit
 from raybench.tables.delimited import read_delimited
-from raybench.tables.files import decode, read_bytes
-from raybench.tables.records import check_shape, read_json
-from raybench.tables.table import Decimal, Table, unique_names
+from raybench.tables.files import check_size, decode, read_bytes
+from raybench.tables.records import read_json
+from raybench.tables.table import Decimal, Table, check_shape, folded, unique_names
 
 MOST_BYTES = 200_000_000
-_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FRAME = "`table`"
+_TYPED: dict[bytes, tuple[str, Callable[[io.BytesIO], pl.LazyFrame]]] = {
+    b"PAR1": ("Parquet", pl.scan_parquet),
+    b"ARROW1": ("Arrow", pl.scan_ipc),
+    b"\xff\xff\xff\xff": ("Arrow", lambda file: pl.read_ipc_stream(file).lazy()),
+    b"Obj\x01": ("Avro", lambda file: pl.read_avro(file).lazy()),
+}
+"""The formats whose columns have types, by their first bytes."""
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
-_COMMENT = re.compile(r"^[ \t]*(//|#).*", re.MULTILINE)
-_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
+_NOT_JSON = re.compile(r"^[ \t]*(//|#|```).*", re.MULTILINE)
 
 
-def load_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) -> Table:
-    """Load a CSV, TSV, Parquet or JSON table, inferring its separator, encoding and decimal mark.
+def load_table(source: Any, *, decimal: Decimal | None = None, most_rows: Limit | None = None) -> Table:
+    """Load a table, inferring a file's format, separator, encoding and decimal mark.
 
     Args:
-        path: The file, which may be gzipped. `-` is standard input.
+        source: A polars or pandas frame, or the path of a file, which may be gzipped. `-` is standard input,
+            and `book.xlsx#Results` is one sheet of a workbook.
         decimal: `"point"` or `"comma"`, to settle a number with two readings, such as 1,234.
+        most_rows: A limit on the rows, which is checked before they are parsed.
 
     Returns:
         The table, whose columns are converted to numbers only on demand.
@@ -32,34 +47,115 @@ def load_table(path: str | os.PathLike[str], *, decimal: Decimal | None = None) 
     Raises:
         InputError: The file is missing, too large, damaged or empty, or holds no table.
     """
+    if isinstance(source, str | os.PathLike):
+        return parse_table(table_bytes(source), os.fspath(source), decimal=decimal, most_rows=most_rows)
+    return _finished(Table(_FRAME, _polars_frame(source, most_rows)), decimal)
+
+
+def table_bytes(path: str | os.PathLike[str]) -> bytes:
+    """Return the content of the file that holds a table."""
+    return read_bytes(_file_and_sheet(os.fspath(path))[0], MOST_BYTES)
+
+
+def parse_table(
+    content: bytes, name: str, *, decimal: Decimal | None = None, most_rows: Limit | None = None
+) -> Table:
+    """Parse what `table_bytes` returned for the path `name`."""
+    for start, (form, scan) in _TYPED.items():
+        if content.startswith(start):
+            try:
+                return _finished(Table(name, _collected(scan(io.BytesIO(content)), name, most_rows)), decimal)
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+                raise InputError(f"{name} is a damaged {form} file: {error}", "Save it again.") from None
+    if content.startswith((_ZIP, _OLD_EXCEL)):
+        return _finished(read_delimited(_sheet_as_text(content, name), name, most_rows, "\t"), decimal)
+    text = decode(content, name)
+    if _JSON_START.match(_NOT_JSON.sub("", text[:100_000])):
+        # JSON's own numbers have a decimal point, whatever its strings may have.
+        return _finished(read_json(_NOT_JSON.sub("", text), name, most_rows), None)
+    return _finished(read_delimited(text, name, most_rows), decimal)
+
+
+def _finished(table: Table, decimal: Decimal | None) -> Table:
     if decimal not in (None, "point", "comma"):
         raise InputError(f"{decimal!r} is not a decimal mark.", "Give point or comma.")
-    name, content = os.fspath(path), read_bytes(path, MOST_BYTES)
-    if content.startswith(b"PAR1"):
-        table = _read_parquet(content, name)
-    elif content.startswith(_SPREADSHEETS):
-        raise InputError(
-            f"{name} is a spreadsheet or an archive.", "Save the sheet as CSV, or unpack the file."
-        )
-    else:
-        text = decode(content, name)
-        unfenced = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
-        unfenced = _COMMENT.sub("", unfenced)
-        table = read_json(unfenced, name) if _JSON_START.match(unfenced) else read_delimited(text, name)
-        # JSON's own numbers have a decimal point, whatever its strings may have.
-        decimal = decimal if table.lines is not None else None
     if table.cells.is_empty():
-        raise InputError(f"{name} has no rows of data.", "Check the export that made it.")
+        raise InputError(f"{table.name} has no rows of data.", "Check the export that made it.")
     table.decimal = decimal
     return table
 
 
-def _read_parquet(content: bytes, name: str) -> Table:
-    try:
-        scan = pl.scan_parquet(io.BytesIO(content))
-        check_shape(scan.select(pl.len()).collect().item(), len(scan.collect_schema()), name)
-        cells = scan.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{name} is a damaged Parquet file: {error}", "Copy or save it again.") from None
+def _collected(scan: pl.LazyFrame, name: str, most_rows: Limit | None) -> pl.DataFrame:
+    check_shape(scan.select(pl.len()).collect().item(), len(scan.collect_schema()), name, most_rows)
+    cells = scan.collect()
     cells.columns = unique_names(cells.columns)
-    return Table(name, cells)
+    return cells
+
+
+def _polars_frame(frame: Any, most_rows: Limit | None) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return _collected(frame.lazy(), _FRAME, most_rows)
+    if not (hasattr(frame, "reset_index") and hasattr(frame, "columns")):
+        raise InputError(
+            f"A {type(frame).__name__} is not a table.", "Give a polars or pandas frame, or a file's path."
+        )
+    check_shape(len(frame), len(frame.columns), _FRAME, most_rows)
+    named_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named_index) if named_index else frame
+    parts = (name if isinstance(name, tuple) else (name,) for name in frame.columns)
+    names = unique_names(["_".join(filter(None, map(str, name))) for name in parts])
+    # A column of Python objects may hold several types, as a polars column may not.
+    return pl.DataFrame(
+        pl.Series(name, cells, nan_to_null=True)
+        if cells.dtype.kind != "O"
+        else pl.Series(name, list(map(_as_text, cells, cells.isna())), pl.String)
+        for name, (_, cells) in zip(names, frame.items(), strict=True)
+    )
+
+
+def _as_text(cell: Any, missing: bool) -> str | None:
+    return None if missing else json.dumps(cell, default=str) if isinstance(cell, dict) else str(cell)
+
+
+def _file_and_sheet(name: str) -> tuple[str, str | None]:
+    found = re.fullmatch(r"(.*\.(?:xls[xmb]?|ods))#(.+)", name, re.IGNORECASE)
+    return (found[1], found[2]) if found else (name, None)
+
+
+def _sheet_as_text(content: bytes, name: str) -> str:
+    """Write a workbook's table as TSV, since a sheet has the same titles and remarks as a text file."""
+    import python_calamine as calamine
+
+    file, wanted = _file_and_sheet(name)
+    try:
+        if content.startswith(_ZIP):
+            sizes = (member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
+            check_size(sum(sizes), MOST_BYTES, f"{file}, unpacked,")
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = [title for title in book.sheet_names if not wanted or folded(title) == folded(wanted)]
+        sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in names]
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{file} is an archive, or a spreadsheet that cannot be read: {error}.",
+            "Unpack it, or save the sheet as CSV.",
+        ) from None
+    if not sheets:
+        raise InputError(f"{file} has no sheet {wanted!r}.", suggest(wanted or "", book.sheet_names))
+    sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets[:1]
+    if len(sheets) > 1:
+        raise InputError(
+            f"{file} has a table on each of the sheets {', '.join(repr(sheet.name) for sheet in sheets)}.",
+            f"Name one, as in '{file}#{sheets[0].name}'.",
+        )
+    check_shape(sheets[0].total_height, sheets[0].total_width, name, None)
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
+        map(_sheet_cell, row) for row in sheets[0].to_python(skip_empty_area=False, preserve_errors=True)
+    )
+    return text.getvalue()
+
+
+def _sheet_cell(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return int(cell)
+    return getattr(cell, "value", cell)  # An error, such as #DIV/0!, has a `value`.

@@ -1,19 +1,20 @@
 """Reads tables from JSON: records, columns, JSON Lines, and the layouts that pandas writes."""
 
 import json
+import re
 from collections import Counter
 from typing import Any
 
 import polars as pl
 
+from raybench import limits
 from raybench.errors import InputError
-from raybench.tables.delimited import MOST_COLUMNS
-from raybench.tables.table import Table, unique_names
+from raybench.tables.table import Table, check_shape, unique_names
 
-MOST_CELLS = 100_000_000
+_VALUE = re.compile(r"[^\s,]")
 
 
-def read_json(text: str, name: str) -> Table:
+def read_json(text: str, name: str, most_rows: limits.Limit | None) -> Table:
     """Read a table from JSON or JSON Lines text. `name` is for messages."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -23,13 +24,17 @@ def read_json(text: str, name: str) -> Table:
             raise InputError(f"{name} has the key {repeated!r} twice in one object.", "Keep one of them.")
         return record
 
-    decoder = json.JSONDecoder(object_pairs_hook=without_repeats, parse_int=str)
+    decoder = json.JSONDecoder(
+        object_pairs_hook=without_repeats, parse_int=str, parse_float=str, parse_constant=str
+    )
     values, position = [], 0
     try:
-        while (position := _next_value(text, position)) < len(text):
-            value, position = decoder.raw_decode(text, position)
+        while start := _VALUE.search(text, position):
+            value, position = decoder.raw_decode(text, start.start())
             values.append(value)
-        return table_of(values[0] if len(values) == 1 else values, name)
+            if most_rows and len(values) > most_rows.most:
+                most_rows.check(max(len(values), text.count("\n")), name)
+        cells = frame_of(values[0] if len(values) == 1 else values, name)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{name} is not valid JSON: {error.msg.lower()} at line {error.lineno}, column {error.colno}.",
@@ -39,43 +44,26 @@ def read_json(text: str, name: str) -> Table:
         raise InputError(
             f"{name} is nested too deeply to be a table.", "Save a list of flat records."
         ) from None
+    check_shape(*cells.shape, name, most_rows)
+    return Table(name, cells)
 
 
-def _next_value(text: str, position: int) -> int:
-    while position < len(text) and (text[position].isspace() or text[position] == ","):
-        position += 1
-    return position
-
-
-def table_of(value: Any, name: str) -> Table:
-    """Turn a parsed JSON value into a table whose cells are text."""
+def frame_of(value: Any, name: str) -> pl.DataFrame:
+    """Turn a parsed JSON value into columns of text. A nested key is named by its path, as in `eval.loss`."""
     columns = _columns(value, name)
+    names = unique_names([_text(key) or "" for key in columns])
     height = max(map(len, columns.values()), default=0)
-    check_shape(height, len(columns), name)
-    series = [
-        pl.Series(title, [*map(_text, cells), *[None] * (height - len(cells))], dtype=pl.String)
-        for title, cells in zip(
-            unique_names([_text(key) or "" for key in columns]), columns.values(), strict=True
-        )
-    ]
-    return Table(name, pl.DataFrame(series))
-
-
-def check_shape(height: int, width: int, name: str) -> None:
-    """Raise `InputError` if a table has more columns or cells than the limits allow."""
-    if width > MOST_COLUMNS or height * width > MOST_CELLS:
-        raise InputError(
-            f"{name} has {height:,} rows of {width:,} columns, and the limits are {MOST_COLUMNS:,} columns "
-            f"and {MOST_CELLS:,} cells.",
-            "Keep only what is needed.",
-        )
+    return pl.DataFrame(
+        pl.Series(title, list(map(_text, cells)), pl.String).extend_constant(None, height - len(cells))
+        for title, cells in zip(names, columns.values(), strict=True)
+    )
 
 
 def _columns(value: Any, name: str) -> dict[str, list[Any]]:
     if isinstance(value, list) and all(isinstance(row, dict) for row in value):
         records = [_flat(row) for row in value]
         keys = dict.fromkeys(key for record in records for key in record)
-        check_shape(len(records), len(keys), name)
+        check_shape(len(records), len(keys), name, None)
         return {key: [record.get(key) for record in records] for key in keys}
     if isinstance(value, list) and all(isinstance(row, list) and len(row) == len(value[0]) for row in value):
         header = unique_names([str(cell) for cell in value[0]])
@@ -94,7 +82,7 @@ def _columns(value: Any, name: str) -> dict[str, list[Any]]:
             if all(key.isdigit() for key in nested):
                 return _columns([{"index": key, **row} for key, row in nested.items()], name)
             index = list(dict.fromkeys(label for column in nested.values() for label in column))
-            check_shape(len(index), len(nested), name)
+            check_shape(len(index), len(nested), name, None)
             return {"index": index, **{key: list(map(column.get, index)) for key, column in nested.items()}}
         return _columns([value], name)
     raise InputError(f"{name} holds JSON, but no table.", 'Save a list of records: [{"seed": 0, ...}, ...].')
@@ -105,6 +93,8 @@ def _holds(value: Any, kind: type) -> bool:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    if not prefix and dict not in map(type, record.values()):
+        return record
     flat = {}
     for key, value in record.items():
         flat.update(_flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value})
@@ -114,5 +104,5 @@ def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _text(value: Any) -> str | None:
     if value is None:
         return None
-    text = json.dumps(value) if isinstance(value, bool | list | dict) else str(value).strip()
-    return text.encode(errors="replace").decode() or None
+    text = value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+    return (text if text.isascii() else text.encode(errors="replace").decode()) or None

@@ -2,19 +2,19 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import polars as pl
 
+from raybench import limits
 from raybench.errors import InputError, suggest
-from raybench.tables.numbers import readings
+from raybench.tables.numbers import one_reading, readings
 
 Decimal = Literal["point", "comma"]
 NAMED_AT_ONCE = 5
-_POINT, _COMMA = pl.col("point"), pl.col("comma")
-_TWO_READINGS = (_POINT != _COMMA).fill_null(False)
 
 
 @lru_cache(maxsize=50_000)
@@ -30,6 +30,8 @@ class Numbers(NamedTuple):
     """A value is null if its cell is missing or unreadable. NaN and infinities stay as written."""
     unreadable: pl.Series
     """This is true where a cell holds something that is neither a number nor a mark for a missing value."""
+    symbols: pl.Series
+    """The percent or currency sign of each number, which is null if it has none."""
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Table:
     """The file's name, for messages."""
     cells: pl.DataFrame
     """A text file's cells are text, and null if empty. A Parquet file's keep their types."""
-    lines: list[int] | None = None
+    lines: pl.Series | None = None
     """The line of the file on which each row starts, if it has lines."""
     decimal: Decimal | None = None
     """The decimal mark, if the user has named it."""
@@ -58,9 +60,16 @@ class Table:
         """Name a row as the user would find it, as in "line 7"."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for column in self.columns:
+            names.setdefault(folded(column), []).append(column)
+        return names
+
     def find(self, name: str) -> str | None:
         """Return the column of this name in any letter case, or None if there is none."""
-        twins = [column for column in self.columns if folded(column) in (folded(name), folded(f"{name} (2)"))]
+        twins = [c for key in (name, f"{name} (2)") for c in self._by_folded_name.get(folded(key), ())]
         if name in twins and f"{name} (2)" not in twins:
             return name
         if len(twins) > 1:
@@ -75,8 +84,9 @@ class Table:
 
     def numeric_share(self, column: str) -> float:
         """Return the share of a column's non-missing cells that are numbers, or 0 if it has none."""
-        read = self._read(column).filter(~pl.col("missing"))
-        return read.select(pl.coalesce(_POINT, _COMMA).is_not_null().mean()).item() or 0.0
+        read = self._read(column)
+        numbers = (read["point"].is_not_null() | read["comma"].is_not_null()).sum()
+        return int(numbers) / max(1, len(read) - int(read["missing"].sum()))
 
     def numbers(self, column: str) -> Numbers:
         """Parse a column. Raise `InputError` if the file does not settle a number's decimal mark."""
@@ -87,9 +97,9 @@ class Table:
             if self.decimal
             else read[mark].fill_null(read["comma" if mark == "point" else "point"])
         )
-        return Numbers(values.alias(column), values.is_null() & ~read["missing"])
+        return Numbers(values.alias(column), values.is_null() & ~read["missing"], read["symbol"])
 
-    def name_cells(self, column: str, rows: list[int]) -> str:
+    def name_cells(self, column: str, rows: Sequence[int] | pl.Series) -> str:
         """Quote the first few of these cells with their places, for a message."""
         shown = [
             f"{str(self.cells[column][row])[:40]!r} on {self.place(row)}" for row in rows[:NAMED_AT_ONCE]
@@ -100,22 +110,13 @@ class Table:
     def _read(self, column: str) -> pl.DataFrame:
         if column not in self._readings:
             cells = self.cells[column]
-            if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-                values = cells.cast(pl.Float64)
-            elif cells.dtype in (pl.String, pl.Categorical, pl.Enum):
-                cells = cells.cast(pl.String)
-                values = cells.cast(pl.Float64, strict=False)
+            if cells.dtype in (pl.String, pl.Categorical, pl.Enum):
+                read = readings(cells.cast(pl.String), self.point_is_usual and self.decimal != "comma")
+            elif cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
+                read = one_reading(cells.cast(pl.Float64), cells.is_null())
             else:
-                values = pl.Series([None] * len(cells), dtype=pl.Float64)
-            plain = (
-                self.point_is_usual and self.decimal != "comma" and values.null_count() == cells.null_count()
-            )
-            if cells.dtype == pl.String and not plain:
-                self._readings[column] = readings(cells)
-            else:
-                self._readings[column] = pl.DataFrame(
-                    {"missing": cells.is_null(), "point": values, "comma": values}
-                )
+                read = one_reading(pl.Series(dtype=pl.Float64).clear(len(cells)), cells.is_null())
+            self._readings[column] = read
         return self._readings[column]
 
     def _marks_shown(self, column: str) -> set[Decimal]:
@@ -123,7 +124,7 @@ class Table:
         read = self._read(column)
         point, comma = read["point"].is_not_null(), read["comma"].is_not_null()
         shown: dict[Decimal, bool] = {"point": (point & ~comma).any(), "comma": (comma & ~point).any()}
-        if "cell" not in read.columns and self.cells[column].dtype == pl.String:
+        if self.cells[column].dtype == pl.String and not any(shown.values()):
             shown["point"] = self.cells[column].str.contains(r"^-?0\.|\.(\d{1,2}|\d{4,})$").any()
         return {mark for mark, seen in shown.items() if seen}
 
@@ -133,14 +134,16 @@ class Table:
         return {mark for column in numeric for mark in self._marks_shown(column)}
 
     def _decimal_mark(self, column: str) -> Decimal:
-        doubtful = self._read(column).with_row_index().filter(_TWO_READINGS)
+        read = self._read(column)
+        doubtful = (read["point"] != read["comma"]).arg_true()
         if doubtful.is_empty():
             return "point"
         marks = self._marks_shown(column) or self._marks_in_file
         if len(marks) == 1:
             return next(iter(marks))
-        row, cell, point, comma = doubtful.select("index", "cell", _POINT, _COMMA).row(0)
-        if not marks and self.point_is_usual and not doubtful["cell"].str.contains(",").any():
+        row, cells = doubtful[0], self.cells[column].cast(pl.String)
+        cell, point, comma = cells[row], read["point"][row], read["comma"][row]
+        if not marks and self.point_is_usual and not cells[doubtful].str.contains(",").any():
             return "point"
         raise InputError(
             f"{self.name} has two readings: "
@@ -148,6 +151,14 @@ class Table:
             f"with a decimal point, and {comma:.15g} with a decimal comma.",
             "Say which with --decimal point or --decimal comma.",
         )
+
+
+def check_shape(height: int, width: int, name: str, rows: limits.Limit | None) -> None:
+    """Raise `InputError` if a table has too many columns or cells, or more rows than `rows` allows."""
+    limits.TABLE_COLUMNS.check(width, name)
+    if rows:
+        rows.check(height, name)
+    limits.TABLE_CELLS.check(height * width, name)
 
 
 def unique_names(header: list[str]) -> list[str]:

@@ -189,8 +189,7 @@ def test_a_file_that_fails_to_import_is_set_aside(planned, write, ending):
     [
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.encode("cp1252"),
+        lambda text: f"# coding: cp1252\n{text}".encode("cp1252"),
     ],
 )
 def test_a_file_as_an_editor_saves_it_is_the_same_idea(planned, write, save):
@@ -200,6 +199,13 @@ def test_a_file_as_an_editor_saves_it_is_the_same_idea(planned, write, save):
     Path("saved.py").write_bytes(save(Path(clean).read_text()))
     [first], [second] = planned(clean), planned("saved.py")
     assert (first.idea.id, first.idea.doc) == (second.idea.id, "Naïve.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_file_that_python_cannot_decode_is_refused_with_the_fix(planned, encoding):
+    Path("saved.py").write_bytes(idea('word = "café"').encode(encoding))
+    with pytest.raises(rb.InputError, match="Save it as UTF-8"):
+        planned("saved.py")
 
 
 def test_every_local_module_and_data_file_is_part_of_the_identity(planned, write):

@@ -3,14 +3,17 @@ import gzip
 import io
 import json
 import math
+import zipfile
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raybench import InputError
-from raybench.tables import load_table, loading
+from raybench.limits import Limit
+from raybench.tables import delimited, load_table, loading
 
 HOUSES = pl.DataFrame(
     {
@@ -33,10 +36,26 @@ def read_table(path, decimal=None):
 
 
 def parquet(frame):
-    frame.write_parquet(buffer := io.BytesIO())
+    return written(frame.write_parquet)
+
+
+def written(write):
+    write(buffer := io.BytesIO())
     return buffer.getvalue()
 
 
+def workbook(**sheets):
+    def write(buffer):
+        with xlsxwriter.Workbook(buffer) as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for position, row in enumerate(rows):
+                    sheet.write_row(position, 0, row)
+
+    return written(write)
+
+
+SHEET = [HOUSES.columns, *HOUSES.rows()]
 SAVED = {
     "clean": CLEAN,
     "Windows": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -68,6 +87,11 @@ SAVED = {
     + "".join(f"|{line}|\n" for line in HOUSES.write_csv(separator="|").splitlines()[1:])
     + "```",
     "Parquet": parquet(HOUSES),
+    "Arrow": written(HOUSES.write_ipc),
+    "Arrow stream": written(HOUSES.write_ipc_stream),
+    "Avro": written(lambda buffer: HOUSES.write_avro(buffer, name="houses")),
+    "Excel": workbook(Houses=SHEET),
+    "Excel with a title and a cover": workbook(Cover=[["Read me"]], Houses=[["Houses, 2024"], [], *SHEET]),
     "records": HOUSES.write_json(),
     "JSON Lines": "// houses\n" + HOUSES.write_ndjson(),
     "columns": json.dumps(HOUSES.to_dict(as_series=False)),
@@ -120,6 +144,15 @@ def test_legacy_encodings_of_other_scripts(file, encoding, towns):
         ("seed,0.1,0.3\n1,5,6\n2,7,8\n", {"seed": [1, 2], "0.1": [5, 7], "0.3": [6, 8]}),
         ("a   b\n1   0.5\n22  1.5\n", {"a": [1, 22], "b": [0.5, 1.5]}),
         ("a\tb\nx\t1\t2\ny\t3\t4\n", {"column_1": ["x", "y"], "a": [1, 3], "b": [2, 4]}),
+        ('a,b\n5" pipe,1\nnail,2\n3" bolt,3\n', {"a": ['5" pipe', "nail", '3" bolt'], "b": [1, 2, 3]}),
+        ('a, b\n1, "x, y"\n2, "z" \n', {"a": [1, 2], "b": ["x, y", "z"]}),
+        ("a,b,c\n#1,2,\n# a remark\n#2,3,4\n", {"a": ["#1", "#2"], "b": [2, 3], "c": [None, 4]}),
+        (
+            "red,s\nblue,s\nred,m\nred,s\n",
+            {"column_1": ["red", "blue", "red", "red"], "column_2": list("ssms")},
+        ),
+        ("hue,size\nred,s\nhue,size\nred,m\n", {"hue": ["red", "red"], "size": ["s", "m"]}),
+        (",a\n0,x\n1,y\n", {"column_1": [0, 1], "a": ["x", "y"]}),
         ("a,b\nx;y,1\nz;w,2\n", {"a": ["x;y", "z;w"], "b": [1, 2]}),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", {"a": [1, 4, 6], "b": [2, 5, 7], "c": [3, None, 8]}),
         ("a,b\nx,oops\ny,1\nz,2\nw,3\n", {"a": list("xyzw"), "b": ["oops", "1", "2", "3"]}),
@@ -160,12 +193,15 @@ def test_a_stray_word_among_numbers_can_be_named(file):
         (b'[{"a": 1}, {"a"', "not valid JSON"),
         (b'[{"a": 1, "a": 2}]', "'a' twice"),
         (b"[" * 100_000, "nested too deeply"),
-        (b"PK\x03\x04sheet", "Save the sheet as CSV"),
+        (workbook(One=SHEET, Two=SHEET), "each of the sheets 'One', 'Two'"),
+        (b"ARROW1 and no more", "damaged Arrow"),
+        (b"a" + b",a" * 20_000 + b"\n1,2\n", "20,001 columns, and the limit is 20,000"),
+        (b"PK\x03\x04sheet", "save the sheet as CSV"),
         (parquet(HOUSES)[:-30], "damaged Parquet"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (bytes(range(256)) * 9, "not a text file"),
     ],
-    ids=lambda value: repr(value[:20]),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_no_table_is_refused_with_its_cause(file, content, cause):
     with pytest.raises(InputError, match=cause):
@@ -187,6 +223,52 @@ def test_paths_and_sizes_are_checked(file, tmp_path, monkeypatch):
             read_table(file(content))
 
 
+def test_a_sheet_is_chosen_by_name_and_keeps_its_digits_errors_and_row_numbers(tmp_path):
+    def write(buffer):
+        with xlsxwriter.Workbook(buffer) as book:
+            book.add_worksheet("Other").write_row(0, 0, ["x", "y"])
+            sheet = book.add_worksheet("Runs")
+            for position, row in enumerate([["a", "b"], [1.25e-12, 1.234], [2, 5.678]], 2):
+                sheet.write_row(position, 1, row)
+            sheet.write(5, 1, 3)
+            sheet.write_formula(5, 2, "=1/0", None, "#DIV/0!")
+
+    (tmp_path / "book.xlsx").write_bytes(written(write))
+    table = load_table(f"{tmp_path}/book.xlsx#runs")
+    assert table.numbers("a").values.to_list() == [1.25e-12, 2, 3]
+    assert table.numbers("b").values.to_list() == [1.234, 5.678, None]
+    assert table.name_cells("b", [2]) == "'#DIV/0!' on line 6"
+    with pytest.raises(InputError, match=r"no sheet 'Run'.*\n.*Runs"):
+        load_table(f"{tmp_path}/book.xlsx#Run")
+
+
+@pytest.mark.parametrize("remark", ["", "# a remark"])
+def test_lines_are_counted_past_blank_ones_and_cells_of_several(file, remark):
+    table = load_table(file(f'title\n\na,b\n"x\ny",1\n\n{remark}\nz,2\n'))
+    assert [table.place(row) for row in range(2)] == ["line 4", "line 8"]
+
+
+def test_too_many_rows_are_refused_before_they_are_parsed(file, monkeypatch):
+    four = Limit(4, "rows", "Give fewer.")
+    saved = [SAVED[way] for way in ("title", "JSON Lines", "Parquet", "Excel")]
+    assert [load_table(file(content), most_rows=four).cells.height for content in saved] == [4] * 4
+    monkeypatch.setattr(delimited, "_cells", None)
+    for content in saved:
+        with pytest.raises(InputError, match="rows, and the limit is 3"):
+            load_table(file(content), most_rows=Limit(3, "rows", "Give fewer."))
+
+
+def test_a_workbook_is_measured_unpacked(file, monkeypatch):
+    monkeypatch.setattr(loading, "MOST_BYTES", 2_000_000)
+
+    def write(buffer):
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("xl/worksheets/sheet1.xml", " " * 3_000_000)
+
+    with pytest.raises(InputError, match="unpacked, is larger"):
+        load_table(file(written(write)))
+
+
 WORDS = st.text(' ,;|"\tab', max_size=6).map(lambda text: f"w{text}w")
 ROWS = st.tuples(st.integers(-99, 99), WORDS, st.floats(allow_nan=False, allow_infinity=False))
 
@@ -196,7 +278,7 @@ ROWS = st.tuples(st.integers(-99, 99), WORDS, st.floats(allow_nan=False, allow_i
 def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separator, order):
     rows = [tuple(row[i] for i in order) for row in [("seed", "note", "score"), *rows]]
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    with path.open("w", newline="") as written:
-        csv.writer(written, delimiter=separator).writerows(rows)
+    with path.open("w", newline="") as saved:
+        csv.writer(saved, delimiter=separator).writerows(rows)
     table = read_table(path, decimal="point")
     assert [tuple(table.columns), *table.rows()] == rows
