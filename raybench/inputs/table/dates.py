@@ -17,15 +17,14 @@ _WRITTEN = (
     r"(?:,?[ t](?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))? ?(?<half>[ap]m)?"
     r" ?(?:z|utc|gmt|(?<zone>[-+]\d\d):?(?<zone_minutes>\d\d)?)?)?$"
 )
-_SAMPLE = 200
+_SAMPLE, _FEW = 200, 0.2
 
 
 def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | None) -> pl.Series | None:
-    """Null for a cell that is no date, and None if over a tenth are not. `text` is the folded cells."""
+    """Return days since 1970, or None if few cells are dates. `text` is the column's folded cells."""
     cells = table.cells[column]
-    if cells.dtype in (pl.Date, pl.Datetime):
-        return cells.cast(pl.Datetime("us")).dt.epoch("us") / 86_400e6
-    if text.drop_nulls().head(_SAMPLE).str.contains(_WRITTEN).sum() <= 0.5 * min(_SAMPLE, text.count()):
+    sample = text.drop_nulls().gather_every(max(1, text.count() // _SAMPLE))
+    if sample.str.contains(_WRITTEN).sum() <= _FEW * len(sample):
         return None
     distinct = text.drop_nulls().unique()
     parts = distinct.str.extract_groups(_WRITTEN).struct.unnest()
@@ -35,7 +34,7 @@ def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | No
         )
         for first in (True, False)
     )
-    if max(day_first.count(), month_first.count()) < max(1, 0.9 * text.count()):
+    if max(day_first.count(), month_first.count()) <= _FEW * text.count():
         return None
     if order:
         return day_first if order == "day-first" else month_first
@@ -52,6 +51,22 @@ def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | No
         f"is {one} with the day first, and {other} with the month first.",
         "Say which with --dates day-first or --dates month-first.",
     )
+
+
+def separated_dates(numbers: pl.Series) -> pl.Series | None:
+    """Write numbers such as 03312024 as 03/31/2024, if all are dates with the year last. Else return None."""
+    if not numbers.count() or not numbers.is_between(1_01_1900, 31_12_2099).all():
+        return None
+    if not ((numbers % 1 == 0) & (numbers % 10_000).is_between(1900, 2099)).all():
+        return None
+    digits = numbers.cast(pl.Int64).cast(pl.String).str.zfill(8)
+    year_first, day_first, month_first = (
+        digits.str.to_date(form, strict=False).count() == digits.count()
+        for form in ("%Y%m%d", "%d%m%Y", "%m%d%Y")
+    )
+    if (year_first and numbers.is_between(19e6, 21e6).all()) or not (day_first or month_first):
+        return None
+    return digits.str.replace(r"(..)(..)(....)", "${1}/${2}/${3}")
 
 
 def _days(day_first: bool) -> pl.Expr:

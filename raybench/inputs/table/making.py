@@ -1,22 +1,30 @@
 """Saving a normalised table with a track file, from where it takes the path of any other track."""
 
+import hashlib
 import io
 import math
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
+from raybench import tables
+from raybench.cache import recall, remember
+from raybench.ids import digest
 from raybench.inputs.catalog import Catalog
 from raybench.inputs.generated import save_generated
-from raybench.inputs.options import Options
+from raybench.inputs.options import TABLE_OPTIONS, Options
 from raybench.inputs.table.normalise import Normalised, normalise
 from raybench.plugins.description import TrackDescription
-from raybench.tables import folded, load_table
+from raybench.tables import folded
+from raybench.tables.loading import parse_table, table_bytes
 
 STEPS = 400
 FEWEST_EPOCHS, MOST_EPOCHS = 5, 60
+_FILES = ("table.py", "features.npy", "target.npy", "units.npy")
 
 
 def table_track(options: Options, catalog: Catalog) -> TrackDescription:
@@ -34,12 +42,29 @@ def table_track(options: Options, catalog: Catalog) -> TrackDescription:
 
 
 def saved_track(options: Options) -> tuple[Path, list[str]]:
-    """The track's file, whose path is a hash of the data, and the warnings about that data."""
+    """Return the track's file, whose path is a hash of the data, and the warnings about that data.
+
+    A table is parsed once. After that, the hash of its bytes finds the answer in the cache.
+    """
     assert options.data
-    table = normalise(load_table(options.data, decimal=options.decimal), options)
+    content = table_bytes(options.data)
+    given = [getattr(options, option) for option in ("data", *TABLE_OPTIONS)]
+    key = digest("table", hashlib.sha256(content).hexdigest(), given, _reader_hash())
+    if (known := recall(key)) and all(known[0].with_name(file).exists() for file in _FILES):
+        return known
+    table = normalise(parse_table(content, options.data, decimal=options.decimal), options)
     source = Path(__file__).with_name("track.py").read_text("utf-8") + _subclass(table, options)
     arrays = {f"{name}.npy": _saved(getattr(table, name)) for name in ("features", "target", "units")}
-    return save_generated({"table.py": source.encode(), **arrays}) / "table.py", table.warnings
+    saved = save_generated({"table.py": source.encode(), **arrays}) / "table.py", table.warnings
+    remember(key, saved)
+    return saved
+
+
+@cache
+def _reader_hash() -> str:
+    """Hash the code that reads a table, so that a change to it reads every table again."""
+    files = [*sorted(Path(__file__).parent.glob("*.py")), *sorted(Path(tables.__file__).parent.glob("*.py"))]
+    return digest([path.read_text("utf-8") for path in files], pl.__version__)
 
 
 def _subclass(table: Normalised, options: Options) -> str:

@@ -14,7 +14,7 @@ from raybench.errors import InputError
 from raybench.ids import digest
 from raybench.inputs.options import Options
 from raybench.inputs.table import suspects
-from raybench.inputs.table.columns import Column, read_column
+from raybench.inputs.table.columns import Column, Role, as_categories, read_column
 from raybench.tables import Table, folded
 
 FEWEST_ROWS, FEWEST_UNITS = 30, 5
@@ -48,14 +48,15 @@ def normalise(table: Table, options: Options) -> Normalised:
     dropped = _named(table, options.drop)
     if len(set(names)) < len(names) or names[0] in dropped:
         raise InputError(f"{names[0]!r} is the target, and is also dropped or split by.", "Give it one part.")
-    keys = [read_column(table, name, options.dates) for name in names]
+    roles: list[Role] = ["target", "time" if options.time else "group"]
+    keys = [read_column(table, name, options.dates, role) for name, role in zip(names, roles, strict=False)]
     if options.time and keys[1].kind == "category":
         raise InputError(
             f"Column {names[1]!r} of {table.name} does not hold dates or numbers: "
             f"{table.name_cells(names[1], keys[1].values.is_not_null().arg_true().head(3).to_list())}.",
             "Write times as 2024-03-31 or 2024-03-31 14:30.",
         )
-    warnings = list(table.notes)
+    warnings = [*table.notes, *(key.doubt for key in keys if key.doubt)]
     rows = _usable_rows(table, keys, warnings)
     columns = _features(
         table, [n for n in table.columns if n not in {*names, *dropped}], rows, options, warnings
@@ -64,23 +65,20 @@ def normalise(table: Table, options: Options) -> Normalised:
     target, classes = _target(table, keys[0], rows, options.task, warnings)
     units = _units(table, keys[1], rows) if unit_name else np.zeros(len(rows), np.int64)
     arrays = [_codes(c, rows).astype(float) if c.kind == "category" else _floats(c, rows) for c in columns]
-    levels = [
-        min(MOST_LEVELS, int((np.bincount(array.astype(int)) > 1).sum())) if c.kind == "category" else None
-        for c, array in zip(columns, arrays, strict=True)
-    ]
+    levels = [_levels(column, rows) for column in columns]
     width = sum(1 if count is None else count for count in levels)
     if not width:
         raise InputError(
             f"{table.name} has no column to predict {names[0]!r} from.",
             "Keep a column of numbers, or of categories that recur.",
         )
-    limits.TABLE_INPUTS.check(width * len(rows), table.name)
 
     by_content = sorted(range(len(columns)), key=lambda i: _signature(columns[i], arrays[i], target))
     features = np.column_stack([arrays[i] for i in by_content])
     order = np.lexsort([_row_hashes([target, *(arrays[i] for i in by_content)]), units])
     features, target, units = features[order], target[order], units[order]
     warnings += suspects.suspicions([columns[i] for i in by_content], features, target, classes)
+    warnings += filter(None, (_cut(column, rows) for column in columns))
     warnings += () if unit_name else suspects.repeats(features, target)
     named = (c.values.gather(rows) for c in (*keys, *columns) if c.kind == "category")
     labels = digest(sorted(values.drop_nulls().unique().sort().to_list() for values in named))
@@ -128,8 +126,11 @@ def _ends_in_totals(table: Table) -> bool:
 def _features(
     table: Table, names: list[str], rows: np.ndarray, options: Options, warnings: list[str]
 ) -> list[Column]:
-    columns, coded = [], _named(table, options.categorical)
-    for column in (read_column(table, name, options.dates, coded=name in coded) for name in names):
+    columns, coded, width = [], _named(table, options.categorical), 0
+    for name in names:
+        column = read_column(table, name, options.dates, "code" if name in coded else "input")
+        column = as_categories(column) if name in coded else column
+        warnings += [column.doubt] if column.doubt else []
         if unreadable := np.intersect1d(column.unreadable, rows).astype(int).tolist():
             warnings.append(
                 f"Column {column.name!r} holds {column.kind}s, so these are taken as missing: "
@@ -140,7 +141,32 @@ def _features(
             warnings.append("The column with no heading only numbers the rows, and is left out.")
         elif column.values.gather(rows).n_unique() > 1:
             columns.append(column)
+            width += 1 if (levels := _levels(column, rows)) is None else levels
+            limits.TABLE_INPUTS.check(width * len(rows), f"{table.name}, up to its column {name!r},")
     return columns
+
+
+def _counts(column: Column, rows: np.ndarray) -> pl.Series:
+    return column.values.gather(rows).alias("value").value_counts()["count"].sort(descending=True)
+
+
+def _levels(column: Column, rows: np.ndarray) -> int | None:
+    """Return how many of a column's categories get an input, or None if it holds numbers."""
+    return min(MOST_LEVELS, int((_counts(column, rows) > 1).sum())) if column.kind == "category" else None
+
+
+def _cut(column: Column, rows: np.ndarray) -> str | None:
+    """Say so if a column has more categories than get an input, unless it is so varied as to be an id."""
+    if column.kind != "category":
+        return None
+    counts, levels = _counts(column, rows), _levels(column, rows)
+    lost = int(counts[levels:].sum())
+    if len(counts) > 0.9 * len(rows) or (lost <= 0.05 * len(rows) and lost == len(counts[levels:])):
+        return None
+    return (
+        f"Column {column.name!r} has {len(counts):,} categories, and only the {levels} commonest "
+        f"get an input, so {lost:,} rows have none. Merge the rare ones, or write a track."
+    )
 
 
 def _numbers_the_rows(column: Column, rows: np.ndarray) -> bool:
@@ -155,6 +181,11 @@ def _target(
     distinct = values.n_unique()
     if distinct < 2:
         raise InputError(f"{where} has only one value, so there is nothing to predict.", "Check --target.")
+    if column.looks_numeric and task is None:
+        raise InputError(
+            f"{where} is the target, and holds numbers that are not all plain. {column.doubt}",
+            "Correct those cells, or use --task classification.",
+        )
     if column.kind == "category" and task == "regression":
         text = np.intersect1d(table.numbers(column.name).unreadable.arg_true(), rows).astype(int).tolist()
         raise InputError(
