@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,31 @@ def is_coarse(scores: PerSeed) -> bool:
     return bool(steps.size)
 
 
+def could_be_counted(score: float) -> bool:
+    """Return whether a score is a ratio of two counts to its last bits, as an accuracy is."""
+    if abs(score) < 1e30 and score == float(np.float32(score)):  # Its fewer bits pin down only small counts.
+        return score == float(np.float32(float(Fraction(score).limit_denominator(1_000))))
+    return same(score, float(Fraction(score).limit_denominator(_LARGEST_TEST_SET)), 1e-15)
+
+
+def _unlikely_ties(own: PerSeed, theirs: PerSeed, ties: set[float]) -> list[float]:
+    """Return the scores that two arms share, if they are too many and too fine to agree by chance.
+
+    Each is judged among its neighbours, since a table may hold test sets of several sizes.
+    """
+    scores = np.unique([score for score in (*own, *theirs) if score is not None and math.isfinite(score)])
+    near = {tie: scores[np.argsort(np.abs(scores - tie))[:8]].tolist() for tie in sorted(ties)[:100]}
+    fine = [tie for tie in near if not (could_be_counted(tie) or is_coarse(near[tie]))]
+    if len(fine) < 2:
+        return []
+    # Many scores that were printed with few digits, or computed in float32, also agree now and then.
+    step = min(10.0 ** int(Decimal(repr(score)).as_tuple().exponent) for score in scores.tolist())
+    if np.array_equal(scores, scores.astype(np.float32)):
+        step = max(step, float(np.spacing(np.float32(np.median(np.abs(scores))))))
+    expected = len(own) * len(theirs) * step / float(np.subtract(*np.percentile(scores, [75, 25])) * 2)
+    return fine if len(ties) * math.log(expected) - math.lgamma(len(ties) + 1) < math.log(1e-3) else []
+
+
 def borrowed_value(document: Document) -> str | None:
     """Describe a value that is given for the baseline but is really the idea's, if there is one."""
     baseline, idea = document.bench_report.baseline, document.bench_report.idea
@@ -62,7 +89,7 @@ def borrowed_value(document: Document) -> str | None:
         found.append(f"std {full.std:.10g}")
     # On the same seed, equal scores only mean that the idea did nothing there.
     moved = {score for score, twin in zip(theirs, own, strict=False) if score != twin and score is not None}
-    if made_elsewhere and len(repeats := moved.intersection(own)) > 1:
+    if made_elsewhere and (repeats := _unlikely_ties(own, theirs, moved.intersection(own))):
         found.append(f"score {min(repeats):.10g}")
     return found[0] if found and not is_coarse([*own, *theirs]) else None
 

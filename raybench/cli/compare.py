@@ -7,11 +7,32 @@ import click
 from raybench.cli.options import json_option, print_json
 
 
+def _conditions(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    conditions = {
+        column.strip(): value.strip() for column, _, value in (text.partition("=") for text in given)
+    }
+    if len(conditions) < len(given) or not all("=" in text for text in given):
+        raise click.BadParameter("Write COLUMN=VALUE, as in epoch=99, once for each column.")
+    return conditions
+
+
 @click.command("compare")
 @click.argument("file")
 @click.option("--lower-is-better", is_flag=True, help="The scores are losses or errors.")
 @click.option("--higher-is-better", is_flag=True, help="The scores are accuracies or rewards.")
-@click.option("--seed", metavar="COLUMN", help="What pairs the scores. [default: seed]")
+@click.option(
+    "--seed",
+    metavar="COLUMN",
+    help="What a replicate is, and so what pairs the scores. `row` pairs by position. [default: seed]",
+)
+@click.option("--average", is_flag=True, help="Average the runs of an arm that share a value of --seed.")
+@click.option(
+    "--where",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    callback=_conditions,
+    help="Use only such rows. Repeatable.",
+)
 @click.option(
     "--baseline", metavar="NAME", help="Its column, or its label in a long table. [default: baseline]"
 )
@@ -47,8 +68,8 @@ from raybench.cli.options import json_option, print_json
 def command(file: str, lower_is_better: bool, higher_is_better: bool, as_json: bool, **options: Any) -> None:
     """Statistics for results made elsewhere.
 
-    FILE is a CSV, TSV, Parquet or JSON table, or - for standard input. It is wide (seed, baseline, idea)
-    or long (seed, arm, value), with one idea or many.
+    FILE is a CSV, spreadsheet, Parquet or JSON table, or - for standard input. It is wide (seed, baseline,
+    idea) or long (seed, arm, value), with one idea or many. Exports of W&B, MLflow, Optuna and Tune are long.
 
     \b
     Examples:

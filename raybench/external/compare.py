@@ -1,20 +1,25 @@
 """Applies a sweep's statistics to a table of results that were made elsewhere."""
 
+import math
 import os
-from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 
 from raybench import limits
 from raybench.analysis import findings
+from raybench.analysis.coincidences import could_be_counted, is_coarse
 from raybench.analysis.detectors import detect_findings
 from raybench.analysis.document import DIRECTIONS, AdjustedStatistics, Document, Finding, PlainStatistics
 from raybench.analysis.fields import Float, JsonModel, SeedLabel, Str
 from raybench.analysis.sentences import counted, some, summary
 from raybench.analysis.statistics import adjusted_statistics, plain_statistics, summarise_scores
 from raybench.errors import InputError
-from raybench.external.scores import ArmScores, Columns, Seed, read_scores
+from raybench.external.runs import Label, selected, unpacked
+from raybench.external.scores import ArmScores, TableHints, read_scores
 from raybench.protocol.design import ALPHA, Margin
 from raybench.protocol.looks import claim_of, p_value_of, shows_no_effect
 from raybench.protocol.rules import RULES, Rules, protocol_named
@@ -22,11 +27,13 @@ from raybench.stats.multiple import benjamini_hochberg, holm
 from raybench.stats.pairs import Pairs
 from raybench.stats.power import fewest_seeds
 from raybench.stats.unpaired import Samples
-from raybench.tables import Table, load_table
+from raybench.tables import load_table
 from raybench.tables.table import Decimal
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Missing = Literal["refuse", "drop", "diverged"]
-MOST_ROWS = 1_000_000
 _ADD_THE_SCORES = (
     "Add the scores. Or give --missing diverged if those runs failed, and --missing drop if they were never "
     "run: dropping failed runs flatters their arm."
@@ -37,7 +44,7 @@ class _Tested(NamedTuple):
     """One idea's scores beside the baseline's, the seeds of its runs, and notes on any that lack a score."""
 
     pairs: Pairs | Samples
-    seeds: list[Seed]
+    seeds: list[Label]
     notes: list[str]
 
 
@@ -50,6 +57,7 @@ class _Heading(JsonModel):
     baseline_mean: Float | None = None
     idea_mean: Float | None = None
     seeds: list[SeedLabel]
+    replicate: Str = "seed"
 
 
 class TableComparison(AdjustedStatistics, PlainStatistics, _Heading):
@@ -61,7 +69,7 @@ class TableComparison(AdjustedStatistics, PlainStatistics, _Heading):
 
 
 def compare(
-    table: str | os.PathLike[str] | pl.DataFrame,
+    table: "str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | pd.DataFrame",
     *,
     lower_is_better: bool | None = None,
     higher_is_better: bool | None = None,
@@ -75,6 +83,8 @@ def compare(
     missing: Missing = "refuse",
     decimal: Decimal | None = None,
     protocol: Literal["default", "exact", "lean"] = "default",
+    where: Mapping[str, Any] | None = None,
+    average: bool = False,
 ) -> Any:
     """Compare each idea in a table of scores with its baseline, by default with a paired sign-flip test.
 
@@ -82,10 +92,11 @@ def compare(
     several ideas, the verdicts rest on p-values adjusted by Holm's method.
 
     Args:
-        table: A polars frame, or the path of a CSV, TSV, Parquet or JSON file.
+        table: A polars or pandas frame, or the path of a CSV, spreadsheet, Parquet or JSON file.
         lower_is_better: Whether the scores are losses or errors. Give this or `higher_is_better`.
         higher_is_better: Whether the scores are accuracies or rewards.
-        seed: The column that pairs the scores. By default it is found by its name.
+        seed: The column of replicates, which pairs the scores. By default it is found by its name.
+            `"row"` pairs them by position.
         baseline: The baseline's column, or its label in a long table.
         idea: The columns or labels of the ideas. By default every other arm is an idea.
         arm: The column of labels in a long table.
@@ -95,6 +106,8 @@ def compare(
         missing: Whether a seed that lacks a score is refused, dropped, or counted as diverged.
         decimal: `"point"` or `"comma"`, for a file in which 1,234 could be read either way.
         protocol: `"lean"` uses Student's t-test, for few, unpaired or unequal numbers of runs.
+        where: The value that a row must have in each of these columns, as in `{"epoch": 99}`.
+        average: Whether the runs of an arm that share a value of `seed` count as one, by their mean.
 
     Returns:
         A dict with the verdict and its statistics, or a list of such dicts if there are several ideas.
@@ -116,22 +129,20 @@ def compare(
             "--claim no-worse needs a margin.", "Say how much worse would not matter: --margin 1%."
         )
 
-    cells = (
-        Table("The table", table) if isinstance(table, pl.DataFrame) else load_table(table, decimal=decimal)
-    )
-    if not 0 < cells.cells.height <= MOST_ROWS:
-        raise InputError(
-            f"{cells.name} has {cells.cells.height:,} rows, and must have from 1 to {MOST_ROWS:,}.",
-            "Give one final score for each arm and seed.",
-        )
+    cells = unpacked(load_table(table, decimal=decimal, most_rows=limits.SCORE_ROWS))
+    cells = selected(cells, {str(column): str(wanted) for column, wanted in (where or {}).items()})
     ideas = [idea] if isinstance(idea, str) else list(map(str, idea))
     rules = RULES[protocol_named(protocol)]
-    columns = Columns(seed, None if baseline is None else str(baseline), ideas, arm, value)
-    scores = read_scores(cells, columns, paired=rules.paired)
-    limits.COMPARISONS.check(len(scores.arms) - 1, cells.name)
-    limits.SEEDS.check(len(scores.places), cells.name)
+    baseline = None if baseline is None else str(baseline)
+    scores = read_scores(
+        cells, TableHints(seed, baseline, ideas, arm, value, average, rules.paired, missing == "refuse")
+    )
+    limits.COMPARISONS.check(len(scores.replicates.arms) - 1, cells.name)
+    limits.SEEDS.check(len(scores.replicates.places), cells.name)
     gather = _pair if rules.paired else _samples
-    tested = {name: gather(scores, name, lower, missing, cells.name) for name in list(scores.arms)[1:]}
+    tested = {
+        name: gather(scores, name, lower, missing, cells.name) for name in list(scores.replicates.arms)[1:]
+    }
     comparisons = [comparison.as_json() for comparison in _judge(tested, scores, declared, claim, rules)]
     return comparisons[0] if len(comparisons) == 1 else comparisons
 
@@ -151,57 +162,80 @@ def _direction(lower: bool | None, higher: bool | None) -> bool:
 
 def _pair(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str) -> _Tested:
     """Return the pairs in order of seed, their seeds, and a note on any seed that lacks a partner."""
-    arms = {arm: scores.arms[arm] for arm in (scores.baseline, idea)}
+    arms = {arm: scores.replicates.arms[arm] for arm in (scores.baseline, idea)}
     seeds = sorted(
         {seed for arm in arms.values() for seed in arm}, key=lambda seed: (isinstance(seed, str), seed)
     )
     gaps = {arm: [seed for seed in seeds if values.get(seed) is None] for arm, values in arms.items()}
-    lacking = [
-        f"{arm!r} has no score for {some([scores.places[s] for s in gap])}"
-        for arm, gap in gaps.items()
-        if gap
-    ]
+    lacking = _lacking(scores, gaps)
     notes = []
     if lacking and missing == "refuse":
         raise InputError(
-            f"In {name}, {'; '.join(lacking)}.",
+            f"In {name}, {lacking}.",
             f"{_ADD_THE_SCORES} If the arms have different seeds, give --protocol lean.",
         )
     if lacking:
         done = "Left out" if missing == "drop" else "Counted as diverged"
-        notes.append(f"{done}: {'; '.join(lacking)}.")
+        notes.append(f"{done}: {lacking}.")
     if missing == "drop":
         absent = {seed for gap in gaps.values() for seed in gap}
         seeds = [seed for seed in seeds if seed not in absent]
     if not seeds:
         raise InputError(
             f"In {name}, {idea!r} shares no seed with {scores.baseline!r}.",
-            "Run both on the same seeds, or give --protocol lean.",
+            "ScoredRun both on the same seeds, or give --protocol lean.",
         )
     baseline_scores, idea_scores = ([values.get(seed) for seed in seeds] for values in arms.values())
+    _refuse_copies(
+        list(zip(baseline_scores, idea_scores, strict=True)), f"{scores.baseline!r} and {idea!r}", name
+    )
     if len(seeds) < fewest_seeds(ALPHA):
         notes.append("--protocol lean can judge so few runs, if their noise is roughly normal.")
     return _Tested(Pairs(baseline_scores, idea_scores, lower), seeds, notes)
 
 
+def _lacking(scores: ArmScores, gaps: dict[str, list[Label]]) -> str:
+    """Name the replicates on which each arm has no score, and any of its runs that did not finish."""
+    return "; ".join(
+        f"{arm!r} has no score for {some([scores.replicates.places[seed] for seed in gap])}"
+        + (f", as {some(scores.unfinished[arm])}" if scores.unfinished[arm] else "")
+        for arm, gap in gaps.items()
+        if gap
+    )
+
+
+def _refuse_copies(pairs: list[tuple[float | None, float | None]], arms: str, name: str) -> None:
+    """Refuse pairs that repeat each other more than chance allows, since each would count as new evidence."""
+    counts = Counter((a, b) for a, b in pairs if a is not None and b is not None and math.isfinite(a + b))
+    if all(a == b for a, b in counts) or len(counts) == counts.total():
+        return
+    (first, second), most = counts.most_common(1)[0]
+    baselines, ideas = ({pair[side] for pair in counts} for side in (0, 1))
+    pasted = min(counts.values()) > 1 and len(counts) == len(baselines) == len(ideas)
+    by_chance = is_coarse(sorted(baselines | ideas, key=lambda score: abs(score - first))[:12])
+    if (pasted and (len(counts) > 3 or most == len(pairs) > 2)) or not (by_chance or could_be_counted(first)):
+        raise InputError(
+            f"In {name}, {arms} score exactly {first:.10g} and {second:.10g} "
+            f"on {most} of {len(pairs)} seeds. "
+            "Those rows are copies, or the seed changes nothing, so they are one result.",
+            "Check that each run sets its seed, and give each run once.",
+        )
+
+
 def _samples(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str) -> _Tested:
     """Return each arm's own runs. One that is listed with no score may have failed, so `missing` decides."""
-    arms = {arm: dict(scores.arms[arm]) for arm in (scores.baseline, idea)}
+    arms = {arm: dict(scores.replicates.arms[arm]) for arm in (scores.baseline, idea)}
     notes = []
     # In a wide table, the arm with fewer runs has a shorter column.
     for arm, runs in arms.items() if scores.metric is None and missing == "refuse" else ():
-        while runs and runs[next(reversed(runs))] is None:
+        while runs and not scores.unfinished[arm] and runs[next(reversed(runs))] is None:
             runs.popitem()
-        if len(runs) < len(scores.places):
+        if len(runs) < len(scores.replicates.places):
             notes.append(
                 f"The column {arm!r} ends after {counted(len(runs), 'run')}. If others failed, write nan."
             )
     gaps = {arm: [seed for seed, score in runs.items() if score is None] for arm, runs in arms.items()}
-    lacking = "; ".join(
-        f"{arm!r} has no score for {some([scores.places[seed] for seed in gap])}"
-        for arm, gap in gaps.items()
-        if gap
-    )
+    lacking = _lacking(scores, gaps)
     if lacking and missing == "refuse":
         raise InputError(f"In {name}, {lacking}.", _ADD_THE_SCORES)
     kept = [
@@ -225,7 +259,7 @@ def _judge(
     claim: str,
     rules: Rules,
 ) -> list[TableComparison]:
-    m = len(paired)
+    m, noun = len(paired), scores.replicates.noun
     strictest = ALPHA / rules.alpha_shares(m)
     margins = [
         declared.absolute(pairs.baseline_mean) if declared else None for pairs, _, _ in paired.values()
@@ -251,24 +285,32 @@ def _judge(
             margin=margins[i],
         )
         document = _document(pairs, verdict, plain, decided)
+        sentence = summary(
+            verdict, document.bench_report.comparison, scores.metric or "the score", rerun="{} seeds"
+        )
+        found = findings.ranked(detect_findings(document))
         comparison = TableComparison(
             idea=idea,
             baseline=scores.baseline,
             practical_verdict=verdict,
-            summary=summary(
-                verdict, document.bench_report.comparison, scores.metric or "the score", rerun="{} seeds"
-            ),
+            summary=in_terms_of(noun, sentence),
             metric_direction=DIRECTIONS[pairs.lower_is_better],
             baseline_mean=pairs.baseline_mean,
             idea_mean=pairs.idea_mean,
             seeds=seeds,
+            replicate=noun,
             p_benjamini_hochberg=exploratory[i],
-            findings=findings.ranked(detect_findings(document)),
+            findings=[findings.finding(f.code, in_terms_of(noun, f.message), f.severity) for f in found],
             notes=[*scores.notes, *notes],
         )
         comparison.update(plain, decided)
         comparisons.append(comparison)
     return comparisons
+
+
+def in_terms_of(replicate: str, sentence: str) -> str:
+    """Reword one of a sweep's sentences for a table whose replicates are configs or data sets."""
+    return re.sub(r"(?<= )seed(?=s?\b)", replicate, sentence)
 
 
 def _verdict(pairs: Pairs | Samples, rejected: bool, claim: str, margin: float | None) -> str:

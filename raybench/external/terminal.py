@@ -9,7 +9,7 @@ import click
 from raybench.analysis.document import NOT_JUDGED, ComparisonReport, Finding, blocking_codes
 from raybench.analysis.sentences import assumed, assumptions, counted, interval, listing, number, tested_on
 from raybench.external.audit import Audit
-from raybench.external.compare import TableComparison
+from raybench.external.compare import TableComparison, in_terms_of
 from raybench.external.importing import ImportResult
 from raybench.report.escaping import one_line
 
@@ -31,7 +31,7 @@ def comparison_lines(comparisons: Sequence[TableComparison]) -> Iterator[str]:
         yield from (_wrapped(note) for note in comparison.notes if note not in shared)
         yield ""
     closing = (
-        assumptions(first)
+        in_terms_of(first.replicate, assumptions(first))
         if len(comparisons) == 1
         else (
             f"The verdicts rest on p adjusted by Holm's method for {len(comparisons)} comparisons. "
