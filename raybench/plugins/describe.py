@@ -178,7 +178,7 @@ def _describe_track(cls: type[Track], shared: dict[str, Any]) -> TrackDescriptio
         metric_name=str(cls.metric_name),
         lower_is_better=cls.lower_is_better,
         sampling=cls.sampling,
-        epochs=cls.epochs,
+        epochs=cls.epochs or 1,
         batch_size=cls.batch_size,
         grid=grid,
         steps=steps,

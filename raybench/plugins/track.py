@@ -30,7 +30,8 @@ class Track(PluginBase):
     lower_is_better: bool = True
     sampling: Sampling = "fresh"
     """What a new seed does to the data: draws it afresh, splits one set anew, or keeps a fixed test set."""
-    epochs: int = 10
+    epochs: int | None = 10
+    """None says that `steps` is the budget, which a track must say if its own code reads `steps`."""
     steps: int | None = None
     """The budget as a number of updates, in place of `epochs`. The schedule spans it."""
     validate_every: int | None = None

@@ -7,28 +7,67 @@ say nothing of each other. The track's bytecode shows which those are, so a swee
 import dis
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from raybench.builtin_files import PACKAGE, is_engine
+from raybench.errors import InputError
 from raybench.plugins.source import is_local
 from raybench.plugins.space import RATES
 from raybench.plugins.track import Track
 
 TASK_METHODS = ("__init__", "data", "collate", "counted", "metric", "further_metrics", "summarise")
+CHANGE_TRAINING = ("autocast", "compile", "counted", "further_metrics", "loader_workers", "micro_batch_size")
+LEAVE_TRAINING_ALONE = ("eval_batch_size", "validate_every")
 
 
 def budget_in_steps(track: type[Track]) -> int | None:
     """Return the track's own budget in steps, or None if it is in epochs. The latest to be set counts."""
     latest = next(kind for kind in track.__mro__ if {"steps", "epochs"} & vars(kind).keys())
-    return None if "epochs" in vars(latest) or keeps_own_steps(track) else track.steps
+    return None if vars(latest).get("epochs") is not None or keeps_own_steps(track) else track.steps
 
 
 def keeps_own_steps(track: type[Track]) -> bool:
     """Return whether `steps` means something else to the track, such as the length of its sequences."""
-    setter = next(kind for kind in track.__mro__ if "steps" in vars(kind))
-    return track.steps is not None and ("epochs" in vars(setter) or type(track.steps) is not int)
+    if track.steps is None or track.epochs is None:
+        return False
+    sets_both = (vars(kind).get("steps") and vars(kind).get("epochs") for kind in track.__mro__)
+    return type(track.steps) is not int or any(sets_both)
+
+
+def check_own_names(track: type[Track]) -> None:
+    """Refuse a track that uses the name of a setting in its own code, where it may mean something else.
+
+    Version 0.1.0 had none of these settings, so its tracks were free to use their names.
+    """
+    methods = {name for kind in track.__mro__ for name in vars(kind)}
+    functions = list(_functions(vars(kind).get(name) for kind in track.__mro__ for name in methods))
+    codes = [code for function in functions for code in _nested(function.__code__)]
+    classes = {"cls", "__class__", *(kind.__name__ for kind in track.__mro__)}
+    loads = {load for function in functions for load in _attribute_loads(function.__code__)}
+    texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
+    read = _attributes_read(track, methods) | {name for owner, name in loads if owner in classes}
+    read |= texts if any("getattr" in code.co_names for code in codes) else set()
+    assigned = {name for code in codes for name in _assigned_to_self(code)}
+    for name in (*CHANGE_TRAINING, *LEAVE_TRAINING_ALONE):
+        value = getattr(track, name)
+        is_harmless = value == getattr(Track, name) or (name in LEAVE_TRAINING_ALONE and type(value) is int)
+        if name in assigned or (name in read and not is_harmless):
+            raise InputError(
+                f"{track.__name__} uses `{name}` itself, but raybench gives that name a meaning too.",
+                f"If it is your own, rename it, as to `_{name}`. If you mean raybench's, set it in the "
+                "class, and have your own code use a constant or a helper of another name.",
+            )
+    is_searched = "steps" in track.grid and ("steps" in read | texts or ("hp", "steps") in loads)
+    is_budget = is_searched or (budget_in_steps(track) and "steps" in read)
+    if is_budget and track.epochs is not None and not keeps_own_steps(track):
+        raise InputError(
+            f"{track.__name__} uses `steps` itself, but raybench would take it for the run's budget.",
+            "If it is the budget, set `epochs = None`. If not, rename it, or set `epochs` and `steps` in "
+            "one class.",
+        )
 
 
 def settable(track: type[Track]) -> dict[str, Any]:
@@ -86,7 +125,9 @@ def _read_by_helpers(method: FunctionType) -> set[str]:
         if (function := waiting.pop()) in seen:
             continue
         seen.add(function)
-        read |= {name for owner, name in _attribute_loads(function.__code__) if owner not in ("self", "hp")}
+        modules = (name for name, value in function.__globals__.items() if isinstance(value, ModuleType))
+        others = {"self", "hp", "run", *modules}
+        read |= {name for owner, name in _attribute_loads(function.__code__) if owner not in others}
         names = {name for code in _nested(function.__code__) for name in code.co_names}
         named = [function.__globals__.get(name) for name in names]
         named += [vars(item).get(name) for item in named if isinstance(item, ModuleType) for name in names]
@@ -129,6 +170,13 @@ def _attribute_loads(code: CodeType) -> Iterator[tuple[str, str]]:
                 yield "self", ""
             named = "LOAD" in step.opname and step.opname not in ("LOAD_CONST", "LOAD_CLOSURE")
             owner = str(loaded[-1]) if named and loaded else ""
+
+
+def _assigned_to_self(code: CodeType) -> Iterator[str]:
+    for before, step in pairwise(dis.get_instructions(code)):
+        loaded = before.argval if isinstance(before.argval, tuple) else (before.argval,)
+        if step.opname == "STORE_ATTR" and loaded[-1:] == ("self",):
+            yield step.argval
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -9,7 +9,7 @@ from raybench.errors import InputError
 from raybench.plugins.description import BASELINE, Sampling
 from raybench.plugins.predictions import Prediction
 from raybench.plugins.track import Track
-from raybench.plugins.track_knobs import budget_in_steps, keeps_own_steps
+from raybench.plugins.track_knobs import budget_in_steps, check_own_names, keeps_own_steps
 
 MISTAKEN_FOR = {
     "grid": "space",
@@ -36,6 +36,8 @@ def own_classes(cls: type[Any], contract: type[Any]) -> list[type[Any]]:
 def validate(cls: type[Any], contract: type[Any], mentioned: Collection[str]) -> None:
     """`mentioned` holds the names that the plug-in's code uses, and so cannot be misspelt hooks."""
     known = {name for name in dir(contract) if not name.startswith("_")} | {"name"}
+    if contract is Track:
+        check_own_names(cls)
     for owner in own_classes(cls, contract):
         for name, member in vars(owner).items():
             if name in known:
@@ -131,7 +133,8 @@ def _check_track(cls: type[Track]) -> None:
         )
     if not isinstance(cls.lower_is_better, bool):
         raise InputError(f"{cls.__name__}.lower_is_better is {cls.lower_is_better!r}.", "Give True or False.")
-    for count in ("epochs", "batch_size"):
+    in_steps = cls.epochs is None and cls.steps is not None
+    for count in ("batch_size",) if in_steps else ("epochs", "batch_size"):
         if not isinstance(getattr(cls, count), int) or getattr(cls, count) < 1:
             raise InputError(
                 f"{cls.__name__}.{count} is {getattr(cls, count)!r}.",

@@ -15,7 +15,7 @@ from raybench.lanes.parity import difference
 from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm
 from raybench.plugins.snapshot import loading_apart
-from raybench.plugins.track_knobs import budget_in_steps, settable, task_knobs
+from raybench.plugins.track_knobs import budget_in_steps, settable, task_knobs, with_attributes
 from raybench.protocol.plan import Grids, make_plan
 from raybench.training.factory import RunFactory
 from raybench.training.loop import load_arm
@@ -167,3 +167,67 @@ def test_arms_on_different_data_are_refused(tmp_path, grids, message):
 def test_two_budgets_are_refused(tmp_path):
     with pytest.raises(InputError, match="both `epochs` and `steps`"):
         planned(tmp_path, SIZED.replace("steps, examples, width = ", "epochs, steps, examples, width = 1, "))
+
+
+@pytest.mark.parametrize("track", [InSteps, with_attributes(Line, {"grid": {"lr": [0.1], "steps": [10]}})])
+def test_an_ideas_own_steps_never_become_the_budget(track):
+    class Iterating(rb.Intervention):
+        space = {"steps": [50]}
+
+    with pytest.raises(InputError, match="has a knob `steps`"):
+        result(track, Iterating, steps=50)
+
+
+OLD = """
+import torch, raybench as rb
+def helper(track): return track.steps
+class Old(rb.Track):
+    def data(self, seed): return rb.Data(*[(torch.ones(8, 2), torch.ones(8))] * 3)
+    def model(self): return torch.nn.Linear(2, 1)
+    def criterion(self, output, y): return (output[:, 0] - y) ** 2
+    {}
+    def optimizer(self, run, model):
+        {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "member", "use"),
+    [
+        *(("steps", "steps = 5", use) for use in ("self.steps", "helper(self)", "Old.steps")),
+        *(("steps", "steps = 5", use) for use in ("type(self).steps", "getattr(self, 'steps')")),
+        ("steps", "grid = {'lr': [0.1], 'steps': [5]}", "run.hp.steps"),
+        ("steps", "grid = {'lr': [0.1], 'steps': [5]}", "run.hp['steps']"),
+        ("compile", "compile = True", "self.compile"),
+        ("autocast", "autocast = 'bf16'", "self.autocast"),
+        ("autocast", "autocast = True", "self.autocast"),
+        ("micro_batch_size", "micro_batch_size = 2", "self.micro_batch_size"),
+        ("loader_workers", "loader_workers = 2", "self.loader_workers"),
+        ("counted", "def counted(self, y): return y > 0", "self.counted(1)"),
+        ("further_metrics", "def further_metrics(self, a, b): return 1", "self.further_metrics(1, 2)"),
+        *((name, "", f"self.{name} = 1") for name in ("counted", "micro_batch_size", "validate_every")),
+    ],
+)
+def test_a_tracks_own_attribute_is_never_taken_for_a_setting(tmp_path, name, member, use):
+    with pytest.raises(InputError, match=f"Old uses `{name}` itself"):
+        planned(tmp_path, OLD.format(member, use))
+
+
+@pytest.mark.parametrize(
+    ("member", "use", "budget"),
+    [
+        ("epochs, steps = None, 5", "self.steps", 5),
+        ("steps, compile = 5, True", "run.steps, torch.compile, print(self)", 5),
+        ("epochs, steps = 2, 5", "self.steps", None),
+        ("", "self.steps = 5; self.steps", None),
+        ("eval_batch_size = 4", "self.eval_batch_size", None),
+    ],
+)
+def test_a_name_with_one_meaning_is_accepted(tmp_path, member, use, budget):
+    assert planned(tmp_path, OLD.format(member, use))[0].steps == budget
+
+
+def test_a_subclass_keeps_the_meaning_of_steps():
+    sequences = with_attributes(Line, {"epochs": 3, "steps": 5})
+    assert result(with_attributes(sequences, {"steps": 7})).steps == 12
+    assert result(with_attributes(InSteps, {"epochs": None})).steps == 10
