@@ -8,9 +8,10 @@ explains the design.
 Importing this package raises `ImportError` on a torch that lacks one of the names in `compat`.
 """
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -24,6 +25,8 @@ from raybench.lanes.refusal import Refused
 from raybench.plugins.space import Config
 from raybench.training.factory import RunFactory
 from raybench.training.failures import reraise_hardware_fault, summary
+from raybench.training.frozen import kept_state
+from raybench.training.scoring import saved_weights
 
 __all__ = ["Qualification", "Refused", "qualify", "share_programs", "train_pack", "warm_up"]
 
@@ -98,11 +101,21 @@ def train_pack(
     pack = Pack(factory, kernel, stages, tick)
     try:
         with _without_tf32(factory.device):
-            return pack.train(specs)
+            results = pack.train(specs)
     except Exception as error:
         if (refusal := _as_refusal(error)) is error:
             raise
         raise refusal from error
+    if factory.keep_weights == "trained":
+        return [_without_frozen(factory, *pair) for pair in zip(specs, results, strict=True)]
+    return results
+
+
+def _without_frozen(factory: RunFactory, spec: RunSpec, result: RunResult) -> RunResult:
+    """Leave out the weights that never changed. That depends on their values, so it cannot be traced."""
+    if not (result.weights and (frozen := factory.start(spec.config, spec.seed)._frozen)):
+        return result
+    return replace(result, weights=saved_weights(kept_state(torch.load(io.BytesIO(result.weights)), frozen)))
 
 
 @contextmanager

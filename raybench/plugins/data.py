@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset, TensorDataset, default_col
 
 from raybench.errors import InputError
 from raybench.plugins.loaders import called_ahead
-from raybench.plugins.streams import own_stream, stream_seed
+from raybench.plugins.streams import own_stream, reseeded, stream_seed
 
 TARGET_KEYS = ("y", "label", "labels", "target", "targets")
 CPU = torch.device("cpu")
@@ -147,6 +147,8 @@ class Split:
         self._dtype = dtype
         self._seed = seed
         self._reads: Counter[int] | None = None
+        self._generators: Sequence[Any] = ()
+        """Those of the dataset's own that are seeded for each batch, as the global ones are."""
         source = source if own_collate else _unwrapped(source)
         self._dataset: Any = source if _is_dataset(source) else None
         self._collate = own_collate or collate
@@ -174,6 +176,11 @@ class Split:
     def tensors(self, tensors: tuple[Any, Any] | None) -> None:
         self.uncounted_tensors = tensors
 
+    @property
+    def _reads_in_workers(self) -> bool:
+        """Whether `batches` is served by other processes, each with its own copy of the dataset."""
+        return self.workers > 0 and self._dataset is not None
+
     def for_run(self) -> "Split":
         """Return a run's own view, which counts from zero and augments a batch anew each time it is read."""
         view = copy.copy(self)
@@ -194,7 +201,7 @@ class Split:
 
     def batches(self, selections: Iterable[Any]) -> Iterator[Batch]:
         """Yield `split[indices]` for each of `selections`. Loader workers take them a few batches ahead."""
-        if not self.workers or self._dataset is None:
+        if not self._reads_in_workers:
             for indices in selections:
                 yield self[indices]
             return
@@ -216,6 +223,13 @@ class Split:
                 collated = self._collated(rows, seed, self.device)
             yield self._batch(collated, index)
 
+    def _earlier_reads(self, index: Tensor) -> Iterator[Batch]:
+        """Yield these rows again as each read so far gave them, the latest first, and count nothing."""
+        seed = stream_seed(self._seed, str(positions := index.tolist()))
+        reads = range(self._reads[seed], 0, -1) if self._reads else ()
+        for earlier in [stream_seed(seed, str(read)) for read in reads] or [seed]:
+            yield self._batch(self._collated(positions, earlier, self.device), index)
+
     def _index(self, indices: Any) -> Tensor:
         if isinstance(indices, slice):
             indices = torch.arange(*indices.indices(self._size))
@@ -233,7 +247,7 @@ class Split:
         return stream_seed(seed, str(reads))
 
     def _collated(self, positions: list[int], seed: int, device: torch.device) -> Any:
-        with own_stream(seed, device):
+        with own_stream(seed, device), reseeded(self._generators, seed):
             return self._collate(self._examples(positions))
 
     def _batch(self, collated: Any, index: Tensor) -> Batch:

@@ -19,6 +19,7 @@ from raybench.plugins.track import Track, counted_losses
 if TYPE_CHECKING:
     from raybench.plugins.intervention import Intervention
     from raybench.training.examples import EvaluationBatch
+    from raybench.training.frozen import Checksum
     from raybench.training.track_state import TrackState
     from raybench.training.work import Work
 
@@ -64,7 +65,7 @@ class Run:
     """This run's instance, for probes that read its state."""
     _context: HasFolder
     _work: Work
-    _frozen: dict[str, int]
+    _frozen: dict[str, Checksum]
     _evaluation_batch: EvaluationBatch
     _track_state: TrackState
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,4 +44,26 @@ def own_stream(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators for a while, and then put them back."""
     with globals_restored(device):
         seed_globals(seed, device)
+        yield
+
+
+@contextmanager
+def reseeded(generators: Sequence[Any], seed: int) -> Iterator[None]:
+    """Give each of some generators of torch, NumPy or Python a stream of its own for a while."""
+    with ExitStack() as undo:
+        for position, generator in enumerate(generators):
+            own = stream_seed(seed, f"generator/{position}")
+            if isinstance(generator, torch.Generator):
+                undo.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(own)
+            elif isinstance(generator, np.random.Generator):
+                bits = generator.bit_generator
+                undo.callback(setattr, bits, "state", bits.state)
+                bits.state = type(bits)(own).state
+            elif isinstance(generator, np.random.RandomState):
+                undo.callback(generator.set_state, generator.get_state(legacy=False))
+                generator.seed(own)
+            else:
+                undo.callback(generator.setstate, generator.getstate())
+                generator.seed(own)
         yield

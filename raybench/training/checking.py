@@ -22,7 +22,6 @@ from raybench.training.factory import RunFactory, seed_globals
 from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.ranks import Group
 from raybench.training.reference import train
-from raybench.training.split_check import check_splitting
 
 TRIAL_STEPS = 3
 SCHEDULE_POINTS = (0.01, 0.25, 0.5, 0.75, 0.99)
@@ -116,7 +115,6 @@ def _try_a_run(factory: RunFactory, config: Config) -> tuple[float, bool]:
     train(run, factory.seed_data(FIRST_TUNING_SEED), around_step=timed)
     if not times:
         raise InputError("The `batches` hook gave no batch, so nothing was trained.", "Yield at least one.")
-    check_splitting(run)
     seconds = min(times) * run.steps
     if len({float(run.track.lr_scale(progress)) for progress in (0.0, *SCHEDULE_POINTS)}) == 1:
         return seconds, False

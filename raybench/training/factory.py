@@ -25,9 +25,9 @@ from raybench.training.context import RunContext
 from raybench.training.data_cache import DataCache
 from raybench.training.data_sources import watch_attributes
 from raybench.training.examples import EvaluationBatch, fitting_batch
-from raybench.training.frozen import frozen_weights
+from raybench.training.frozen import frozen_weights, weight_checksums
 from raybench.training.independence import SharedState
-from raybench.training.state import SavedState
+from raybench.training.state import SavedState, generators_in
 from raybench.training.track_state import TrackState
 from raybench.training.work import Work
 
@@ -133,6 +133,10 @@ class RunFactory:
         sizes = ["a stream" if isinstance(split, StreamedSplit) else len(split) for split in splits]
         if not all(sizes):
             raise ValueError("a split is empty: train {}, val {}, test {}".format(*sizes))
+        for split in splits:
+            if split._reads_in_workers:
+                # A worker's copy of a generator would repeat the others' draws, and be lost to a checkpoint.
+                split._generators = generators_in([split._dataset, collate])
         vars(track)["data"] = _keep_test_split_hidden
         if not self.shared:
             return SeedData(track, train, val, test, SavedState([track, *splits], skip=[self.track]))
@@ -184,6 +188,7 @@ class RunFactory:
         run._context = context or RunContext()
         run._evaluation_batch = evaluation_batch
         run.model = self.initial_model(seed)
+        initial = weight_checksums(run.model) if self.keep_weights == "trained" else None
         self._guard(run)
         Work.current = run._work
         self._enter_stream(seed, "setup")
@@ -192,7 +197,7 @@ class RunFactory:
         if not overrides(self.idea, "fit"):
             run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
         run.model.train()
-        run._frozen = frozen_weights(run.model) if self.keep_weights == "trained" else {}
+        run._frozen = frozen_weights(run.model, initial) if initial else {}
         if self.track.compile:
             _compile_forward(run)
         self._enter_stream(seed, "training")
@@ -213,6 +218,12 @@ class RunFactory:
     def budget(self, config: Config) -> int | None:
         """Return the steps that a config is trained for, or None if its budget is in epochs."""
         given = track_settings(self.track, self.idea, config)
+        has_own = any("steps" in vars(kind).get("space", ()) for kind in self.idea.__mro__)
+        if has_own and "steps" in given and not keeps_own_steps(self.track):
+            raise InputError(
+                f"{self.idea.__name__} has a knob `steps`, which on {self.track.name} is the run's budget.",
+                "Rename the knob. To train one arm for longer, use --grid idea.steps=N.",
+            )
         if "steps" in given and not keeps_own_steps(self.track):
             return int(given["steps"])
         return None if "epochs" in given else budget_in_steps(self.track)

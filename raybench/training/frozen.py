@@ -1,24 +1,37 @@
 """Tells which of a model's weights were never trained, so that they can be left out of a saved one."""
 
+import zlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from raybench.plugins.run import Run
-from raybench.training.torch_compat import writes_to
+Checksum = tuple[torch.Size, torch.dtype, int]
 
 
-def frozen_weights(model: nn.Module) -> dict[str, int]:
-    """Return the name of each weight that takes no gradient, with the number of writes that it has had."""
+def checksum(tensor: Any) -> Checksum | None:
+    """Return a tensor's shape, its type and the CRC-32 of its values, or None if it is no plain tensor."""
+    if type(tensor) not in (Tensor, nn.Parameter) or tensor.layout is not torch.strided:
+        return None
+    if tensor.is_meta or tensor.is_quantized or tensor.is_nested:
+        return None
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu").copy_(tensor.detach().reshape(-1))
+    return tensor.shape, tensor.dtype, zlib.crc32(flat.view(torch.uint8).numpy().data)
+
+
+def weight_checksums(model: nn.Module) -> set[Checksum]:
+    """Return the checksums of a model's weights."""
+    return {found for weight in model.parameters() if (found := checksum(weight))}
+
+
+def frozen_weights(model: nn.Module, initial: Collection[Checksum]) -> dict[str, Checksum]:
+    """Return the checksums, by name, of the weights that take no gradient and have an `initial` value."""
     named = model.named_parameters(remove_duplicate=False)
-    return {name: writes_to(weight) for name, weight in named if not weight.requires_grad}
+    frozen = {name: checksum(weight) for name, weight in named if not weight.requires_grad}
+    return {name: found for name, found in frozen.items() if found and found in initial}
 
 
-def kept_state(run: Run, predictor: nn.Module) -> dict[str, Any]:
-    """Return the predictor's `state_dict`, less the weights that the run noted as frozen and never changed.
-
-    They are found in the trained model, since a predictor such as an average may be frozen as a whole.
-    """
-    still = frozen_weights(run.model) if run._frozen else {}
-    left_out = {name for name, writes in run._frozen.items() if still.get(name) == writes}
-    return {name: value for name, value in predictor.state_dict().items() if name not in left_out}
+def kept_state(state: Mapping[str, Any], frozen: Mapping[str, Checksum]) -> dict[str, Any]:
+    """Return a `state_dict` without those of the frozen weights that still have the same values."""
+    return {k: value for k, value in state.items() if k not in frozen or checksum(value) != frozen[k]}

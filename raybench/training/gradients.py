@@ -47,7 +47,9 @@ def loss_of(run: Run, batch: Batch) -> Tensor:
     return loss
 
 
-def add_in_parts(run: Run, batch: Batch, parts: Sequence[slice], scale: int = 1) -> Tensor:
+def add_in_parts(
+    run: Run, batch: Batch, parts: Sequence[slice], scale: int = 1, *, retain_graph: bool = False
+) -> Tensor:
     """Back-propagate some rows of a batch, a part at a time, and return their share of its loss."""
     size, counted = size_of(batch), run.track.counted(batch.y)
     losses: list[Tensor] = []
@@ -57,7 +59,7 @@ def add_in_parts(run: Run, batch: Batch, parts: Sequence[slice], scale: int = 1)
             share = counted[rows].count_nonzero() / counted.count_nonzero().clamp(min=1)
         with run._work.same_pass() if losses else nullcontext():
             loss = loss_of(run, rows_of(batch, rows)) * (share * scale)
-            loss.backward()
+            loss.backward(retain_graph=retain_graph)
         losses.append(loss.detach().reshape(()))
     return torch.stack(losses).sum()
 

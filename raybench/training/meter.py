@@ -10,9 +10,9 @@ from torch import Tensor
 
 from raybench.jobs import RunResult
 from raybench.plugins.run import Run
+from raybench.training.agreement import check_agreement
 from raybench.training.context import RunContext
 from raybench.training.factory import SeedData
-from raybench.training.ranks import check_agreement
 from raybench.training.results import thinned
 from raybench.training.scoring import Evaluation, SplitScores, model_facts, validation_score
 from raybench.training.weight_sample import WeightSample

@@ -7,26 +7,22 @@ between steps, and an idea stays single-model code.
 
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
 from raybench.errors import Unfit
 from raybench.plugins.run import Run
 from raybench.plugins.streams import own_stream, stream_seed
-from raybench.training.state import is_users_class
 
 BUCKET_BYTES = 32 << 20
 """Tensors are exchanged in flat copies of about this size."""
-STATE_DEPTH, STATE_ITEMS = 4, 1000
-"""This is how far an idea's attributes are followed when the ranks compare them."""
+BATCH_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 class Rank(NamedTuple):
@@ -81,14 +77,17 @@ def own_draws(run: Run, rank: Rank) -> Iterator[None]:
 
 @torch.no_grad()
 def exchange(run: Run, rank: Rank, loss: Tensor) -> None:
-    """Average the gradients and the loss in place, and take the first rank's buffers, as DDP does."""
+    """Average the gradients and the loss in place, and take the first rank's batch statistics."""
     optimized = (weight for group in run.optimizer.param_groups for weight in group["params"])
     weights = [w for w in dict.fromkeys([*run.model.parameters(), *optimized]) if w.requires_grad]
     # A weight that no rank used keeps no gradient, so that the optimizer passes it over as in one process.
-    used = torch.tensor([weight.grad is not None for weight in weights], dtype=torch.int32, device="cpu")
-    distributed.all_reduce(used)
+    flags = [run.stopped, *(weight.grad is not None for weight in weights)]
+    distributed.all_reduce(counts := torch.tensor(flags, dtype=torch.int32, device="cpu"))
+    stopped, *used = counts.tolist()
+    if 0 < stopped < rank.of:
+        raise disagreement("whether to stop")
     gradients = []
-    for weight in (weight for weight, users in zip(weights, used.tolist(), strict=True) if users):
+    for weight in (weight for weight, users in zip(weights, used, strict=True) if users):
         if weight.grad is None:
             weight.grad = torch.zeros_like(weight)
         if weight.grad.is_sparse:
@@ -100,7 +99,9 @@ def exchange(run: Run, rank: Rank, loss: Tensor) -> None:
         flat /= rank.of
 
     _in_buckets(average, [loss, *gradients])
-    buffers = [buffer for buffer in run.model.buffers() if buffer.layout is torch.strided]
+    # No other buffer is taken over, since one rank's may hold what it alone knows of its rows.
+    named = run.model.named_buffers()
+    buffers = [buffer for name, buffer in named if name.rpartition(".")[2] in BATCH_STATISTICS]
     _in_buckets(partial(distributed.broadcast, src=0), buffers, keep=rank.number == 0)
 
 
@@ -128,41 +129,9 @@ def _buckets(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
             yield bucket
 
 
-@torch.no_grad()
-def check_agreement(run: Run, weights: Tensor) -> None:
-    """Refuse an idea whose ranks have come apart. `weights` are a sample of the model's."""
-    if not Group.rank:
-        return
-    own = {f"self.{name}": value for name, value in vars(run.idea).items()} | {"the weights": weights}
-    mine = {name: repr(list(_checksums(value, STATE_DEPTH))) for name, value in own.items()}
-    every: list[Any] = [None] * Group.rank.of
-    distributed.all_gather_object(every, mine)
-    for name in dict.fromkeys(name for theirs in every for name in theirs):
-        if len({theirs.get(name) for theirs in every}) > 1:
-            raise Unfit(
-                f"Its ranks came to disagree on {name}. Each sees only its own rows in `loss` and in the "
-                "model's forward pass, so nothing from there can be kept. Train it in one process."
-            )
-
-
-def _checksums(value: Any, depth: int) -> Iterator[Any]:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        yield float(value.sum(dtype=np.float64))
-    elif isinstance(value, Tensor):
-        if value.layout is torch.strided and not nn.parameter.is_lazy(value):
-            yield value.sum(dtype=None if value.is_complex() else torch.float64).item()
-    elif isinstance(value, int | float | np.number):
-        yield value
-    elif depth:
-        for _, part in zip(range(STATE_ITEMS), _parts(value), strict=False):
-            yield from _checksums(part, depth - 1)
-
-
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, nn.Module):
-        return [*value.parameters(), *value.buffers()]
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, list | tuple | deque):
-        return value
-    return vars(value).values() if is_users_class(type(value)) and hasattr(value, "__dict__") else ()
+def disagreement(subject: str) -> Unfit:
+    """Return the refusal of an arm whose ranks do not hold the same state."""
+    return Unfit(
+        f"Its ranks came to disagree on {subject}. Each sees only its own rows in `loss` and in the "
+        "model's forward pass, so nothing from there can be kept. Train it in one process."
+    )

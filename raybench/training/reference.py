@@ -20,6 +20,7 @@ from raybench.training.milestones import Milestones
 from raybench.training.ranks import Group
 from raybench.training.rates import Rates
 from raybench.training.scoring import evaluate, undoing_evaluation
+from raybench.training.split_check import check_splitting
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
 
@@ -109,7 +110,9 @@ def descend(
         if not accumulate:
             run.optimizer.zero_grad()
             run.model.zero_grad()
-        loss = add_gradients(run, run.batch if batch is None else batch, meter.add_loss)
+        batch = run.batch if batch is None else batch
+        check_splitting(run, batch)
+        loss = add_gradients(run, batch, meter.add_loss)
         idea.gradients(run)
         return loss
 

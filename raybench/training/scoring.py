@@ -193,7 +193,7 @@ def evaluate(
         with modules_called() as called:
             val = example_scores(track, model, seed_data.val, batch)
         facts = model_facts(run.model, model, called)
-        weights = saved_weights(kept_state(run, model)) if keep_weights else None
+        weights = saved_weights(kept_state(model.state_dict(), run._frozen)) if keep_weights else None
         if score_test:
             with uncounted():
                 test = example_scores(track, model, seed_data.test, batch, targets=targets)

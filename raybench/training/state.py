@@ -110,6 +110,13 @@ class SavedState:
         return [(place, value) for place, value in self._saved if not place.holds(value)]
 
 
+def generators_in(roots: Iterable[Any]) -> list[Any]:
+    """Return the random generators that can be reached from `roots`, in the same order in every process."""
+    walk = _Walk((), "none", 0)
+    walk.through(roots)
+    return walk.generators
+
+
 @cache
 def names_in(code: CodeType) -> tuple[str, ...]:
     """Return the names of the globals and attributes that a function and its inner functions use."""
@@ -139,6 +146,7 @@ class _Walk:
 
     def __init__(self, skip: Iterable[Any], tensors: str, budget: float) -> None:
         self.places: list[_Place] = []
+        self.generators: list[Any] = []
         self._seen: dict[Any, Any] = {id(item): item for item in skip}
         self._tensors = tensors
         self._budget = budget
@@ -164,6 +172,7 @@ class _Walk:
             return self._array(item) if owned else (), True
         if generator := generator_place(item):
             self.places.append(generator)
+            self.generators.append(item)
             return (), True
         if issubclass(kind, dict | list | deque | set | tuple | frozenset):
             if owned and not issubclass(kind, tuple | frozenset):

@@ -111,11 +111,11 @@ class Work:
     @contextmanager
     def same_pass(self) -> Iterator[None]:
         """Count nothing new for a later micro-batch of a batch, whose first stands for the whole."""
-        passes, self._in_same_pass = self.backward_passes, True
+        before, self._in_same_pass = (self.backward_passes, self._in_same_pass), True
         try:
             yield
         finally:
-            self.backward_passes, self._in_same_pass = passes, False
+            self.backward_passes, self._in_same_pass = before
 
     def _note_input(self, x: Any) -> None:
         plain = type(x) is Tensor and x.layout is torch.strided and not x.is_nested and x.ndim

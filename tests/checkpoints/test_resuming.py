@@ -119,6 +119,7 @@ def test_a_stack_on_augmented_data_with_a_budget_in_steps_and_counted_arithmetic
     "track",
     [
         *("InWorkers", "MixedPrecision", "Streamed", "StreamedByAWorker"),
+        *("OwnGenerators", "OwnGeneratorsInWorkers"),
         pytest.param("Compiled", marks=pytest.mark.slow),
     ],
 )
@@ -126,11 +127,24 @@ def test_each_way_in_which_a_track_trains(tmp_path, track):
     Bench(tmp_path, builtin("weight_ema"), track=track, config={"ema_decay": 0.9}).check()
 
 
-def test_a_stream_that_does_not_repeat_itself_starts_again(tmp_path):
-    bench = Bench(tmp_path, track="StreamedFromAGlobal")
+@pytest.mark.parametrize(
+    ("names", "track"),
+    [
+        *((["ShrinksItsBatch"], track) for track in ("Ripples", "InWorkers", "Streamed")),
+        (["ShrinksItsBatch", "NoisyBatches"], "Ripples"),
+        (["ChangesItsSplit"], "Ripples"),
+    ],
+)
+def test_an_epoch_goes_on_as_it_began(tmp_path, names, track):
+    Bench(tmp_path, *names, track=track).check(steps=(1, 6))
+
+
+@pytest.mark.parametrize("track", ["StreamedFromAGlobal", "CountsInWorkers"])
+def test_data_that_does_not_repeat_itself_starts_again(tmp_path, track):
+    bench = Bench(tmp_path, track=track)
     expected = bench.train()
     assert bench.train(bench.saved[6], every=60) == expected
-    assert "the stream gave other examples" in bench.news[-1]
+    assert "gave other examples" in bench.news[-1]
 
 
 def test_frozen_weights_are_saved_only_if_they_change(tmp_path):

@@ -212,6 +212,64 @@ def test_a_loss_that_micro_batches_would_change_is_refused():
         checked(Pictures, Hardest, micro_batch_size=4)
 
 
+@pytest.mark.parametrize("is_on", [lambda steps: steps > 6, lambda steps: 4 < steps < 7])
+def test_a_loss_that_compares_examples_only_later_is_refused_then(is_on):
+    class Later(rb.Intervention):
+        taken = 0
+
+        def gradients(self, run):
+            self.taken += 1
+
+        def loss(self, run, batch):
+            spread = run.model(batch.x).mean(0).square().sum()
+            return super().loss(run, batch) + is_on(self.taken) * spread
+
+    checked(Pictures, Later, micro_batch_size=4)
+    with pytest.raises(rb.Unfit, match="not a mean over examples"):
+        result(Pictures, Later, micro_batch_size=4)
+
+
+def test_testing_the_loss_leaves_no_trace(monkeypatch):
+    class Remembers(rb.Intervention):
+        def model(self, run, model):
+            self.earlier, run.calls = torch.zeros(5000, 2), []
+            return model.insert(1, nn.BatchNorm1d(8)).insert(2, nn.Dropout())
+
+        def loss(self, run, batch):
+            output = run.model(batch.x)
+            run.calls.append(len(run.train[batch.index].y))
+            run.log("calls", len(run.calls))
+            pull = (output - self.earlier[batch.index]).square().mean()
+            self.earlier[batch.index] += 0.1 * output.detach()
+            return run.criterion(output, batch.y).mean() + pull
+
+        def step(self, run, backward):
+            backward(accumulate=run.step % 2 == 1)
+            run.optimizer.step()
+
+    arms, settings = (Remembers, idea("mixup")), {"seed": 8, "micro_batch_size": 4, "autocast": "bf16"}
+    tested = [result(Pictures, arm, **settings) for arm in arms]
+    monkeypatch.setattr("raybench.training.reference.check_splitting", lambda *_: None)
+    assert tested == [result(Pictures, arm, **settings) for arm in arms]
+
+
+def test_rounding_is_not_taken_for_a_loss_that_compares_examples():
+    def forward(self, model, x):
+        """A kernel whose rounding follows the size of the batch, before a layer that amplifies it."""
+        return (model(x) * (1 + 2e-7 * (len(x) == 4)) * 1e6).sin()
+
+    assert result(Pictures, micro_batch_size=4, forward=forward).status == "ok"
+
+
+def test_a_model_with_room_for_one_example_is_not_refused():
+    def forward(self, model, x):
+        if len(x) > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return model(x)
+
+    checked(Pictures, micro_batch_size=1, forward=forward)
+
+
 def test_bf16_is_the_type_of_every_forward_pass_and_not_of_the_weights():
     seen = set()
 
@@ -246,14 +304,15 @@ def test_lanes_refuse_what_they_do_not_reproduce(setting):
     assert not found.kernels and f"`{next(iter(setting))}`" in found.reason
 
 
+class Tuned(Pictures):
+    def data(self, seed):
+        return rb.Data(*[(torch.randn(16, 3), torch.arange(16) % 2)] * 3)
+
+    def model(self):
+        return nn.Sequential(nn.Linear(3, 4).requires_grad_(False), nn.Linear(4, 4), nn.Linear(4, 2))
+
+
 def test_only_weights_that_were_never_trained_are_left_out():
-    class Tuned(Pictures):
-        def data(self, seed):
-            return rb.Data(*[(torch.randn(16, 3), torch.arange(16) % 2)] * 3)
-
-        def model(self):
-            return nn.Sequential(nn.Linear(3, 4).requires_grad_(False), nn.Linear(4, 4), nn.Linear(4, 2))
-
     class Freezing(rb.Intervention):
         def step(self, run, backward):
             super().step(run, backward)
@@ -271,3 +330,33 @@ def test_only_weights_that_were_never_trained_are_left_out():
     [kernel] = lanes.qualify(factory, [CONFIG]).kernels
     [got] = lanes.train_pack(factory, kernel, [spec], score_test=True, curve=False, tick=lambda: None)
     assert list(torch.load(io.BytesIO(got.weights))) == list(kept)[1:]
+
+
+class WritesData(rb.Intervention):
+    def gradients(self, run):
+        run.model[0].bias.data.mul_(0.9)
+
+
+class Prunes(rb.Intervention):
+    def model(self, run, model):
+        model[0].bias[0] = 0
+        return model
+
+
+class PredictsWithACopy(rb.Intervention):
+    def predictor(self, run):
+        twin = copy.deepcopy(run.model)
+        twin[0].bias.mul_(2)
+        return twin
+
+
+@pytest.mark.parametrize("arm", [WritesData, Prunes, PredictsWithACopy])
+def test_a_frozen_weight_that_changed_in_any_way_is_kept(arm):
+    factory, spec = RunFactory(Tuned, arm), RunSpec("", CONFIG, 1)
+    factory.keep_weights = "trained"
+    results = [train_run(factory, spec, score_test=True)]
+    if arm is WritesData:
+        [kernel] = lanes.qualify(factory, [CONFIG]).kernels
+        results += lanes.train_pack(factory, kernel, [spec], score_test=True, curve=False, tick=lambda: None)
+    for got in results:
+        assert list(torch.load(io.BytesIO(got.weights)))[:2] == ["0.bias", "1.weight"]

@@ -85,6 +85,12 @@ def test_threads_and_ranks_are_part_of_a_tracks_id(bench):
     ("name", "reason"),
     [
         ("remembers", "disagree on self.earlier"),
+        ("visits_in_a_buffer", "disagree on model.visits"),
+        pytest.param("visits_in_a_weight", "disagree on model.visits", marks=slow),
+        pytest.param("visits_on_the_model", "disagree on model.visits", marks=slow),
+        pytest.param("visits_on_the_run", "disagree on run.visits", marks=slow),
+        pytest.param("visits_in_a_global", "disagree on VISITS", marks=slow),
+        pytest.param("stops_in_its_loss", "disagree on whether to stop", marks=slow),
         pytest.param("hardest", "not a mean over examples", marks=slow),
         pytest.param("solves", "`fit` replaces the loop", marks=slow),
     ],

@@ -33,7 +33,6 @@ from raybench.plugins.track import Track
 from raybench.training.examples import EvaluationBatch, example_scores
 from raybench.training.factory import RunFactory, SeedData
 from raybench.training.failures import summary
-from raybench.training.frozen import kept_state
 from raybench.training.meter import Meter
 from raybench.training.milestones import Milestones
 from raybench.training.reference import descend
@@ -116,7 +115,7 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
             meter.outputs.val = meter.score(seed_data.track, model, seed_data.val)
         facts = model_facts(run.model, model, called)
         if Stage.WEIGHTS in stages:
-            state = kept_state(run, model)
+            state = model.state_dict()
             meter.outputs.weights = map_tensors(lambda tensor: recorder.keep(tensor, tensor.dtype), state)
         if Stage.TEST in stages:
             with meter.optional(Stage.TEST), uncounted():
@@ -134,7 +133,7 @@ class _TracedFactory(RunFactory):
 
     def __init__(self, factory: RunFactory, recorder: Recorder, batch: EvaluationBatch) -> None:
         super().__init__(factory.track, factory.idea, str(factory.device), factory.dtype)
-        self.recorder, self._batch, self.keep_weights = recorder, batch, factory.keep_weights
+        self.recorder, self._batch = recorder, batch
 
     def evaluation_batch(self, config: Config, seed: int) -> EvaluationBatch:
         return self._batch

@@ -21,12 +21,11 @@ from raybench.jobs import CheckpointNews, CheckpointPlan
 from raybench.plugins.data import Batch, Split
 from raybench.plugins.intervention import overrides
 from raybench.plugins.run import Knobs, Run
-from raybench.plugins.streamed import StreamedSplit
 from raybench.training import work
 from raybench.training.checkpoints import archive, objects
 from raybench.training.checkpoints.objects import Unsavable
+from raybench.training.checkpoints.position import DataPosition, Mark
 from raybench.training.checkpoints.start import Start
-from raybench.training.checkpoints.stream import StreamMark, StreamPosition
 from raybench.training.context import RunContext
 from raybench.training.factory import Optimizers, RunFactory
 from raybench.training.failures import summary
@@ -91,7 +90,7 @@ class Checkpointer(NoCheckpoints):
             self._tell("problem", "has no checkpoints, since `fit` takes the place of the loop")
         pace, arm = self.seconds() / max(1, self._run.steps), self._factory.identity
         _slowest_step[arm] = max(pace, _slowest_step.get(arm, 0.0))
-        del self._run, self._start, self._loop, self._stream
+        del self._run, self._start, self._loop, self._position
         return result
 
     def begin(self, run: Run, *, counted: bool) -> None:
@@ -103,9 +102,9 @@ class Checkpointer(NoCheckpoints):
         self._saved_epoch: int | None = 0
         """The epoch whose start is in the file. That of the first is the start of the run."""
         self._epoch_began, self._last_epoch = 0.0, 0.0
-        self._stream: StreamPosition | None = None
-        self._mark: StreamMark | Unsavable | None = None
-        """The place in a stream that is being saved, or that has been loaded and is yet to be reached."""
+        self._position: DataPosition | None = None
+        self._mark: Mark | Unsavable | None = None
+        """The place in an epoch that is being saved, or that has been loaded and is yet to be reached."""
         expected = _slowest_step.get(self._factory.identity, np.inf) * run.steps
         is_short = expected < SHORT_SHARE * self._plan.seconds and not self._file.exists()
         if is_short or overrides(type(run.idea), "fit"):
@@ -117,10 +116,10 @@ class Checkpointer(NoCheckpoints):
         with self._off_the_clock():
             try:
                 self._start = Start(own, data, (Run, Knobs, Split, Optimizers, *work.STATE_CLASSES))
-                if isinstance(run.train, StreamedSplit) and not overrides(type(run.idea), "batches"):
-                    self._stream = StreamPosition(run)
             except Unsavable as problem:
                 self._start = problem
+            if not overrides(type(run.idea), "batches"):
+                self._position = DataPosition(run)
 
     def resume(self, *loop: object) -> None:
         self._loop = loop
@@ -139,37 +138,29 @@ class Checkpointer(NoCheckpoints):
             self._load(EPOCH)
         else:
             self._load(NOW)
-            self._run._skip = self._run.position
             self._tell("resumed")
 
     def batches(self, run: Run) -> Iterable[Batch]:
         if self._start is None:
             return run.idea.batches(run)
-        if self._stream:
-            return self._streamed_batches(self._stream)
-        return self._own_batches(run) if overrides(type(run.idea), "batches") else self._usual_batches(run)
+        return self._usual_batches(self._position) if self._position else self._own_batches(run)
 
-    def _usual_batches(self, run: Run) -> Iterator[Batch]:
-        for batch in run.idea.batches(run):
-            yield batch
-            if self.seconds() >= self._due:
-                self._save()
-
-    def _streamed_batches(self, stream: StreamPosition) -> Iterator[Batch]:
+    def _usual_batches(self, position: DataPosition) -> Iterator[Batch]:
         try:
             with self._off_the_clock():
                 batches = (
-                    stream.go_to(self._mark) if isinstance(self._mark, StreamMark) else stream.begin_epoch()
+                    position.go_to(self._mark) if isinstance(self._mark, Mark) else position.begin_epoch()
                 )
         except Exception as error:
             raise _CannotResume(summary(error)) from error
         self._mark = None
         for batch in batches:
-            self._mark = stream.mark(batch) if self.seconds() >= self._due else None
+            is_due = self.seconds() >= self._due
+            self._mark = position.mark(batch) if is_due or not position.compares else None
             yield batch
-            if self._mark:
+            if self._mark and self.seconds() >= self._due:
                 self._save()
-                self._mark = None
+            self._mark = None
 
     def _own_batches(self, run: Run) -> Iterator[Batch]:
         """A generator cannot be saved. So the start of its epoch is, from which it can be run again."""
@@ -198,7 +189,7 @@ class Checkpointer(NoCheckpoints):
             )
             self._load(EPOCH, before)
             iterator = iter(run.idea.batches(run))
-        self._epoch_began = began
+        self._epoch_began = min(began, self.seconds())  # Loading may have set the clock back.
         self._tell("resumed")
         return iterator
 

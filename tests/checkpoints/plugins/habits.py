@@ -138,6 +138,19 @@ class Accumulates(rb.Intervention):
             run.optimizer.step()
 
 
+class ShrinksItsBatch(rb.Intervention):
+    def gradients(self, run):
+        if run.step in (0, 4):
+            run.hp.batch_size //= 2
+
+
+class ChangesItsSplit(rb.Intervention):
+    def gradients(self, run):
+        if run.step in (1, 4):
+            x, y, _ = run.train[: len(run.train) - 4]
+            run.train = rb.Split((x.flip(1), y), run.device)
+
+
 class EditsFrozenWeights(rb.Intervention):
     def gradients(self, run):
         run.model[2].weight.data[7, 1234] += 0.5

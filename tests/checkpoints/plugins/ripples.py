@@ -1,5 +1,7 @@
 import math
+import random
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import Dataset, IterableDataset
@@ -55,6 +57,41 @@ class Augmented(Ripples):
 
 class InWorkers(Augmented):
     loader_workers = 2
+
+
+NOISE = np.random.default_rng(0)
+
+
+class JittersItself(Jittered):
+    def __init__(self, x, y):
+        self.x, self.y, self.own = x, y, (torch.Generator().manual_seed(0), random.Random(0))
+
+    def __getitem__(self, position):
+        noise = torch.randn(3, generator=self.own[0]) + self.own[1].random() + NOISE.random()
+        return self.x[position] + 0.1 * noise, self.y[position]
+
+
+class OwnGenerators(Ripples):
+    def data(self, seed):
+        return rb.Data(*(JittersItself(*split) for split in super().data(seed)))
+
+
+class OwnGeneratorsInWorkers(OwnGenerators):
+    loader_workers = 2
+
+
+class Counting(Jittered):
+    reads = 0
+
+    def __getitem__(self, position):
+        self.reads += 1
+        return self.x[position] + 0.01 * self.reads, self.y[position]
+
+
+class CountsInWorkers(InWorkers):
+    def data(self, seed):
+        data = super().data(seed)
+        return data._replace(train=Counting(data.train.x, data.train.y))
 
 
 class MixedPrecision(Ripples):

@@ -64,6 +64,58 @@ class Remembers(rb.Intervention):
         return run.criterion(output, batch.y).mean() + pull
 
 
+class VisitsInABuffer(rb.Intervention):
+    """With an even batch, each rank's counts have the same sum."""
+
+    def model(self, run, model):
+        run.hp.batch_size = 8
+        self.keep(run, model, torch.zeros(len(run.train)))
+        return model
+
+    def keep(self, run, model, visits):
+        model.register_buffer("visits", visits)
+
+    def note(self, run, rows):
+        run.model.visits[rows] += 1
+
+    def loss(self, run, batch):
+        self.note(run, batch.index)
+        return super().loss(run, batch)
+
+
+class VisitsInAWeight(VisitsInABuffer):
+    def keep(self, run, model, visits):
+        model.visits = nn.Parameter(visits, requires_grad=False)
+
+
+class VisitsOnTheModel(VisitsInABuffer):
+    def keep(self, run, model, visits):
+        model.visits = visits
+
+
+class VisitsOnTheRun(VisitsInABuffer):
+    def keep(self, run, model, visits):
+        run.visits = set()
+
+    def note(self, run, rows):
+        run.visits.update(rows.tolist())
+
+
+VISITS = {}
+
+
+class VisitsInAGlobal(VisitsInABuffer):
+    def note(self, run, rows):
+        VISITS.update(dict.fromkeys(rows.tolist(), True))
+
+
+class StopsInItsLoss(rb.Intervention):
+    def loss(self, run, batch):
+        if len(batch.y) == 3:
+            run.stop()
+        return super().loss(run, batch)
+
+
 class Solves(rb.Intervention):
     def fit(self, run):
         return run.model
