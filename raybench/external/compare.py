@@ -207,7 +207,8 @@ def _lacking(scores: ArmScores, gaps: dict[str, list[Label]]) -> str:
 def _refuse_copies(pairs: list[tuple[float | None, float | None]], arms: str, name: str) -> None:
     """Refuse pairs that repeat each other more than chance allows, since each would count as new evidence."""
     counts = Counter((a, b) for a, b in pairs if a is not None and b is not None and math.isfinite(a + b))
-    if all(a == b for a, b in counts) or len(counts) == counts.total():
+    # An arm that always fails, against one that always succeeds, is no copy.
+    if all(a == b or {a, b} == {0, 1} for a, b in counts) or len(counts) == counts.total():
         return
     (first, second), most = counts.most_common(1)[0]
     baselines, ideas = ({pair[side] for pair in counts} for side in (0, 1))

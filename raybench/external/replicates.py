@@ -9,6 +9,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 
 import polars as pl
@@ -173,9 +174,7 @@ def _last(runs: Runs, column: str) -> Label:
 
 def _refuse_steps(runs: Runs, seed: str | None) -> None:
     """Refuse rows that are a run's steps. The epoch at which each of several runs ended is harmless."""
-    # Where runs are named, the steps of one show as repeats of its name.
-    names = [c for c in runs.others if kind_of(c) == "pairing" or folded(c) == "name"]
-    if (seed and runs.varies(seed)) or any(map(runs.identifies, names)):
+    if seed and runs.varies(seed):
         return
     for column in runs.varied("step"):
         if all(map(_counts_up, runs.by_arm(column))):
@@ -189,15 +188,23 @@ def _refuse_steps(runs: Runs, seed: str | None) -> None:
 
 
 def _counts_up(keys: list[tuple[Label, ...]]) -> bool:
+    """Return whether an arm's steps are evenly spaced, or mostly rise or fall from row to row."""
     steps = [step for (step,) in keys if not isinstance(step, str)]
-    distinct = sorted(set(steps))
-    gaps = Counter(b - a for a, b in zip(distinct, distinct[1:], strict=False))  # noqa: RUF007
-    even = len(distinct) > 2 and max(gaps.values()) >= 0.8 * gaps.total()
-    return even or (len(steps) > 2 and steps in (distinct, distinct[::-1]))
+    counts = Counter(steps)
+    gaps = Counter(b - a for a, b in pairwise(sorted(counts)))
+    if len(counts) > 2 and len(set(counts.values())) == 1 and max(gaps.values()) >= 0.8 * gaps.total():
+        return True
+    moves = Counter(b > a for a, b in pairwise(steps) if a != b)
+    return len(counts) > 3 and max(moves.values()) >= 0.8 * (len(steps) - 1)
 
 
 def _refuse_data_sets(runs: Runs, seed: str | None) -> None:
-    for column in runs.varied("data set"):
+    columns = runs.varied("data set")
+    if runs.wide and not seed and not any(map(runs.identifies, runs.varied("pairing"))):
+        # With nothing else to name the rows, any label that groups them may be a data set.
+        unknown = (c for c in runs.others if kind_of(c) is None and not runs.table.numeric_share(c))
+        columns += [c for c in unknown if runs.varies(c) and min(Counter(runs.by_arm(c)[0]).values()) > 1]
+    for column in columns:
         if not runs.identifies(column):
             first = runs.labels(column)[0]
             fixed = (
@@ -209,7 +216,8 @@ def _refuse_data_sets(runs: Runs, seed: str | None) -> None:
                 f"{runs.table.name} has several runs for each of {len(set(runs.labels(column)))} values of "
                 f"{column!r}. Runs on one data set are alike, so they are not so many seeds.",
                 f"{_flag('--where', column, first)} judges one. {_flag('--seed', column)} --average gives a "
-                f"verdict on data sets like these{fixed}.",
+                f"verdict on data sets like these{fixed}."
+                + ("" if seed else " If the rows are independent, give --seed row."),
             )
 
 

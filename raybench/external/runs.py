@@ -21,7 +21,7 @@ Label = int | float | str
 
 _UNFINISHED = re.compile(
     r"crash(ed)?|fail(ed|ure)?|error(ed)?|killed|aborted|cancell?ed|interrupted|preempt\w+|timed?_?out|oom|"
-    r"pruned|running|paused|pending|waiting|queued|scheduled|incomplete"
+    r"pruned|running|paused|pending|waiting|queued|scheduled|incomplete|diverged"
 )
 _NO_LABEL = ("", "nan", "na", "null", "-")
 
@@ -106,18 +106,22 @@ def unfinished(table: Table, rows: Sequence[int], arms: Sequence[Any]) -> dict[i
             if _UNFINISHED.fullmatch(str(state)):
                 found[row] = f"{_run_name(table, row)} is marked {table.cells[column][row]}"
     # Tune's table gives no state. A trial that failed, or that a scheduler stopped, is shorter than the rest.
-    if (column := table.find("training_iteration") or "") and table.find("trial_id"):
-        length = pl.col("length")
-        lengths = pl.DataFrame(
-            {"row": rows, "arm": map(str, arms), "length": table.numbers(column).values[rows]}
-        )
-        usual = length.max().over("arm")
-        short = lengths.with_columns(usual=usual).filter(
-            length < usual, (length == usual).mean().over("arm") > 0.5
-        )
-        for row, _, done, most in short.iter_rows():
-            found[row] = f"{_run_name(table, row)} stopped at {column} {done:g} of {most:g}"
+    if (steps := table.find("training_iteration")) and table.find("trial_id"):
+        found |= short_runs(table, steps, rows, arms)
     return found
+
+
+def short_runs(table: Table, column: str, rows: Sequence[int], arms: Sequence[Any]) -> dict[int, str]:
+    """Name each row whose run ended before the step that most runs of its arm reached."""
+    length, usual = pl.col("length"), pl.col("length").max().over("arm")
+    lengths = pl.DataFrame({"row": rows, "arm": map(str, arms), "length": table.numbers(column).values[rows]})
+    short = lengths.with_columns(usual=usual).filter(
+        length < usual, (length == usual).mean().over("arm") > 0.5
+    )
+    return {
+        row: f"{_run_name(table, row)} stopped at {column} {done:g} of {most:g}"
+        for row, _, done, most in short.iter_rows()
+    }
 
 
 def _run_name(table: Table, row: int) -> str:

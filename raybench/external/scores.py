@@ -9,9 +9,9 @@ from typing import Any
 
 from raybench.analysis.sentences import some
 from raybench.errors import InputError, suggest
-from raybench.external.headings import bare, column_called, kind_of, may_be_setting, only_one
+from raybench.external.headings import bare, column_called, kind_of, may_be_setting, of_kind, only_one
 from raybench.external.replicates import Replicates, Runs, find_replicates, seed_column
-from raybench.external.runs import Label, ScoredRun, label, labels, places, unfinished
+from raybench.external.runs import Label, ScoredRun, label, labels, places, short_runs, unfinished
 from raybench.tables import Table, folded
 
 BASELINES = ("baseline", "base", "control", "reference")
@@ -110,8 +110,8 @@ def _wide(table: Table, named: TableHints, seed: str | None, notes: list[str]) -
     likely = [] if ideas or marked else [c for c in others if not _is_setting(table, c, baseline, rows)]
     ideas = list(dict.fromkeys(map(table.column, ideas or marked or likely or others)))
     _check_ideas(table, baseline, ideas)
-    arms = [baseline, *ideas]
-    rest = [column for column in table.columns if column not in set(arms)]
+    arms, compared, rivals = [baseline, *ideas], {baseline, *ideas}, set(others)
+    rest = [column for column in table.columns if column not in compared]
     unused = [
         c for c in rest if c != seed and kind_of(c) not in ("row name", "pairing", "status", "data set")
     ]
@@ -126,7 +126,7 @@ def _wide(table: Table, named: TableHints, seed: str | None, notes: list[str]) -
     _check_units(table, arms, runs, notes)
     # The scores of ideas that were not asked for are no settings, whatever they are called.
     rest = [
-        c for c in rest if c not in others or (may_be_setting(c) and _is_setting(table, c, baseline, rows))
+        c for c in rest if c not in rivals or (may_be_setting(c) and _is_setting(table, c, baseline, rows))
     ]
     return Runs(table, runs, arms, rest, wide=True), stopped
 
@@ -201,6 +201,10 @@ def _long(
     scores = _values(table, value, list(arm_of), stopped)
     runs = [ScoredRun(row, name, score) for (row, name), score in zip(arm_of.items(), scores, strict=True)]
     _check_units(table, [value], runs, notes)
+    for column in [c for c in of_kind(table, "step") if c not in (arm, value, seed)][:1]:
+        short = short_runs(table, column, list(arm_of), list(arm_of.values()))
+        if counted := [words for row, words in short.items() if row not in stopped]:
+            notes.append(f"Counted as finished, though {some(counted)}. If it failed, empty its score.")
     rest = [
         column
         for column in table.columns

@@ -79,13 +79,16 @@ def _key(written: str) -> str:
 
 
 def _parse(text: str, name: str, keep_going: bool) -> tuple[list[str], Options]:
+    text = decode(read_bytes(name, limits.SOURCE_BYTES.most), name)
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        # The line's repr shows what an editor does not, such as a no-break space.
+        found = re.search(r"at line (\d+)", str(error))
+        line = f", in {text.splitlines()[int(found[1]) - 1][:80]!r}" if found else ""
         raise InputError(
-            f"{name} is not valid TOML: {error}.",
+            f"{name} is not valid TOML: {error}{line}.",
             "Put text in straight quotes, with / in paths. `raybench new study NAME` writes an example.",
-            code="syntax_error",
         ) from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.", "A study needs no more than lists.") from None

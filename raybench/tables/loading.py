@@ -1,22 +1,21 @@
 """Loads a table from a file or a frame. A file's content decides its format, whatever its name says."""
 
-import csv
 import io
 import json
 import os
 import re
-import zipfile
 from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from raybench.errors import InputError, suggest
+from raybench.errors import InputError
 from raybench.limits import Limit
 from raybench.tables.delimited import read_delimited
-from raybench.tables.files import check_size, decode, read_bytes
+from raybench.tables.files import decode, read_bytes
 from raybench.tables.records import read_json
-from raybench.tables.table import Decimal, Table, check_shape, folded, unique_names
+from raybench.tables.sheets import WORKBOOK_STARTS, file_and_sheet, sheet_as_text
+from raybench.tables.table import Decimal, Table, check_shape, unique_names
 
 MOST_BYTES = 200_000_000
 _FRAME = "`table`"
@@ -27,7 +26,6 @@ _TYPED: dict[bytes, tuple[str, Callable[[io.BytesIO], pl.LazyFrame]]] = {
     b"Obj\x01": ("Avro", lambda file: pl.read_avro(file).lazy()),
 }
 """The formats whose columns have types, by their first bytes."""
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{\]])')
 _NOT_JSON = re.compile(r"^[ \t]*(//|#|```).*", re.MULTILINE)
 
@@ -54,7 +52,7 @@ def load_table(source: Any, *, decimal: Decimal | None = None, most_rows: Limit 
 
 def table_bytes(path: str | os.PathLike[str]) -> bytes:
     """Return the content of the file that holds a table."""
-    return read_bytes(_file_and_sheet(os.fspath(path))[0], MOST_BYTES)
+    return read_bytes(file_and_sheet(os.fspath(path))[0], MOST_BYTES)
 
 
 def parse_table(
@@ -67,8 +65,10 @@ def parse_table(
                 return _finished(Table(name, _collected(scan(io.BytesIO(content)), name, most_rows)), decimal)
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
                 raise InputError(f"{name} is a damaged {form} file: {error}", "Save it again.") from None
-    if content.startswith((_ZIP, _OLD_EXCEL)):
-        return _finished(read_delimited(_sheet_as_text(content, name), name, most_rows, "\t"), decimal)
+    if content.startswith(WORKBOOK_STARTS):
+        return _finished(
+            read_delimited(sheet_as_text(content, name, MOST_BYTES), name, most_rows, "\t"), decimal
+        )
     text = decode(content, name)
     if _JSON_START.match(_NOT_JSON.sub("", text[:100_000])):
         # JSON's own numbers have a decimal point, whatever its strings may have.
@@ -115,47 +115,3 @@ def _polars_frame(frame: Any, most_rows: Limit | None) -> pl.DataFrame:
 
 def _as_text(cell: Any, missing: bool) -> str | None:
     return None if missing else json.dumps(cell, default=str) if isinstance(cell, dict) else str(cell)
-
-
-def _file_and_sheet(name: str) -> tuple[str, str | None]:
-    found = re.fullmatch(r"(.*\.(?:xls[xmb]?|ods))#(.+)", name, re.IGNORECASE)
-    return (found[1], found[2]) if found else (name, None)
-
-
-def _sheet_as_text(content: bytes, name: str) -> str:
-    """Write a workbook's table as TSV, since a sheet has the same titles and remarks as a text file."""
-    import python_calamine as calamine
-
-    file, wanted = _file_and_sheet(name)
-    try:
-        if content.startswith(_ZIP):
-            sizes = (member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-            check_size(sum(sizes), MOST_BYTES, f"{file}, unpacked,")
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        names = [title for title in book.sheet_names if not wanted or folded(title) == folded(wanted)]
-        sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in names]
-    except (calamine.CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{file} is an archive, or a spreadsheet that cannot be read: {error}.",
-            "Unpack it, or save the sheet as CSV.",
-        ) from None
-    if not sheets:
-        raise InputError(f"{file} has no sheet {wanted!r}.", suggest(wanted or "", book.sheet_names))
-    sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets[:1]
-    if len(sheets) > 1:
-        raise InputError(
-            f"{file} has a table on each of the sheets {', '.join(repr(sheet.name) for sheet in sheets)}.",
-            f"Name one, as in '{file}#{sheets[0].name}'.",
-        )
-    check_shape(sheets[0].total_height, sheets[0].total_width, name, None)
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
-        map(_sheet_cell, row) for row in sheets[0].to_python(skip_empty_area=False, preserve_errors=True)
-    )
-    return text.getvalue()
-
-
-def _sheet_cell(cell: Any) -> Any:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
-        return int(cell)
-    return getattr(cell, "value", cell)  # An error, such as #DIV/0!, has a `value`.

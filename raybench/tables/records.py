@@ -27,13 +27,13 @@ def read_json(text: str, name: str, most_rows: limits.Limit | None) -> Table:
     decoder = json.JSONDecoder(
         object_pairs_hook=without_repeats, parse_int=str, parse_float=str, parse_constant=str
     )
+    if most_rows:  # JSON Lines can be counted without being parsed.
+        most_rows.check(text.count("\n{") + text.startswith("{"), name)
     values, position = [], 0
     try:
         while start := _VALUE.search(text, position):
             value, position = decoder.raw_decode(text, start.start())
             values.append(value)
-            if most_rows and len(values) > most_rows.most:
-                most_rows.check(max(len(values), text.count("\n")), name)
         cells = frame_of(values[0] if len(values) == 1 else values, name)
     except json.JSONDecodeError as error:
         raise InputError(

@@ -62,6 +62,10 @@ def test_a_curve_is_refused_with_one_seed_or_with_nothing_to_name_its_steps():
     assert compare(curve, seed="row")["n_pairs"] == 14
 
 
+def test_a_curve_is_refused_though_its_rows_have_ids():
+    assert "steps of a run" in refusal(wide(runs(epoch=range(12))).with_row_index("id"))
+
+
 def test_a_chart_of_wandb_is_refused_as_steps_before_a_baseline_is_asked_for():
     columns = {
         f"{run} - loss{end}": noise(9, len(run)) for run in ("a-1", "bb-2") for end in ("", "__MIN", "__MAX")
@@ -120,6 +124,17 @@ def test_repeats_within_data_sets_are_averaged_only_when_asked(shape):
     assert compare(shape(table.filter(seed=0)).drop("seed"))["replicate"] == "data set"
 
 
+def test_any_label_that_groups_the_rows_of_a_wide_table_may_be_a_data_set():
+    table = wide(runs(language=["fi", "sw", "vi"], seed=range(4))).drop("seed")
+    assert "--seed language --average" in refusal(table)
+    assert compare(table, seed="row")["n_pairs"] == 12
+
+
+def test_a_run_that_is_shorter_than_the_rest_is_named():
+    table = runs(seed=range(8)).with_columns(epoch=pl.when(seed=2, method="mixup").then(4).otherwise(50))
+    assert "stopped at epoch 4 of 50" in compare(table)["notes"][0]
+
+
 def test_a_mean_over_fewer_or_diverged_runs_is_not_passed_off_as_whole():
     table = runs(dataset=list("abcdefg"), seed=range(3))
     one = (pl.col("method") == "mixup") & (pl.col("dataset") == "c") & (pl.col("seed") == 1)
@@ -155,6 +170,7 @@ def test_copied_rows_are_one_result():
     assert "copies" in refusal({"seed": range(8), **twice})
     fine = wide(runs(seed=range(6)))
     assert "copies" in refusal(pl.concat([fine, fine.head(1).with_columns(seed=pl.lit(9, pl.Int64))]))
+    assert compare({"baseline": [0] * 6, "idea": [1] * 6})["practical_verdict"] == "helps"
     coarse = {"baseline": [0.8, 0.8, 0.85, 0.8, 0.75, 0.85], "idea": [0.9, 0.9, 0.9, 0.85, 0.9, 0.95]}
     assert compare(coarse)["practical_verdict"] == "helps"
     assert compare({"baseline": [0.5] * 6, "idea": [0.5] * 6})["practical_verdict"] == "no effect"

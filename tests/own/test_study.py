@@ -57,6 +57,7 @@ def test_as_windows_saves_it(study, encoding):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
+        ("# one\nseeds =\xa08", r"line 2.*'seeds =.xa08'"),
         ("seed = 8", "`seed` in s.toml is not an option.*\n.*seeds"),
         ("seeds = 'many'", "`seeds` in s.toml is 'many'"),
         ("seeds = 1000000", "`seeds` in s.toml: .*limit"),

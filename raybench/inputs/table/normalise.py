@@ -4,6 +4,7 @@ Spelling, and the order of rows and columns, leave no trace, so the same data ha
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -131,7 +132,7 @@ def _features(
         column = read_column(table, name, options.dates, "code" if name in coded else "input")
         column = as_categories(column) if name in coded else column
         warnings += [column.doubt] if column.doubt else []
-        if unreadable := np.intersect1d(column.unreadable, rows).astype(int).tolist():
+        if unreadable := _among(column.unreadable, rows):
             warnings.append(
                 f"Column {column.name!r} holds {column.kind}s, so these are taken as missing: "
                 f"{table.name_cells(column.name, unreadable)}."
@@ -144,6 +145,11 @@ def _features(
             width += 1 if (levels := _levels(column, rows)) is None else levels
             limits.TABLE_INPUTS.check(width * len(rows), f"{table.name}, up to its column {name!r},")
     return columns
+
+
+def _among(some: Sequence[int], rows: np.ndarray) -> list[int]:
+    found = np.array(some, int)
+    return found[np.isin(found, rows, kind="table")].tolist()
 
 
 def _counts(column: Column, rows: np.ndarray) -> pl.Series:
@@ -187,7 +193,7 @@ def _target(
             "Correct those cells, or use --task classification.",
         )
     if column.kind == "category" and task == "regression":
-        text = np.intersect1d(table.numbers(column.name).unreadable.arg_true(), rows).astype(int).tolist()
+        text = _among(table.numbers(column.name).unreadable.arg_true().to_list(), rows)
         raise InputError(
             f"{where} cannot be regressed on, as it holds {table.name_cells(column.name, text)}.",
             "Correct those cells, or use --task classification.",
