@@ -71,7 +71,6 @@ bench: $(INSTALLED)
 	mkdir -p build
 	$(BIN)/python benchmarks/training.py --kernel native batched --json build/training.json
 	$(BIN)/python benchmarks/peers.py --json build/peers.json
-	$(BIN)/python benchmarks/peers_chart.py build/training.json build/peers.json build/speed.svg
 
 # SeaweedFS, the S3 server of the tests. Those that need it skip without it.
 tools: $(INSTALLED)

@@ -1,10 +1,11 @@
-"""Whole commands on every core: `raybench sweep` against peers that train the very runs that it trained.
+"""Times `raybench sweep` as a whole command on every core, against peers that train the same runs.
 
-    python benchmarks/peers.py [--ideas 1 5 50] [--repeats 3] [--sample 96] [--json FILE]
+    python benchmarks/peers.py [--cases NAME...] [--peers NAME...] [--repeats 3] [--sample 64] [--json FILE]
 
-Each sweep has default flags, an empty lake and an empty cache. `multiprocessing.Pool` is timed at every size
-and the other peers at the largest. With more runs than twice `--sample`, a peer trains a random sample of
-them, and each run left out is charged at the rate that the peer reached once it had started up.
+Each sweep has an empty lake and an empty cache. The peer `reference` is the same command with
+`--engine reference`. The others only train the runs that the sweep chose. If those are more than four times
+`--sample`, such a peer trains a random sample, and each run left out is charged at the rate that it reached
+once it had started up. The table then calls its time extrapolated. `--sample 0` trains them all.
 """
 
 import argparse
@@ -17,118 +18,123 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
-import psutil
-from peers_losses import NAMES
+from peers_cases import CASES, Case
 
 HERE = Path(__file__).parent
-PEERS = {"pool": 1, "tune": 1, "optuna": 0.5, "loop": 0.25}
-"""With the share of the sample that each trains."""
-
-IDEA = """import peers_losses
-import raybench as rb
-
-
-class Idea(rb.Intervention):
-    name = "{name}"
-    space = {{"strength": peers_losses.STRENGTHS}}
-
-    def loss(self, run, batch):
-        return peers_losses.loss("{name}", run.hp.strength, run.model, run.model(batch.x), batch.y)
-"""
+PEERS = {
+    "pool": "`multiprocessing.Pool`",
+    "tune": "Ray Tune with actor reuse",
+    "optuna": "Optuna, a process for each core",
+    "loop": "A plain loop, on one core",
+    "reference": "`--engine reference`",
+}
+HEADING = """\
+| Sweep | Runs | In lanes | Seconds | Peer | Its seconds | raybench is faster by | Range |
+|---|---|---|---|---|---|---|---|"""
 
 
-def largest_worker(command: psutil.Process) -> int:
-    """The resident bytes of the largest process that trains."""
-    sizes = [0]
-    with suppress(psutil.Error):
-        for process in command.children(recursive=True):
-            with suppress(psutil.Error):
-                if "raybench.execution.sandbox.server" in process.cmdline():
-                    sizes.append(process.memory_info().rss)
-    return max(sizes)
+class Swept(NamedTuple):
+    """The time of a sweep, and the runs that it trained."""
+
+    seconds: float
+    runs: list[dict[str, Any]]
 
 
-def sweep(names: list[str], folder: Path) -> tuple[dict[str, Any], list[dict]]:
-    """Its figures, and the runs that it trained."""
-    shutil.copy(HERE / "peers_losses.py", folder)
-    for name in names:
-        (folder / f"{name}.py").write_text(IDEA.format(name=name))
-    command = [sys.executable, "-m", "raybench", "sweep", *(f"{name}.py" for name in names)]
-    environment = {
-        **os.environ,
-        "XDG_CACHE_HOME": str(folder / "cache"),
-    }
-    environment["RAYBENCH_LAKE"] = str(folder / "lake")
-    started, peak = time.perf_counter(), 0
-    with (folder / "log").open("w") as log:
-        process = psutil.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
-        while process.poll() is None:
-            peak = max(peak, largest_worker(process))
-            with suppress(psutil.TimeoutExpired):
-                process.wait(1)
-    seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit((folder / "log").read_text())
-    table = pl.scan_parquet(folder / "lake/runs/**/*.parquet").unique("run_id").sort("run_id").collect()
-    runs = [{**run, "config": json.loads(run["config"])} for run in table["arm", "config", "seed"].to_dicts()]
-    in_lanes = (table["engine"] == "lanes").sum()
-    return {"seconds": seconds, "runs": len(runs), "in_lanes": in_lanes, "worker_mb": peak >> 20}, runs
-
-
-def peer_seconds(peer: str, runs: list[dict], sample: int, folder: Path) -> float:
-    chosen = runs if len(runs) <= 2 * sample else random.Random(0).sample(runs, int(sample * PEERS[peer]))
-    (folder / "runs.json").write_text(json.dumps(chosen))
-    command = [sys.executable, str(HERE / "peers_runners.py"), peer, str(folder / "runs.json")]
+def timed(command: list[str], folder: Path, **variables: str) -> tuple[float, str]:
+    """Return the seconds that a command takes, and what it prints."""
     started = time.perf_counter()
-    done = subprocess.run(command, env={**os.environ, "OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
     seconds = time.perf_counter() - started
     if done.returncode:
-        sys.exit(done.stderr)
-    ended = json.loads(done.stdout.splitlines()[-1])
+        sys.exit(done.stdout + done.stderr)
+    return seconds, done.stdout
+
+
+def sweep(case: Case, *flags: str) -> Swept:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        shutil.copy(HERE / "peers_losses.py", folder)
+        for file, source in case.files.items():
+            (folder / file).write_text(source)
+        command = [sys.executable, "-m", "raybench", "sweep", *case.files, *case.flags.split(), *flags]
+        seconds, _ = timed(command, folder, XDG_CACHE_HOME=f"{folder}/cache", RAYBENCH_LAKE=f"{folder}/lake")
+        table = pl.scan_parquet(folder / "lake/runs/**/*.parquet").unique("run_id").sort("run_id").collect()
+    runs = table["arm", "config", "seed", "engine"].to_dicts()
+    return Swept(seconds, [{**run, "config": json.loads(run["config"])} for run in runs])
+
+
+def peer_seconds(peer: str, runs: list[dict[str, Any]], sample: int) -> tuple[float, int]:
+    """Return a peer's time for these runs, and how many of them it really trained."""
+    chosen = random.Random(0).sample(runs, sample) if 0 < 4 * sample < len(runs) else runs
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "runs.json").write_text(json.dumps(chosen))
+        command = [sys.executable, str(HERE.resolve() / "peers_runners.py"), peer, "runs.json"]
+        seconds, printed = timed(command, Path(folder), OMP_NUM_THREADS="1")
+    ended = json.loads(printed.splitlines()[-1])
     assert len(ended) == len(chosen)
-    # The first quarter holds the start-up, and in the last runs some cores are idle.
-    steady = ended[len(ended) // 4 : -2]
-    return seconds + (len(runs) - len(chosen)) * (steady[-1] - steady[0]) / (len(steady) - 1)
+    if len(chosen) < len(runs):
+        # The first quarter holds the start-up, and in the last runs some cores are idle.
+        steady = ended[len(ended) // 4 : -2]
+        seconds += (len(runs) - len(chosen)) * (steady[-1] - steady[0]) / (len(steady) - 1)
+    return seconds, len(chosen)
 
 
-def measure(ideas: int, peers: list[str], repeats: int, sample: int) -> dict[str, Any]:
-    # Eleven apart, so that a few ideas have errors and penalties as varied as all fifty.
-    names = [NAMES[k * 11 % len(NAMES)] for k in range(ideas)]
-    trials = []
+def measure(name: str, peers: list[str], repeats: int, sample: int) -> list[dict[str, Any]]:
+    """Return a row for each peer. Each repeat times the sweep and then every peer, which pairs them."""
+    case = CASES[name]
+    trials: dict[str, list[dict[str, float]]] = {peer: [] for peer in peers}
     for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            trial, runs = sweep(names, Path(folder))
-            for peer in peers:
-                trial[peer] = peer_seconds(peer, runs, sample, Path(folder))
-                trial[f"{peer}_ratio"] = trial[peer] / trial["seconds"]
-        print(f"  {ideas} ideas:", {key: round(value, 1) for key, value in trial.items()}, file=sys.stderr)
-        trials.append(trial)
-    return {"ideas": ideas, **{key: statistics.median(trial[key] for trial in trials) for key in trials[0]}}
+        seconds, runs = sweep(case)
+        ours = {"seconds": seconds, "runs": len(runs), "lanes": sum(run["engine"] == "lanes" for run in runs)}
+        for peer in peers:
+            if peer == "reference":
+                theirs, trained = sweep(case, "--engine", "reference").seconds, len(runs)
+            else:
+                theirs, trained = peer_seconds(peer, runs, sample)
+            trials[peer].append({**ours, "theirs": theirs, "trained": trained, "ratio": theirs / seconds})
+            print(f"  {name}: {seconds:.1f} s, {peer} {theirs:.1f} s", file=sys.stderr)
+    return [
+        {"case": name, "peer": peer, "ratios": [trial["ratio"] for trial in each]}
+        | {key: statistics.median(trial[key] for trial in each) for key in each[0]}
+        for peer, each in trials.items()
+    ]
+
+
+def markdown(row: dict[str, Any]) -> str:
+    basis = f", extrapolated from {row['trained']:,.0f} runs" if row["trained"] < row["runs"] else ""
+    cells = (
+        CASES[row["case"]].title,
+        f"{row['runs']:,.0f}",
+        f"{row['lanes']:,.0f}",
+        f"{row['seconds']:.1f}",
+        PEERS[row["peer"]],
+        f"{row['theirs']:,.1f}{basis}",
+        f"{row['ratio']:.2f}×",
+        f"{min(row['ratios']):.2f}–{max(row['ratios']):.2f}",
+    )
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--ideas", type=int, nargs="+", default=[1, 5, 50], choices=range(1, 51), metavar="N")
+    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, help="These replace each case's own peer.")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--sample", type=int, default=96)
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
+    parser.add_argument("--sample", type=int, default=64)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
+    if 0 < options.sample < 8:
+        parser.error("--sample needs 8 runs or more to show a rate, or 0 for all of them")
+    print(HEADING, flush=True)
     rows = []
-    for ideas in options.ideas:
-        peers = [peer for peer in options.peers if peer == "pool" or ideas == max(options.ideas)]
-        rows.append(row := measure(ideas, peers, options.repeats, options.sample))
-        print(
-            f"{ideas} ideas, {row['runs']} runs ({row['in_lanes']} in lanes): {row['seconds']:.1f} s, "
-            f"largest worker {row['worker_mb']} MB"
-        )
-        for peer in peers:
-            print(f"  {peer:7}{row[peer]:7.0f} s {row[f'{peer}_ratio']:5.1f}×", flush=True)
+    for name in options.cases:
+        for row in measure(name, options.peers or [CASES[name].peer], options.repeats, options.sample):
+            rows.append(row)
+            print(markdown(row), flush=True)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
 

@@ -1,10 +1,15 @@
-"""Fifty different losses for `tabular`: ten ways to weigh an error, each with five penalties on a knob."""
+"""Losses for `tabular`, which raybench and its peers share.
+
+Fifty pair one of ten ways to weigh an error with one of five penalties on a knob. `l1_K` has no knob.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 STRENGTHS = [0.001, 0.01, 0.1]
+L1_UNIT = 1e-7
+"""`l1_K` adds K times this much of the weights' L1 norm."""
 
 ERRORS = {
     "square": lambda e: e.square(),
@@ -28,6 +33,9 @@ PENALTIES = {
 NAMES = [f"{error}_{penalty}" for penalty in PENALTIES for error in ERRORS]
 
 
-def loss(name: str, strength: float, model: nn.Module, output: Tensor, y: Tensor) -> Tensor:
-    error, _, penalty = name.rpartition("_")
-    return ERRORS[error](output - y).mean() + strength * PENALTIES[penalty](model, output, y)
+def loss(name: str, config: dict, model: nn.Module, output: Tensor, y: Tensor) -> Tensor:
+    first, _, last = name.rpartition("_")
+    if first == "l1":
+        size = sum(weight.abs().sum() for weight in model.parameters())
+        return (output - y).square().mean() + int(last) * L1_UNIT * size
+    return ERRORS[first](output - y).mean() + config["strength"] * PENALTIES[last](model, output, y)

@@ -23,7 +23,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 def train(run: dict[str, Any]) -> dict[str, float]:
     def loss(config: dict, model: Any, output: Any, y: Any, epoch: int) -> Any:
-        return peers_losses.loss(run["arm"], config["strength"], model, output, y)
+        return peers_losses.loss(run["arm"], config, model, output, y)
 
     torch.set_num_threads(1)
     changes = Changes() if run["arm"] == "baseline" else Changes(loss=loss)
