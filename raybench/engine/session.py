@@ -90,6 +90,7 @@ def run_sweep(
         heartbeat = _Heartbeat(driver.progress, store, sweep_log, watcher)
         try:
             decisions = driver.run(heartbeat.beat)
+            store.flush()
             executor.close()
             spending = budget.report(request.planned) if budget.applies else None
             allow = frozenset(request.options.allow)
@@ -125,6 +126,7 @@ class _Heartbeat:
         self._next_status = self._next_record = 0.0
 
     def beat(self) -> None:
+        self._store.flush(if_due=True)
         if time.monotonic() >= self._next_record:
             self.record("running")
             self._log.sync()
@@ -134,6 +136,7 @@ class _Heartbeat:
     def record(self, state: str) -> Status:
         status = self._progress.status()
         # The lake comes first, because after SIGHUP there may be no terminal to write to.
+        self._store.flush()
         self._store.append(
             "progress", [{"state": state, **asdict(status), "running": json.dumps(self._progress.running())}]
         )

@@ -1,5 +1,7 @@
 """Uses the lake as a sweep's cache and checkpoint."""
 
+import math
+import time
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
@@ -30,6 +32,8 @@ from raybench.plugins.space import canonical
 from raybench.protocol.needs import Scores
 
 WEIGHTS = "weights"
+HELD_SECONDS = 2.0
+"""Packs of lanes end several times a second, so their rows wait up to this long to share a file."""
 _RUN_COLUMNS = [
     field.name for field in fields(RunResult) if field.name not in ("curves", "weights", "probed")
 ]
@@ -74,6 +78,9 @@ class Store:
         yardsticks = lake.scan("yardsticks").filter(on_tracks).select("track_id", "seed")
         self.yardsticks = set(yardsticks.collect().iter_rows())
         self._weights: set[str] | None = None
+        # Curves come first: a run that is in the lake is never trained again, so it must be whole.
+        self._held: dict[str, list[dict[str, Any]]] = {"curves": [], "runs": []}
+        self._due = math.inf
 
     def has_weights(self, run_id: str, kept: KeptWeights) -> bool:
         if self._weights is None:
@@ -82,6 +89,15 @@ class Store:
 
     def append(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
         self.lake.append(table, rows, self.sweep_id)
+
+    def flush(self, *, if_due: bool = False) -> None:
+        """Write the runs that are held back. This must be called before the lake's runs are read."""
+        if if_due and time.monotonic() < self._due:
+            return
+        for table, rows in self._held.items():
+            self.append(table, rows)
+            rows.clear()
+        self._due = math.inf
 
     def add_runs(self, job: Train, runs: Sequence[RunResult], where: Place) -> None:
         specs = {spec.run_id: spec for spec in job.runs}
@@ -117,9 +133,11 @@ class Store:
             for run in new
             for name, (steps, values) in run.curves.items()
         ]
-        # Curves first: a run that is in the lake is never trained again, so it must be whole.
-        self.append("curves", curves)
-        self.append("runs", rows)
+        self._held["curves"] += curves
+        self._held["runs"] += rows
+        self._due = min(self._due, time.monotonic() + HELD_SECONDS)
+        # A run of the reference loop may have a checkpoint, which is deleted once `runs` holds its id.
+        self.flush(if_due=job.kernel != REFERENCE)
         for row in rows:
             metric = row["test_metric" if job.score_test else "val_metric"]
             self.runs[row["run_id"]] = Known(metric, *(row[column] for column in Known._fields[1:]))
