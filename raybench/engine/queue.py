@@ -69,7 +69,8 @@ class JobQueue:
                 item = replace(item.job, runs=(item.runs.pop(0),))
             if isinstance(item, _Batch):
                 del self._batches[item.key]
-                for pack in _cut(item, math.ceil(slots / (len(self._batches) + 1))):
+                # A smaller pack costs another process, so the slots are shared with all else that waits.
+                for pack in _cut(item, math.ceil(slots / (len(self._heap) + 1))):
                     self.add_job(priority, pack)
             elif not isinstance(item, Train | Measure):
                 return item

@@ -347,3 +347,14 @@ def test_runs_that_can_share_a_recording_share_a_pack():
     job = jobs.Train(pairing.track, "cpu", pairing.idea, "lanes", "tune", False, ())
     queue.add_runs(0, "key", job, lambda: PackSize(8, 16), runs)
     assert [{spec.config["n"] for spec in queue.take(1).runs} for _ in range(3)] == [{0, 1}, {2, 3}, {4, 5}]
+
+
+@pytest.mark.parametrize(("other_jobs", "size"), [(0, 8), (1, 16)])
+def test_a_pack_is_split_only_for_slots_that_have_nothing_else_to_do(other_jobs, size):
+    [pairing] = pairings(World(0), IDEAS[:1])
+    queue = JobQueue(lambda job, spec: True)
+    job = jobs.Train(pairing.track, "cpu", pairing.idea, "lanes", "tune", False, ())
+    queue.add_runs(0, "key", job, lambda: PackSize(8, 32), [jobs.RunSpec("", {}, n) for n in range(16)])
+    for _ in range(other_jobs):
+        queue.add_job(1, jobs.Yardsticks(pairing.track, "cpu", (0,)))
+    assert len(queue.take(2).runs) == size
