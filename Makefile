@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: tools install demo test test-all lint
+.PHONY: bytecode tools install demo test test-all lint
 
 install: $(INSTALLED)
 
@@ -11,13 +11,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[data,dev]'
 	touch $@
 
-demo: $(INSTALLED)
+# An editable install has no bytecode, so under PYTHONDONTWRITEBYTECODE each process would compile the package.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q raybench
+
+demo: bytecode
 	$(BIN)/raybench sweep gelu clip weight_ema
 
-test: $(INSTALLED)
+test: bytecode
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
-test-all: $(INSTALLED)
+test-all: bytecode
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)

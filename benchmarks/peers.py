@@ -9,6 +9,7 @@ once it had started up. The table then calls its time extrapolated. `--sample 0`
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -23,6 +24,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 from peers_cases import CASES, Case
+
+from raybench.builtin_files import PACKAGE
 
 HERE = Path(__file__).parent
 PEERS = {
@@ -129,6 +132,7 @@ def main() -> None:
     options = parser.parse_args()
     if 0 < options.sample < 8:
         parser.error("--sample needs 8 runs or more to show a rate, or 0 for all of them")
+    compileall.compile_dir(PACKAGE, quiet=1)  # An installed package has its bytecode, as the peers' do.
     print(HEADING, flush=True)
     rows = []
     for name in options.cases:

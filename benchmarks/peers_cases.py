@@ -27,6 +27,7 @@ class Idea(rb.Intervention):
         return {returned}
 """
 ONE_CONFIG = "--grid lr=0.03 --grid weight_decay=0.003"
+REFUSED = "loss / max(1.0, float(loss.detach()))"
 
 
 def ideas(*names: str, space: str = "{}", returned: str = "loss") -> dict[str, str]:
@@ -46,17 +47,14 @@ CASES = {
     "fifty": Case("50 losses with a knob", tuned_losses(50), "", "pool"),
     "one": Case("1 loss with a knob", tuned_losses(1), "", "pool"),
     "lean": Case("1 config, `--protocol lean`", ideas("l1_1"), f"{ONE_CONFIG} --protocol lean", "reference"),
-    # These are the smallest sweeps that try lanes, and so those that a refusal costs most.
-    "small": Case("1 config, `--seeds 16`", ideas("l1_1"), f"{ONE_CONFIG} --seeds 16", "reference"),
     "refused": Case(
-        "The same, refused lanes at its first step",
-        ideas("l1_1", returned="loss / max(1.0, float(loss.detach()))"),
-        f"{ONE_CONFIG} --seeds 16",
-        "reference",
+        "1 idea that is refused lanes, `--seeds 8`", ideas("l1_1", returned=REFUSED), "--seeds 8", "reference"
     ),
+    # This is the smallest sweep that tries lanes, and so the one in which a refusal costs most.
+    "small": Case("1 config, `--seeds 16`", ideas("l1_1"), f"{ONE_CONFIG} --seeds 16", "reference"),
     "refused-late": Case(
-        "The same, refused lanes in its last epoch",
-        ideas("l1_1", returned="loss / max(1.0, float(loss.detach())) if run.epoch == 19 else loss"),
+        "1 config, `--seeds 16`, refused lanes in its last epoch",
+        ideas("l1_1", returned=f"{REFUSED} if run.epoch == 19 else loss"),
         f"{ONE_CONFIG} --seeds 16",
         "reference",
     ),
