@@ -1,11 +1,12 @@
-"""Ends whole trees of processes, and recovers the environment that the user gave to raybench."""
+"""What raybench's own processes share: their environment, their memory, and how their descendants end."""
 
 import ctypes
+import gc
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -24,6 +25,20 @@ def users_environment() -> dict[str, str]:
     """Return this process's environment without the changes that raybench made for its own sake."""
     restored = {**os.environ, **json.loads(os.environ.get(REPLACED, "{}")), REPLACED: None}
     return {name: value for name, value in restored.items() if value is not None}
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """Keep what a block of imports makes out of garbage collections, now and later.
+
+    Imports make no garbage worth finding, and a forked child copies each page that a collection touches.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def adopt_orphans() -> None:

@@ -292,6 +292,8 @@ def test_lanes_are_imported_only_when_chosen_and_a_torch_without_them_gets_a_not
     monkeypatch.syspath_prepend(tmp_path)
     with ForkServer() as server:
         assert logged(perform(server, kit.job("witness")), "has_lanes") == 0
+        client.expect_lanes(server.address)
+        assert logged(perform(server, kit.job("witness"), ("0",)), "has_lanes") == 1
         checked = perform(server, Check(kit.track, "cpu", kit.arms["baseline"], ({"lr": 0.1},), "auto"))
     assert (checked.status, checked.kernels) == ("ok", ("reference",))
     assert "lanes do not work with torch" in checked.message

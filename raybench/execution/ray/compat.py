@@ -76,6 +76,28 @@ def take_jobs_modules() -> list[str]:
     return modules
 
 
+def import_tune_alone() -> None:
+    """Import Tune without Ray Data and the second version of Ray Train, which are a third of its time.
+
+    Whatever imports Ray Data afterwards gets the real package.
+    """
+    if not enabled():
+        return
+    from contextlib import nullcontext
+    from importlib import import_module
+    from types import ModuleType
+
+    os.environ.update(RAY_TRAIN_V2_ENABLED="0", RAY_TRAIN_ENABLE_V2_MIGRATION_WARNINGS="0")
+    # Tune's one use of Ray Data is to save the datasets in a trial's config, and ours hold none.
+    saving = ModuleType("ray.tune.impl.out_of_band_serialize_dataset")
+    vars(saving)["out_of_band_serialize_dataset"] = nullcontext
+    sys.modules.update({saving.__name__: saving, "ray.data": ModuleType("ray.data")})
+    try:
+        import_module("ray.tune")
+    finally:
+        del sys.modules["ray.data"]
+
+
 def speed_up_start(folder: os.PathLike[str]) -> None:
     """Make the next `ray.init` skip its helper processes and fork its workers. No thread may be running.
 
@@ -84,11 +106,14 @@ def speed_up_start(folder: os.PathLike[str]) -> None:
     # On macOS a process that has imported pyarrow and pandas cannot safely fork.
     if not enabled() or sys.platform == "darwin":
         return
+    from ray._private import utils
     from ray._private.node import Node
     from ray.tune.execution import class_cache
 
     for unwanted in ("start_api_server", "start_monitor", "start_log_monitor"):
         setattr(Node, unwanted, lambda *_, **__: None)
+    # This imports a web server, only to choose a flag for an agent that is left out.
+    utils.get_dashboard_dependency_error = lambda: None
     # Tune gives its actors a runtime environment, which would need the agent that is left out.
     class_cache.DEFAULT_ENV_VARS, class_cache.ENV_VARS_TO_PROPAGATE = {}, ()
     launcher = [sys.executable, "-I", "-S", __file__, os.path.join(folder, "zygote")]

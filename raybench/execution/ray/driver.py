@@ -14,8 +14,10 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from raybench.errors import RaybenchError
+from raybench.execution.ray import compat
 from raybench.execution.ray.inventory import TakeInventory
 from raybench.execution.ray.messages import ResourceRequest
+from raybench.processes import lasting_objects
 
 
 class Parent:
@@ -64,7 +66,10 @@ def drive(parent: Parent) -> None:
     logging.getLogger("raybench").setLevel(logging.DEBUG)
     request = parent.receive()
     assert isinstance(request, ResourceRequest)
-    from raybench.execution.ray import dispatcher, nodes, startup
+    with lasting_objects():
+        if not request.address:
+            compat.import_tune_alone()
+        from raybench.execution.ray import dispatcher, nodes, startup
 
     order = parent.receive()
     if request.address:

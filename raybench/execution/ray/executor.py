@@ -26,8 +26,9 @@ from raybench.execution.ray.messages import (
 )
 from raybench.execution.ray.placement import Placement
 from raybench.execution.ray.shares import checked_size, embedded_node, trial_size
+from raybench.execution.sandbox import client
 from raybench.execution.sandbox.fork_server import ForkServer
-from raybench.jobs import Job
+from raybench.jobs import Job, uses_lanes
 from raybench.protocol.comparison import Platform
 
 SMALLEST_SHARE = 0.01
@@ -96,7 +97,7 @@ class RayExecutor:
         self._link: Link | None = None
         self._outstanding: dict[int, Job] = {}
         self._expected = 0
-        self._error_due = False
+        self._error_due = self._expects_lanes = False
         self._callbacks: Sequence[Any] = ()
         self._has_loggers = False
         self._unsent: list[object] = []
@@ -176,6 +177,9 @@ class RayExecutor:
 
     def submit(self, job: Job) -> None:
         address = None if self._request.address else self._fork_server().address
+        if address and uses_lanes(job) and not self._expects_lanes:
+            self._expects_lanes = True
+            client.expect_lanes(address)  # Ray takes seconds to start.
         link, ticket = self._started(), next(tickets)
         self._outstanding[ticket] = job
         link.send(Submit(ticket, job, self.settings.timeout, address))

@@ -36,6 +36,7 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
     streams, lock = (sys.stdout, sys.stderr), threading.Lock()
+    next_heartbeat = 0.0
 
     def send(kind: bytes, value: object = None) -> None:
         with lock:
@@ -47,7 +48,6 @@ def serve(pipe: Connection, stack: int, gpus: tuple[str, ...] | None, folder: Pa
             next_heartbeat = time.monotonic() + wire.HEARTBEAT_SECONDS
             send(wire.HEARTBEAT)
 
-    next_heartbeat = 0.0
     context = JobContext(heartbeat, partial(send, wire.EVENT), folder / "runs")
     while True:
         job = pipe.recv()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from raybench.errors import RaybenchError
-from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
+from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest, LanesExpected
 from raybench.ids import digest
 from raybench.jobs import (
     Check,
@@ -64,8 +64,17 @@ def reuse_key(job: Job) -> str | None:
 
 def cancel(address: str, ticket: int) -> None:
     """Have the server stop a job and every process that the job started."""
+    _tell(address, CancelRequest(ticket))
+
+
+def expect_lanes(address: str) -> None:
+    """Have the server import lanes and start to build their kernel, ahead of the job that needs them."""
+    _tell(address, LanesExpected())
+
+
+def _tell(address: str, message: CancelRequest | LanesExpected) -> None:
     with suppress(OSError), _connect(address) as server:
-        server.send(CancelRequest(ticket))
+        server.send(message)
 
 
 def _connect(address: str) -> Connection:

@@ -4,7 +4,6 @@ It has one thread, so forking is safe. Jobs and results pass through it as bytes
 anything of another idea.
 """
 
-import gc
 import os
 import resource
 import selectors
@@ -13,8 +12,8 @@ import socket
 import sys
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
@@ -26,7 +25,7 @@ from raybench.execution.clock import TICK_SECONDS, AwakeClock
 from raybench.execution.gpus import nvidia_driver
 from raybench.execution.sandbox import child as child_process
 from raybench.execution.sandbox import wire
-from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest
+from raybench.execution.sandbox.wire import Broken, CancelRequest, Died, JobRequest, LanesExpected
 from raybench.jobs import Cancelled
 
 SECONDS_TO_DUMP_STACK = 1.0
@@ -133,6 +132,8 @@ class Server:
             request = client.recv()
             if isinstance(request, JobRequest):
                 self.waiting.append(Waiting(client, request, client.recv_bytes()))
+            elif isinstance(request, LanesExpected):
+                self.import_lanes()
             else:
                 self.cancel(request)
         except (EOFError, OSError):
@@ -200,13 +201,17 @@ class Server:
         while candidates and sum(child.idle_bytes for child in candidates) > most:
             self.end(candidates.pop(0))
 
-    def fork(self, request: JobRequest) -> Child:
-        if request.lanes and not self.has_lanes:
+    def import_lanes(self) -> None:
+        if not (self.has_lanes or _import_torch()):
             from raybench.execution.sandbox import work
 
-            with _lasting_objects():
+            with processes.lasting_objects():
                 work.warm_up_lanes(self.folder / "lanes")
             self.has_lanes, self.helpers = True, {*processes.children(os.getpid())} - self.children.keys()
+
+    def fork(self, request: JobRequest) -> Child:
+        if request.lanes:
+            self.import_lanes()
         ours, theirs = Pipe()
         stack, stack_end = os.pipe()
         pid = os.fork()
@@ -318,21 +323,10 @@ class Server:
         os.close(child.stack)
 
 
-@contextmanager
-def _lasting_objects() -> Iterator[None]:
-    """Keep what a block makes out of garbage collections, since a child copies each page that one touches."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 @cache
 def _import_torch() -> Broken | None:
     try:
-        with _lasting_objects():
+        with processes.lasting_objects():
             from raybench.execution.sandbox import work
 
             work.warm_up()

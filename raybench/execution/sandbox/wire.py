@@ -44,6 +44,11 @@ class CancelRequest:
 
 
 @dataclass(frozen=True)
+class LanesExpected:
+    """Says that a job which needs lanes is on its way, so that their kernel can be built meanwhile."""
+
+
+@dataclass(frozen=True)
 class Died:
     """Says that the child ended without a result."""
 

@@ -44,9 +44,10 @@ from raybench.training.yardsticks import yardstick_scores
 
 
 def warm_up() -> None:
-    """Pay once, before forking, for what torch imports on first use. This starts no thread and no CUDA."""
+    """Pay once, before forking, for what a run imports on first use. This starts no thread and no CUDA."""
     torch.set_num_threads(1)
     torch_compat.defer_dynamo_import()
+    import_module("numpy.random")
     # A step would ask whether CUDA is capturing, after which no forked child could use a GPU.
     torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))]).zero_grad()
 
