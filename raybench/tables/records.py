@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -27,8 +28,15 @@ def read_json(text: str, name: str, most_rows: limits.Limit | None) -> Table:
     decoder = json.JSONDecoder(
         object_pairs_hook=without_repeats, parse_int=str, parse_float=str, parse_constant=str
     )
-    if most_rows:  # JSON Lines can be counted without being parsed.
-        most_rows.check(text.count("\n{") + text.startswith("{"), name)
+    if (lines := text.count("\n{") + text.startswith("{")) > 1:
+        check_shape(lines, 1, name, most_rows)
+        # Polars reads JSON Lines, but not Python's NaN, nor a key whose values are nested in several ways.
+        with suppress(pl.exceptions.PolarsError):
+            cells = pl.read_ndjson(text.encode(), infer_schema_length=None)
+            check_shape(*cells.shape, name, most_rows)
+            if not any(dtype.is_nested() for dtype in cells.dtypes):
+                cells.columns = unique_names(cells.columns)
+                return Table(name, cells.with_columns(pl.col(pl.String).str.strip_chars().replace("", None)))
     values, position = [], 0
     try:
         while start := _VALUE.search(text, position):

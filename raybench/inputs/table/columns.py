@@ -62,6 +62,9 @@ def read_column(table: Table, name: str, dates: DateOrder | None, role: Role = "
     if role == "code":
         return Column(name, "category", text, doubt=doubt)
     if (truth := as_truth(text)) is not None:
+        if text.n_unique() > truth.n_unique():
+            spellings = table.name_cells(name, (text.is_first_distinct() & text.is_not_null()).arg_true())
+            doubt = f"Column {name!r} is taken as true and false, from {spellings}. {_if_codes(name)}"
         return Column(name, "number", truth, doubt=doubt)
     days = read_dates(table, name, text, dates)
     if days is not None and _strays_are_gaps(days, text, 0):
@@ -179,10 +182,11 @@ def _may_be_short_dates(values: pl.Series) -> bool:
 
 
 def _with_units(table: Table, name: str, text: pl.Series, share: float) -> Column | None:
-    """Read a column whose cells are mostly numbers with a unit, as `175 m2` is. Return None for any other."""
+    """Read a column that has numbers with a unit, as `175 m2` is. Return None if few values are such."""
     cells = table.cells[name].cast(pl.String).set(text.is_null(), None)
-    sample = cells.drop_nulls().gather_every(max(1, cells.count() // _SAMPLE))
-    if share > 0.5 or sample.str.contains(_WITH_UNIT).sum() <= len(sample) / 2:
+    distinct = cells.drop_nulls().unique(maintain_order=True)
+    sample = distinct.gather_every(max(1, len(distinct) // _SAMPLE))
+    if share > 0.5 or sample.str.contains(_WITH_UNIT).sum() <= max(1, len(sample) / 5):
         return None
     parts = cells.str.extract_groups(_WITH_UNIT).struct.unnest()
     units = (parts["before"].fill_null("") + parts["after"].fill_null("")).str.strip_chars()
@@ -190,18 +194,21 @@ def _with_units(table: Table, name: str, text: pl.Series, share: float) -> Colum
         units.set(parts["number"].is_null(), None).is_first_distinct() & parts["number"].is_not_null()
     ).arg_true()
     bare = replace(table, cells=table.cells.with_columns(parts["number"].alias(name)), _readings={})
-    if len(examples) == 1 and (unit := units[examples[0]]) and bare.numeric_share(name) == 1:
-        column = _numbers(bare, name)
-        doubt = f"Column {name!r} is taken as numbers in the unit {unit!r}. {_if_codes(name)}"
-        return replace(
-            column,
-            unreadable=tuple((column.values.is_null() & text.is_not_null()).arg_true()),
-            doubt=None if unit == "''" else doubt,  # Quotes round a number are no unit.
-        )
-    if len(examples) == 1:
+    unit = units[examples[0]]
+    if len(examples) == 1 and not unit:
         return None
+    if len(examples) == 1 and bare.numeric_share(name) == 1:
+        column = _numbers(bare, name)
+        unreadable = tuple((column.values.is_null() & text.is_not_null()).arg_true())
+        doubt = f"Column {name!r} is taken as numbers in the unit {unit!r}. {_if_codes(name)}"
+        if not unreadable or _strays_are_gaps(column.values, text, FEW_VALUES):
+            # Quotes round a number are no unit.
+            return replace(column, unreadable=unreadable, doubt=None if unit == "''" else doubt)
+    what = "several units" if len(examples) > 1 else "a unit among other text"
     doubt = (
-        f"Column {name!r} holds numbers in several units, as in {table.name_cells(name, examples[:3])}, "
+        f"Column {name!r} has numbers with {what}, as in {table.name_cells(name, examples[:3])}, "
         f"so it is taken as categories. For amounts, write plain numbers in one unit. {_if_codes(name)}"
     )
-    return Column(name, "category", text, doubt=doubt, looks_numeric=True)
+    return Column(
+        name, "category", text, doubt=doubt, looks_numeric=2 * parts["number"].count() > text.count()
+    )

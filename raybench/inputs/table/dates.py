@@ -23,10 +23,10 @@ _SAMPLE, _FEW = 200, 0.2
 def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | None) -> pl.Series | None:
     """Return days since 1970, or None if few cells are dates. `text` is the column's folded cells."""
     cells = table.cells[column]
-    sample = text.drop_nulls().gather_every(max(1, text.count() // _SAMPLE))
+    distinct = text.drop_nulls().unique(maintain_order=True)
+    sample = distinct.gather_every(max(1, len(distinct) // _SAMPLE))
     if sample.str.contains(_WRITTEN).sum() <= _FEW * len(sample):
         return None
-    distinct = text.drop_nulls().unique()
     parts = distinct.str.extract_groups(_WRITTEN).struct.unnest()
     day_first, month_first = (
         text.replace_strict(
@@ -34,7 +34,9 @@ def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | No
         )
         for first in (True, False)
     )
-    if max(day_first.count(), month_first.count()) <= _FEW * text.count():
+    if max(text.filter(days.is_not_null()).n_unique() for days in (day_first, month_first)) <= _FEW * len(
+        distinct
+    ):
         return None
     if order:
         return day_first if order == "day-first" else month_first
