@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+FIX = "\nFix: "
+"""In the detail of a failure, this sets any advice apart from the traceback."""
+
 
 class Fault(NamedTuple):
     """What a program needs to act on an error: its code, and the file and the line to edit, if known."""

@@ -93,6 +93,8 @@ class SmokeRun(TrackJob):
     """The part of a run's steps to take."""
     most_seeds: int = 1
     """How many seeds a trainer may be given to show that the seed changes its score."""
+    rehearse: bool = False
+    """Whether to try the rest of a run too: an epoch's end, the last steps, the scoring and the probes."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class SmokeResult:
     steps: int | None
     seconds: float | None = None
     """The time of a whole run, for an arm whose check does not measure it."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from raybench.analysis.document.check import CheckReport
 from raybench.analysis.fields import Json
+from raybench.authoring.knob_warnings import ignored_rate, unread_knobs
 from raybench.engine.checks import check_job, refusal, shared_kernel
 from raybench.errors import InputError
 from raybench.execution.executor import Executor, perform_all
@@ -136,7 +137,10 @@ class _Checker:
         seconds = self._checked(entry, "idea").seconds
         share = min(1.0, SMOKE_RUN_SECONDS / seconds) if seconds else 1.0
         first = SmokeRun(job.track, job.device, job.arm, job.configs, share, SEEDS_TO_DIFFER)
-        jobs = {"first": first, "again": replace(first, configs=job.configs[:1], most_seeds=1)}
+        jobs = {
+            "first": replace(first, rehearse=True),
+            "again": replace(first, configs=job.configs[:1], most_seeds=1),
+        }
         if job.arm.is_script:
             return {"first": first}
         if job.arm.trainer:
@@ -148,7 +152,7 @@ class _Checker:
         return jobs
 
     def _report(self, entry: PlannedComparison | LoadFailure, smoke: dict[str, Any]) -> Json:
-        heading = {
+        heading: Json = {
             "idea": entry.idea.name,
             "track": getattr(entry.track, "name", entry.track) or None,
             "warnings": list(getattr(entry.track, "warnings", ())),
@@ -183,12 +187,20 @@ class _Checker:
         return {
             "self_check": "passed" if any(part.checks_itself for part in entry.idea.parts) else None,
             "deterministic": deterministic,
-            "active": smoke["baseline"] != first if deterministic and "baseline" in smoke else None,
+            "active": smoke["baseline"].outcomes != first.outcomes
+            if deterministic and "baseline" in smoke
+            else None,
             "diverged": None in first.outcomes,
             "lanes": in_lanes,
             "lanes_reason": None if in_lanes else idea.message or baseline.message or otherwise,
             "steps": first.steps,
             "seconds": idea.seconds or first.seconds,
+            "warnings": [
+                *entry.track.warnings,
+                *first.warnings,
+                *unread_knobs(entry.idea, entry.track),
+                *ignored_rate(self._job(entry, "idea")[1].configs, first.outcomes),
+            ],
         }
 
 

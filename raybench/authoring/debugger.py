@@ -46,7 +46,9 @@ def run_here(
             traceback.print_exception(error, limit=-3)
             pdb.post_mortem(error.__traceback__)
         failed = failure(error)
-        raise RaybenchError(f"The run stopped: {failed.message}", failed.detail.rstrip()) from error
+        raise RaybenchError(
+            f"The run stopped: {failed.message}", failed.detail.rstrip(), failed.kind, *failed.fault[1:]
+        ) from error
 
 
 @contextmanager

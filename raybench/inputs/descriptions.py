@@ -2,8 +2,9 @@
 
 import ast
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from raybench.execution.executor import Executor, perform_all
 from raybench.ids import digest
 from raybench.jobs import Describe, Described, Failure
 from raybench.plugins import environment
-from raybench.plugins.description import Footprint, Plugin
+from raybench.plugins.description import Code, Footprint, Plugin
 from raybench.plugins.files import file_hash, files_under, stamp
 from raybench.plugins.locations import definition_line
 from raybench.plugins.source import parse, read_source
@@ -48,6 +49,9 @@ def describe_all(
         found[job] = result
     if not keep_going:
         _raise_mistakes(found)
+    for result in found.values():
+        for plugin in (*result.ideas, *result.tracks)[:1] if isinstance(result, Described) else ():
+            _refuse_parsed_flags(plugin.code)
     return [_with_values(found[job]) for job in jobs]
 
 
@@ -55,6 +59,32 @@ def _raise_mistakes(found: Mapping[Describe, Described | Failure]) -> None:
     for result in found.values():
         if isinstance(result, Failure) and result.kind == "input":
             raise InputError(result.message, result.detail, *result.fault)
+
+
+def _refuse_parsed_flags(code: Code) -> None:
+    """Refuse a module that has read a flag of this process, since the workers would get its default."""
+    flags = [word.partition("=")[0] for word in sys.argv[1:] if word.startswith("-")]
+    for name, source in {Path(code.main.path).stem: code.main, **code.modules}.items():
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if not file or os.path.realpath(file) != os.path.realpath(source.path):
+            continue
+        for node in _run_at_import(parse(source)):
+            if isinstance(node, ast.Attribute) and node.attr in ("parse_args", "parse_known_args"):
+                for flag in (flag for flag in flags if re.search(f"[\"']{re.escape(flag)}", source.text)):
+                    raise InputError(
+                        f"{source.path} parses {flag} at import, but the workers import it with no flags.",
+                        "Make it a knob in `space`, or read it from an environment variable.",
+                        file=source.path,
+                        line=node.lineno,
+                    )
+
+
+def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a tree's nodes, less those under `if __name__ == "__main__"`."""
+    if not (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _run_at_import(child)
 
 
 def _key(job: Describe) -> str:

@@ -23,7 +23,7 @@ from raybench.protocol.plan import Grids
 from raybench.protocol.rules import RULES, protocol_named
 
 KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
-BRACKETS = ("()", "{}")
+BRACKETS = (("(", ")"), ("{", "}"))
 TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
 SCRIPT_OPTIONS = (
     *("metric", "lower_is_better", "test_metric", "metric_regex", "metric_file"),

@@ -89,6 +89,7 @@ def _parse(text: str, name: str, keep_going: bool) -> tuple[list[str], Options]:
         raise InputError(
             f"{name} is not valid TOML: {error}{line}.",
             "Put text in straight quotes, with / in paths. `raybench new study NAME` writes an example.",
+            code="syntax_error",
         ) from None
     except RecursionError:
         raise InputError(f"{name} is nested too deeply.", "A study needs no more than lists.") from None

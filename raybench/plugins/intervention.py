@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import LBFGS, Optimizer
 
 from raybench.plugins.base import PluginBase
 from raybench.plugins.data import Batch
@@ -64,8 +64,11 @@ class Intervention(PluginBase):
 
     def step(self, run: Run, backward: Backward) -> None:
         """One update on `run.batch`."""
-        backward()
-        run.optimizer.step()
+        if isinstance(run.optimizer, LBFGS):
+            run.optimizer.step(backward)
+        else:
+            backward()
+            run.optimizer.step()
 
     def predictor(self, run: Run) -> nn.Module | Iterator[nn.Module]:
         """What is evaluated. It may `yield` the module, and undo its changes afterwards."""

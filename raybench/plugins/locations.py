@@ -43,14 +43,21 @@ def innermost_own_line(traceback: str) -> tuple[str | None, int | None]:
     return file, int(line)
 
 
-def definition_line(source: Source, name: str, member: str = "") -> int | None:
-    """Return the line that defines a class's member, or else that of the class or the function itself."""
+def definition_line(source: Source, name: str, member: str = "", *, or_class: bool = True) -> int | None:
+    """Return the line that defines a member of a class, or of a base of it in the same file.
+
+    If there is none, `or_class` gives the line of the class or the function itself.
+    """
     kinds = ast.ClassDef, ast.FunctionDef
-    owners = [node for node in ast.walk(parse(source)) if isinstance(node, kinds) and node.name == name]
-    if not owners:
-        return None
-    members = [node for node in owners[-1].body if member in _bound_by(node)]
-    return (members or owners)[-1].lineno
+    defined = {node.name: node for node in parse(source).body if isinstance(node, kinds)}
+    owners = [defined.pop(name)] if name in defined else []
+    for owner in owners:
+        if lines := [node.lineno for node in owner.body if member in _bound_by(node)]:
+            return lines[-1]
+        owners += [
+            defined.pop(base) for base in map(ast.unparse, getattr(owner, "bases", ())) if base in defined
+        ]
+    return owners[0].lineno if owners and or_class else None
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:

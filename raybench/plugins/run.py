@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from raybench.training.frozen import Checksum
     from raybench.training.track_state import TrackState
     from raybench.training.work import Work
+
+_NOT_NUMBERS = (str, list, tuple, dict, type(None))
 
 
 def epoch_order(seed: int, epoch: int, examples: int) -> Tensor:
@@ -130,6 +133,9 @@ class Run:
 
     def log(self, name: str, value: float | Tensor) -> None:
         """Record a number at this step. It lands in the lake's curves, and probes can read it."""
+        is_one = value.numel() == 1 if isinstance(value, Tensor) else not isinstance(value, _NOT_NUMBERS)
+        if not (is_one and isinstance(name, str)):
+            raise TypeError(f"run.log takes a name and one number, not {name!r} and {reprlib.repr(value)}")
         kept = value.detach().clone() if isinstance(value, Tensor) else value
         self.logs.setdefault(name, []).append((self.step, kept))
 

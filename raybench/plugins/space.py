@@ -119,6 +119,8 @@ def _read_axis(knob: str, axis: Any, where: str) -> Axis:
     if not axis.values:
         raise InputError(f"{where} is an empty grid.", "List at least one value, or remove the knob.")
     values = distinct(_knob_value(knob, value, where) for value in axis.values)
+    for bound in (end for end in (axis.low, axis.high) if not isinstance(end, numbers.Real | None)):
+        raise InputError(f"{where} has the bound {bound!r}.", "Give numbers for low and high.")
     for value in filter(is_number, values):
         if (axis.low is not None and value < axis.low) or (axis.high is not None and value > axis.high):
             raise InputError(f"{where} lists {value}, outside its own bounds.", "Widen low or high.")

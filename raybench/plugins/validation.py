@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import os
 from collections.abc import Collection
 from typing import Any, get_args
 
@@ -15,6 +16,8 @@ MISTAKEN_FOR = {
     "grid": "space",
     "search_space": "space",
     "hyperparameters": "space",
+    "param_space": "space",
+    "sweep_config": "space",
     "space": "grid",
     "signature": "predictions",
     "loss": "criterion",
@@ -26,6 +29,7 @@ MISTAKEN_FOR = {
     "max_steps": "steps",
     "num_workers": "loader_workers",
 }
+MAY_YIELD = ("batches", "predictor", "data")
 
 
 def own_classes(cls: type[Any], contract: type[Any]) -> list[type[Any]]:
@@ -74,6 +78,13 @@ def _check_signature(cls: type[Any], contract: type[Any], name: str) -> None:
     expected = getattr(contract, name, None)
     if not inspect.isfunction(expected):
         return
+    hook = getattr(cls, name)
+    yields = inspect.isgeneratorfunction(hook) and name not in MAY_YIELD
+    if yields or inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+        raise InputError(
+            f"{cls.__name__}.{name} {'yields' if yields else 'is async'}, so calling it would not run it.",
+            "Write it as a plain function.",
+        )
     parameters = list(inspect.signature(expected).parameters)
     takes_self = inspect.isfunction(inspect.getattr_static(cls, name))
     try:
@@ -92,6 +103,8 @@ def _check_declarations(cls: type[Any]) -> None:
         raise InputError(f"{cls.__name__}.name is {cls.name!r}.", "Give it one line of text.")
     if isinstance(cls.files, str) or not isinstance(cls.files, Collection):
         raise InputError(f"{cls.__name__}.files is not a list.", f"Write files = [{cls.files!r}].")
+    for file in (file for file in cls.files if not isinstance(file, str | os.PathLike)):
+        raise InputError(f"{cls.__name__}.files lists {file!r}.", "List the paths of files or folders.")
     try:
         inspect.signature(cls).bind()
     except TypeError as error:

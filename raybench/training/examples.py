@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from raybench.errors import InputError
 from raybench.plugins.data import Batch, Split, tensors_in
 from raybench.plugins.track import Track
 from raybench.training.failures import lacks_memory
@@ -164,6 +165,14 @@ def batch_scores(track: Track, output: Any, batch: Batch) -> ExampleScores:
 
 
 def _joined(parts: Sequence[ExampleScores]) -> ExampleScores:
+    for values in zip(*([part.metric, *part.further.values()] for part in parts), strict=True):
+        if len(shapes := {tuple(batch.shape[1:]) for batch in values}) > 1:
+            raise InputError(
+                f"The track's metric gives an example the shape {min(shapes)} in one batch and "
+                f"{max(shapes)} in another, so padding would count in the score.",
+                "Give one number for each example. Or, to score each token, say which ones count: "
+                "`def counted(self, y): return y != -100`.",
+            )
     lengths = [part.lengths for part in parts if part.lengths is not None]
     return ExampleScores(
         torch.cat([part.metric for part in parts]),

@@ -1,13 +1,14 @@
 """Starting a run: its data, its model and its optimizer, each from its own random stream."""
 
 import gc
+import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, cast
 
 import torch
 from torch import nn
-from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.utils.data import IterableDataset
 
@@ -27,6 +28,7 @@ from raybench.training.data_sources import watch_attributes
 from raybench.training.examples import EvaluationBatch, fitting_batch
 from raybench.training.frozen import frozen_weights, weight_checksums
 from raybench.training.independence import SharedState
+from raybench.training.lazy import materialise
 from raybench.training.state import SavedState, generators_in
 from raybench.training.track_state import TrackState
 from raybench.training.work import Work
@@ -123,7 +125,10 @@ class RunFactory:
         data_seed = stream_seed(seed, "data")
         seed_globals(data_seed, self.device)
         collate = None if self.track.collate is Track.collate else track.collate
-        data, workers = list(track.data(data_seed)), track.loader_workers
+        drawn, workers = track.data(data_seed), track.loader_workers
+        if isinstance(drawn, Mapping):
+            raise TypeError("the track's `data` returned a dict")
+        data = list(drawn)
         train, val, test = splits = [
             (StreamedSplit if position == 0 and isinstance(source, IterableDataset) else Split)(
                 source, self.device, self.dtype, collate, stream_seed(seed, f"split/{position}"), workers
@@ -158,9 +163,8 @@ class RunFactory:
         """The track's model as both arms receive it."""
         track = self.seed_data(seed).track
         self._enter_stream(seed, "init")
-        model = self._place(track.model())
-        sizes = (weight.numel() for weight in model.parameters() if not is_lazy(weight))
-        self._made_a_large_model = sum(sizes) > LARGE_MODEL
+        model = self._place(returned_module(track.model(), "model"), seed)
+        self._made_a_large_model = sum(weight.numel() for weight in model.parameters()) > LARGE_MODEL
         return model
 
     def evaluation_batch(self, config: Config, seed: int) -> EvaluationBatch:
@@ -193,7 +197,7 @@ class RunFactory:
         Work.current = run._work
         self._enter_stream(seed, "setup")
         run.idea = self.idea()
-        run.model = self._place(returned_module(run.idea.model(run, run.model), "model"))
+        run.model = self._place(returned_module(run.idea.model(run, run.model), "model"), seed)
         if not overrides(self.idea, "fit"):
             run.optimizer = _one_optimizer(run.idea.optimizer(run, run.model))
         run.model.train()
@@ -238,8 +242,11 @@ class RunFactory:
     def _enter_stream(self, seed: int, stream: str) -> None:
         seed_globals(stream_seed(seed, stream), self.device)
 
-    def _place(self, model: nn.Module) -> nn.Module:
-        return model.to(self.device, self.dtype)
+    def _place(self, model: nn.Module, seed: int) -> nn.Module:
+        """Move a model to the device, and give its lazy modules their weights."""
+        model, seed_data = model.to(self.device, self.dtype), self.seed_data(seed)
+        materialise(model, seed_data.track, seed_data.train, seed_data.val)
+        return model
 
 
 def _compile_forward(run: Run) -> None:
@@ -264,14 +271,18 @@ def track_settings(track: type[Track], idea: type[Intervention], config: Config)
 
 def returned_module(module: Any, hook: str) -> nn.Module:
     if not isinstance(module, nn.Module):
-        raise TypeError(f"the `{hook}` hook must return a torch module, but it returned {module!r}")
+        raise TypeError(
+            f"the `{hook}` hook must return a torch module, but it returned {reprlib.repr(module)}"
+        )
     return module
 
 
 def _one_optimizer(made: Any) -> Optimizer:
     members = list(made) if isinstance(made, list | tuple) else [made]
     if not members or not all(isinstance(member, Optimizer) for member in members):
-        raise TypeError(f"the `optimizer` hook must return an optimizer or a list of them, not {made!r}")
+        raise TypeError(
+            f"the `optimizer` hook must return an optimizer or a list of them, not {reprlib.repr(made)}"
+        )
     return members[0] if len(members) == 1 else cast(Optimizer, Optimizers(members))
 
 

@@ -2,13 +2,18 @@
 
 import re
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from raybench.builtin_files import is_engine
-from raybench.errors import InputError, RunFailed, Unfit
+from raybench.errors import FIX, Fault, InputError, RunFailed, Unfit
 from raybench.jobs import Failure
+from raybench.plugins.description import IdeaDescription, Plugin
 from raybench.plugins.environment import redacted
+from raybench.plugins.locations import definition_line, innermost_own_line, is_users
 from raybench.plugins.source import syntax_mistake
+from raybench.training.advice import SPARSE, advice_for
 
 NO_MEMORY = re.compile(
     r"can't allocate memory|CUDA (driver )?error: out of memory|_STATUS_\w*ALLOC(ATION)?_FAILED"
@@ -16,35 +21,56 @@ NO_MEMORY = re.compile(
 )
 """Torch's allocators, CUDA's libraries, JAX, TensorFlow and CuPy each say it in their own way."""
 CODES_OWN_CUDA_ERROR = re.compile("device-side assert|captur")
+LIST_OF_BACKENDS = re.compile(r" This could be because the operator doesn't exist.*", re.DOTALL)
 DISTRIBUTIONS = {"sklearn": "scikit-learn", "PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml"}
-ADVICE = {
-    "Expected more than 1 value per channel": "BatchNorm met a last batch of one example. Change the track's "
-    "batch_size, or leave one example out of its training split.",
-    "stack expects each tensor to be equal size": "If the track's examples differ in length, pad them in "
-    "its `collate(self, examples)`.",
-    "No such file or directory": "A relative path starts beside the file that lists it in `files`.",
-}
-"""What to do about errors that users' first tracks often meet, by a part of the message."""
 
 
-def failure(error: BaseException) -> Failure:
+def failure(error: BaseException, plugins: Sequence[Plugin] = ()) -> Failure:
+    """Describe an error. If no line of users' code raised it, a hook of one of `plugins` is blamed."""
     if isinstance(error, SyntaxError):
         error = syntax_mistake(error, "")
-    if isinstance(error, InputError):
-        return Failure("input", redacted(error.cause), error.fix, fault=error.fault)
     if isinstance(error, RunFailed):
         return Failure("crash", error.message, error.detail)
+    shown = own_traceback(error)
+    file, line = innermost_own_line(shown)
+    advice = advice_for(summary(error), [] if file else traceback.extract_tb(error.__traceback__))
+    fix = f"{FIX}{advice.fix}\n" if advice else ""
+    if not file and (blamed := _blamed(plugins, advice.hooks if advice else ())):
+        name, file, line = blamed
+        shown = f'{name} is at fault, or else what it returned:\n  File "{file}", line {line}\n{shown}'
+    if isinstance(error, InputError):
+        fault = error.fault if error.file else Fault(error.code, file, line)
+        return Failure("input", redacted(error.cause), error.fix, fault=fault)
+    fault = Fault("", file, line)
     if isinstance(error, Unfit):
-        return Failure("unfit", str(error))
+        return Failure("unfit", str(error), fault=fault)
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         return Failure(
             "input",
             f"The module {error.name} is not installed{_place(error)}.",
             f"Install it wherever training runs: pip install {DISTRIBUTIONS.get(error.name, error.name)}",
+            fault=Fault("missing_module", file, line),
         )
-    advice = "".join(f"{text}\n" for sign, text in ADVICE.items() if sign in str(error))
-    detail = own_traceback(error) + advice
-    return Failure("out_of_memory" if lacks_memory(error) else "error", summary(error), detail)
+    if SPARSE.search(str(error)) and any(isinstance(plugin, IdeaDescription) for plugin in plugins):
+        return Failure(
+            "unfit", "sparse gradients, which one of its operations does not take", fix, fault=fault
+        )
+    kind: Literal["out_of_memory", "error"] = "out_of_memory" if lacks_memory(error) else "error"
+    return Failure(kind, summary(error), shown + fix, fault=fault)
+
+
+def _blamed(plugins: Sequence[Plugin], hooks: Sequence[str]) -> tuple[str, str, int | None] | None:
+    """Return the name, the file and the line of the first of `hooks` that is defined, or else of a class.
+
+    Ideas come before the track, since an idea's hook takes the place of the track's.
+    """
+    ordered = sorted(plugins, key=lambda plugin: not isinstance(plugin, IdeaDescription))
+    codes = [plugin.code for plugin in ordered if plugin.code.class_name.isidentifier()]
+    for hook in (*hooks, ""):
+        for code in codes:
+            if line := definition_line(code.main, code.class_name, hook, or_class=not hook):
+                return ".".join(filter(None, (code.class_name, hook))), code.main.path, line
+    return None
 
 
 def lacks_memory(error: BaseException) -> bool:
@@ -73,16 +99,26 @@ def reraise_machine_fault(error: Exception) -> None:
 
 
 def summary(error: BaseException) -> str:
-    first_line = redacted(str(error)).strip().partition("\n")[0]
+    first_line = LIST_OF_BACKENDS.sub("", redacted(str(error))).strip().partition("\n")[0]
     return f"{type(error).__name__}{': ' if first_line else ''}{first_line}"
 
 
 def own_traceback(error: BaseException) -> str:
-    """The traceback from the first frame outside raybench, or all of it if there is none."""
+    """Return the traceback without raybench's own calls, from the first line of users' code if it has one."""
     report = traceback.TracebackException.from_exception(error)
-    own = [position for position, frame in enumerate(report.stack) if not _is_engine(frame.filename)]
-    report.stack = traceback.StackSummary.from_list(report.stack[own[0] if own else 0 :])
-    return redacted("".join(report.format()))
+    last = report.stack[-1] if report.stack else None
+    parts = [report]
+    while parts:
+        part = parts.pop()
+        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+        calls = [call for call in part.stack if not _is_engine(call.filename)]
+        own = (position for position, call in enumerate(calls) if is_users(call.filename))
+        part.stack = traceback.StackSummary.from_list(calls[next(own, 0) :])
+    text = LIST_OF_BACKENDS.sub("", "".join(report.format()))
+    if last and not report.stack:
+        # An error of raybench's own must still be traceable from a bug report.
+        text = f"raybench found it in {Path(last.filename).name}, line {last.lineno}:\n{text}"
+    return redacted(text)
 
 
 def _is_engine(filename: str) -> bool:

@@ -48,7 +48,7 @@ class FunctionRunner:
         for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + job.most_seeds):
             context.heartbeat()
             trainer, spec = load_trainer(job.arm.parts[0].code), RunSpec("", job.configs[0], seed)
-            results.append(run_trainer(trainer, job.arm.name, spec, score_test=False))
+            results.append(run_trainer(trainer, job.arm.name, spec, score_test=job.rehearse and not results))
             if trainer.sampling == "fixed" or not repeats_one_score([run.val_metric for run in results]):
                 break
             if len(results) == SEEDS_TO_DIFFER:

@@ -54,7 +54,9 @@ class LoopRunner:
         return checked
 
     def smoke_run(self, job: SmokeRun, context: JobContext) -> SmokeResult:
-        return smoke_run(loaded_arm(job, job.arm).factory, job, context.heartbeat)
+        factory, parts = loaded_arm(job, job.arm)
+        predictions = [prediction for part in parts for prediction in part.predictions]
+        return smoke_run(factory, job, predictions, context.heartbeat)
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
         factory = loaded_arm(job, job.arm).factory

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from golden import pins
 from pydantic import ValidationError
+from schemas import conforming
 
+import raybench as rb
 from raybench.analysis.document import ComparisonReport, Costs, Document
 from raybench.analysis.fields import first_problem
 
@@ -44,6 +46,13 @@ def test_a_document_of_0_1_0_is_written_back_as_it_was_read(sweep):
         assert json.dumps(
             without(new, {"error", "tuning_luck", "withdrawn", *ADDED_KEYS, *pins.VARYING})
         ) == json.dumps(old)
+
+
+def test_documents_of_0_1_0_fit_the_schema_once_they_are_read():
+    old = [document for sweep in pins.golden("documents").values() for document in sweep]
+    old += map(json.loads, rb.Lake(pins.HERE.parent / "lake" / "format_1").verdicts.collect()["document"])
+    read = conforming([Document(**document).as_json() for document in old])
+    assert {"helps", "not judged"} <= {document["practical_verdict"] for document in read}
 
 
 def test_numbers_keep_their_type_and_only_finite_ones_are_kept():

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from schemas import conforming
 from scipy import stats
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
@@ -154,7 +155,7 @@ def test_a_sweep_gives_the_answer_that_the_lake_gives_later(tmp_path):
     planned = [replace(entry, track=replace(entry.track, name=name, training_hash=name)) for name in worlds]
     request = SweepRequest(planned, Options(seeds=12, tune_seeds=1), "simulated")
     documents = run_sweep(request, lake, TwoTracks(worlds["a"], ideas), lambda news: None).documents
-    found = documents[0]["bench_report"]["over_tracks"]
+    found = conforming(documents)[0]["bench_report"]["over_tracks"]
     assert found == documents[1]["bench_report"]["over_tracks"]
     assert found["ci95"][0] < 20 < found["ci95"][1] and found["n_seeds"] == 12
     row = rb.query("over_tracks", lake).row(0, named=True)

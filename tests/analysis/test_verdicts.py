@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from analysis.simulated import Idea, plain_baseline, severities, sweep
 from external.v1_studies import v1_report
+from schemas import conforming
 
 import raybench as rb
 from raybench.analysis.document import Document, verdict_row
@@ -76,6 +77,7 @@ def test_the_adjusted_interval_agrees_with_the_verdict(lake, design):
     ideas = [Idea(f"idea{i}", gain, scatter=1.0) for i, gain in enumerate([-2, -0.7, 0, 0.3, 0.6, 0.9, 2])]
     ideas += [Idea("rescaled", 0, 0.001, step_scale=0.7), Idea("fragile", gain=3, diverges=(0,))]
     documents = sweep(lake, *ideas, design=design, rates=(0.002, 0.014, 0.1))
+    conforming(documents[-1:])
     assert {document["practical_verdict"] for document in documents} >= {"helps", "inconclusive"}
     for document in documents:
         low, high = document["bench_report"]["comparison"]["ci_adjusted"]

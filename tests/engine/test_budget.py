@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from schemas import conforming
 
 from benchmarks.simulation import PLAN, RATES, Idea, SimulatedExecutor, World, pairings, sweep
 from raybench import jobs
@@ -240,7 +241,7 @@ def test_a_track_that_has_not_been_timed_is_not_taken_to_be_free(tmp_path, slow)
     executor = Slow(world, ideas, seconds=36.0, on_track={"dear": 36_000.0})
     request = SweepRequest([quick, dear], Options(protocol="lean", max_hours=140.0), "simulated")
     documents = run_sweep(request, Lake(tmp_path), executor, lambda news: None).documents
-    assert [document["practical_verdict"] for document in documents] == ["helps", "helps"]
+    assert [document["practical_verdict"] for document in conforming(documents)] == ["helps", "helps"]
     assert documents[0]["bench_report"]["budget"]["hours"] <= 140
 
 

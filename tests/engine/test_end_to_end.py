@@ -7,6 +7,7 @@ import textwrap
 
 import polars as pl
 import pytest
+from schemas import conforming
 
 import raybench as rb
 
@@ -104,7 +105,7 @@ def result(folder):
 
 @pytest.fixture(scope="module")
 def documents(result):
-    return {document["idea"]: document for document in result}
+    return {document["idea"]: document for document in conforming(result)}
 
 
 def findings(document):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from analysis.simulated import Idea, severities, sweep
 from external.v1_studies import STUDIES, saved, v1_report
+from schemas import conforming
 
 import raybench as rb
 from raybench.analysis.document import Document, verdict_row
@@ -326,6 +327,7 @@ def test_importing_twice_is_the_same_as_once(raybench, lake, folder):
     )
 
     assert dict(once[0].select("idea", "imported").rows()) == {"idea": False, **dict.fromkeys(STUDIES, True)}
+    conforming(list(map(json.loads, once[0]["document"])))
     assert once[1].filter(engine="imported").height == 5 * 16
     recomputed = dict(rb.paired_statistics(lake.verdicts, lake.runs).select("idea", "p_value").rows())
     assert recomputed == {"idea": 2 / 256, **{name: expected[0] / 256 for name, expected in EXPECTED.items()}}

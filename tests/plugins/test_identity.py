@@ -105,6 +105,19 @@ def test_code_that_reads_the_rest_of_its_file_makes_that_count(reader, old, new)
     assert changed(old, new, FILE.replace("weight(run) *", f"{reader} *"))[0]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class A(rb.Intervention):\n    x = 1\n    TAGS",
+        "@rb.trainer(metric='m', TAGS)\ndef A(config, seed): return 1",
+    ],
+)
+def test_tags_are_in_neither_hash(source):
+    texts = (source.replace("TAGS", tags) for tags in ("", "tags={'paper': 'a'}", "tags=dict(round=2)"))
+    identities = [Identity(Source("a.py", text), {}, ["A"]) for text in texts]
+    assert len({(one.training_hash("A"), one.checks_hash("A")) for one in identities}) == 1
+
+
 def test_a_parent_class_counts_for_its_child():
     parent = "class Other(rb.Intervention):\n    gain = 1\nclass Mine(Other):\n    pass\n"
     assert changed("gain = 1", "gain = 2", parent)[0]

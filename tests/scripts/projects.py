@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 
+from schemas import conforming
+
 import raybench as rb
 from raybench.engine.session import SweepRequest, run_sweep
 from raybench.inputs.catalog import Catalog
@@ -73,13 +75,15 @@ class Project:
         arms, options = with_study(arms, defaults | given)
         options.check()
         return SweepRequest(
-            plan_comparisons(arms, options, Catalog(self.executor)), options, options.command(arms)
+            plan_comparisons(arms, options, Catalog(self.executor, keep_going=options.keep_going)),
+            options,
+            options.command(arms),
         )
 
     def sweep(self, *arms, **given):
         completed = run_sweep(self.request(*arms, **given), self.lake, self.executor, lambda news: None)
         self.trained = completed.status.trained
-        return completed.documents
+        return conforming(completed.documents)
 
     def verdict(self, arm, **given):
         [document] = self.sweep(arm, **given)

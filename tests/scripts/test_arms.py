@@ -169,6 +169,13 @@ def test_mistakes_name_their_cause_and_fix(project, arm, options, said):
     assert not (project.root / "x").exists()
 
 
+def test_an_arm_that_does_not_exist_is_set_aside_under_keep_going(project):
+    project.commit({"train.py": "LR = 1\nprint('val_loss', LR)\n"})
+    missing, fine = project.request("no-such-branch", "LR=2", keep_going=True).planned
+    assert (missing.idea.name, missing.idea.failure.kind) == ("no-such-branch", "input")
+    assert (missing.track.id, fine.idea.name) == (fine.track.id, "LR=2")
+
+
 def test_no_repository_and_too_large_a_tree_are_refused(project, tmp_path, monkeypatch):
     with (project.root / "big.bin").open("wb") as file:
         file.truncate(limits.TREE_BYTES.most + 1)

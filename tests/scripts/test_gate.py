@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 from s3_server import S3Server, needs_s3
+from schemas import conforming
 from scipy import stats
 from scripts.projects import PYTHON, TRAIN, Project
 
@@ -69,7 +70,8 @@ def test_a_loop_keeps_gains_and_discards_the_rest(project):
     before = project.state()
     worse = cli("gate", *FLAGS, "--json", "--note", "=worse")
     assert worse.exit_code == 3 and project.state() == before
-    assert json.loads(worse.stdout).items() >= {"decision": "discard", "runs_trained": 1}.items()
+    [printed] = conforming([json.loads(worse.stdout)], "gate")
+    assert printed.items() >= {"decision": "discard", "runs_trained": 1}.items()
 
     level(project, 3.0)
     kept = cli("gate", *FLAGS)

@@ -5,6 +5,7 @@ import math
 from functools import partial
 
 import pytest
+from schemas import conforming
 from scripts.projects import PYTHON
 
 import raybench as rb
@@ -40,7 +41,11 @@ def request_of(project, *ideas, **given):
 
 
 def sweep(project, *ideas, **given):
-    return run_sweep(request_of(project, *ideas, **given), project.lake, project.executor, lambda news: None)
+    completed = run_sweep(
+        request_of(project, *ideas, **given), project.lake, project.executor, lambda _: None
+    )
+    conforming(completed.documents)
+    return completed
 
 
 @pytest.fixture

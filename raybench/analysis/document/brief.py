@@ -6,10 +6,10 @@ from typing import Any
 from raybench.analysis.document.verdict import Document, PracticalVerdict
 from raybench.analysis.fields import Bool, Float, Int, Interval, Json, JsonModel, Str
 from raybench.analysis.sentences import shortened
+from raybench.errors import FIX
 
 MOST_BYTES = 990
 """This leaves room for the brackets of a list within 1,000 bytes."""
-SHORTEST_TEXT = 8
 
 
 class BriefFailure(JsonModel):
@@ -64,8 +64,7 @@ def brief_of(document: Document) -> Json:
         sweep_id=report.sweep_id,
     )
     if failed := document.failure:
-        # Advice follows a traceback after an empty line.
-        fix = failed.detail if failed.kind == "input" else failed.detail.partition("\n\nFix: ")[2]
+        fix = failed.detail if failed.kind in ("input", "budget") else failed.detail.partition(FIX)[2]
         brief.failure = BriefFailure(
             code=failed.code or failed.kind, file=failed.file, line=failed.line, fix=fix.strip() or None
         )
@@ -75,7 +74,7 @@ def brief_of(document: Document) -> Json:
     while short["warnings"] and _is_too_long(short):
         short["warnings"].pop()
     texts = [(short, "summary"), (failure, "fix"), (short, "idea"), (short, "track"), (failure, "file")]
-    _cut_to_fit(short, texts, SHORTEST_TEXT)
+    _cut_to_fit(short, texts, shortest=1)
     return short
 
 

@@ -73,7 +73,7 @@ def perform_here(job: Job, context: JobContext) -> Result:
         with only_declared_reads(plugins_of(job), getattr(job, "sweep_began", None)) as check_reads:
             return _perform(job, _checking_first(job, context, check_reads))
     except (Exception, SystemExit) as error:
-        return failure(error)
+        return failure(error, plugins_of(job))
 
 
 def _checking_first(job: Job, context: JobContext, check_reads: Callable[[], None]) -> JobContext:
