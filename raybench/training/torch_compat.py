@@ -15,6 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 NAME = "torch._dynamo"
+COMPILER = (NAME, "torch._inductor")
 TESTED = (2, 8) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 16)
 
 FUSED_ATTENTION = tuple(

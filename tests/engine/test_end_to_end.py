@@ -183,14 +183,15 @@ def test_the_command_answers_from_the_lake_in_text_and_in_json(folder, documents
     assert document["bench_report"]["idea"] == documents["[red]nothing\\"]["bench_report"]["idea"]
 
 
-def test_a_cached_sweep_imports_neither_ray_nor_torch_and_starts_no_helper(folder, result):
+def test_a_cached_sweep_imports_neither_ray_nor_torch_and_starts_only_the_gpu_probe(folder, result):
     script = """
         import sys
         import raybench as rb
         started = []
-        sys.addaudithook(lambda event, args: started.append(args[0]) if event == "subprocess.Popen" else None)
+        sys.addaudithook(lambda event, args: started.append(args[1]) if event == "subprocess.Popen" else None)
         assert rb.sweep("ideas.py:GoodFeature", track="small.py", lake="lake").status.trained == 0
-        print(sorted({"ray", "torch"} & set(sys.modules)), [n for n in started if "python" in str(n)])
+        helpers = [words for words in started if "python" in str(words[0]) and "cuda_probe" not in words[-1]]
+        print(sorted({"ray", "torch"} & set(sys.modules)), helpers)
     """
     for _ in range(2):  # the first call from this folder may have to describe the files
         done = subprocess.run(

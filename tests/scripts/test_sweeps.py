@@ -141,16 +141,17 @@ def test_a_killed_run_goes_on_in_its_folder(project):
         assert rb.logs(run_id).count("val_loss 99") == 2
 
 
-def test_a_run_that_failed_leaves_no_folder_for_a_later_sweep(project):
+def test_a_run_that_failed_or_was_cancelled_leaves_no_folder_for_a_later_sweep(project):
     silent_at_first = """
-        import pathlib, random, sys
+        import pathlib, random, sys, time
         if (state := pathlib.Path(sys.argv[1], "state")).exists():
-            print("val_loss", random.random())
+            sys.exit(print("val_loss", random.random()))
         state.touch()
+        time.sleep(60 if int(sys.argv[2]) else 1)
     """
     project.commit({"train.py": silent_at_first})
-    for _ in range(3):
-        [document] = project.sweep(".", script=f"{PYTHON} train.py {{dir}}", seeds=2)
+    for _ in range(2):
+        [document] = project.sweep(".", script=f"{PYTHON} train.py {{dir}} {{seed}}", seeds=2)
         assert not document["system_judged"]
     assert project.lake.runs.collect().is_empty()
 

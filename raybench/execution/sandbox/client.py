@@ -169,6 +169,7 @@ class JobStream:
         if isinstance(result, Trained):
             return None
         if not isinstance(result, Failure):
+            self._delete_folder()
             return result
         attempted = min(self._pack_size, len(self._runs))
         if result.kind == "out_of_memory" and (attempted > 1 or not self._request.free_memory):
@@ -176,9 +177,13 @@ class JobStream:
             self._request = replace(self._request, free_memory=True)
             return None
         if isinstance(self._job, Train) and (self._job.after_failure or result.kind in NEVER_RETRIED):
-            # A later sweep may use this server, and must not find the folder of a run that failed.
-            shutil.rmtree(Path(self._address).with_name("runs") / self._runs[0].run_id, ignore_errors=True)
+            self._delete_folder()
         return replace(result, run_id=self._runs[0].run_id if self._runs else None)
+
+    def _delete_folder(self) -> None:
+        """Delete the folder of a run that failed or was cancelled, which a later sweep must not find."""
+        for spec in self._runs[:1]:
+            shutil.rmtree(Path(self._address).with_name("runs") / spec.run_id, ignore_errors=True)
 
 
 def _was_killed(outcome: object) -> bool:

@@ -38,7 +38,7 @@ VALUES = (
 )
 """These hold no state, and which object has the value does not matter."""
 _CONSTANTS = (Enum, PurePath, CodeType, logging.Logger, type(threading.Lock()), type(threading.RLock()))
-_MACHINERY = ("typing", "threading", "torch._dynamo", "torch._inductor", "torch.distributed.", "raybench.")
+_MACHINERY = ("typing", "threading", *torch_compat.COMPILER, "torch.distributed.", "raybench.")
 """Instances from these modules belong to the process, and not to the run."""
 
 
