@@ -28,6 +28,7 @@ from raybench.stats.pairs import Pairs
 from raybench.stats.power import fewest_seeds
 from raybench.stats.unpaired import Samples
 from raybench.tables import load_table
+from raybench.tables.files import errors_in
 from raybench.tables.table import Decimal
 
 if TYPE_CHECKING:
@@ -129,20 +130,22 @@ def compare(
             "--claim no-worse needs a margin.", "Say how much worse would not matter: --margin 1%."
         )
 
-    cells = unpacked(load_table(table, decimal=decimal, most_rows=limits.SCORE_ROWS))
-    cells = selected(cells, {str(column): str(wanted) for column, wanted in (where or {}).items()})
-    ideas = [idea] if isinstance(idea, str) else list(map(str, idea))
-    rules = RULES[protocol_named(protocol)]
-    baseline = None if baseline is None else str(baseline)
-    scores = read_scores(
-        cells, TableHints(seed, baseline, ideas, arm, value, average, rules.paired, missing == "refuse")
-    )
-    limits.COMPARISONS.check(len(scores.replicates.arms) - 1, cells.name)
-    limits.SEEDS.check(len(scores.replicates.places), cells.name)
-    gather = _pair if rules.paired else _samples
-    tested = {
-        name: gather(scores, name, lower, missing, cells.name) for name in list(scores.replicates.arms)[1:]
-    }
+    with errors_in(table):
+        cells = unpacked(load_table(table, decimal=decimal, most_rows=limits.SCORE_ROWS))
+        cells = selected(cells, {str(column): str(wanted) for column, wanted in (where or {}).items()})
+        ideas = [idea] if isinstance(idea, str) else list(map(str, idea))
+        rules = RULES[protocol_named(protocol)]
+        baseline = None if baseline is None else str(baseline)
+        scores = read_scores(
+            cells, TableHints(seed, baseline, ideas, arm, value, average, rules.paired, missing == "refuse")
+        )
+        limits.COMPARISONS.check(len(scores.replicates.arms) - 1, cells.name)
+        limits.SEEDS.check(len(scores.replicates.places), cells.name)
+        gather = _pair if rules.paired else _samples
+        tested = {
+            name: gather(scores, name, lower, missing, cells.name)
+            for name in list(scores.replicates.arms)[1:]
+        }
     comparisons = [comparison.as_json() for comparison in _judge(tested, scores, declared, claim, rules)]
     return comparisons[0] if len(comparisons) == 1 else comparisons
 

@@ -266,6 +266,7 @@ def _keys(runs: Runs, columns: list[str]) -> list[Label]:
             raise InputError(
                 f"{runs.table.name} has no {columns[0]} on {places(runs.table, blank)}.",
                 "Fill it in, or remove the row.",
+                line=runs.table.line(blank[0]),
             )
         return keys
     counts: Counter[str] = Counter()

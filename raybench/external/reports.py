@@ -15,7 +15,7 @@ from raybench.errors import InputError
 from raybench.ids import digest
 from raybench.plugins.space import is_number
 from raybench.protocol.outcome import ROLES
-from raybench.tables.files import decode, read_bytes
+from raybench.tables.files import decode, errors_in, read_bytes
 
 MOST_BYTES = 200_000_000
 SUFFIXES = (".json", ".jsonl", ".txt", ".md")
@@ -70,6 +70,11 @@ def _none_in(path: Path) -> list[Report]:
 
 
 def _read_file(path: Path) -> list[Report]:
+    with errors_in(path):
+        return _reports_of(path)
+
+
+def _reports_of(path: Path) -> list[Report]:
     text = decode(read_bytes(path, MOST_BYTES), str(path)).replace("\xa0", " ")
     try:
         found = [report for value in _objects(text, path) for report in _reports_in(value)]
@@ -104,6 +109,7 @@ def _objects(text: str, path: Path) -> Iterator[Any]:
                     f"{error.msg.lower()} at line {error.lineno}, "
                     f"column {error.colno}.",
                     "Correct it, or copy the whole report again.",
+                    line=error.lineno,
                 ) from None
             position, false_starts = start.end(), false_starts + 1
         except ValueError as error:

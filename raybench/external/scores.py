@@ -236,6 +236,7 @@ def _placed_rows(
         raise InputError(
             f"{table.name} has no {keys[0]} on {places(table, scored)}.",
             "Fill it in, or choose the runs with --where.",
+            line=table.line(scored[0]),
         )
     failed = some([stopped[row] for row in sorted(unplaced) if row in stopped])
     if failed and named.refuses_gaps:
@@ -340,6 +341,7 @@ def _values(table: Table, column: str, rows: list[int], stopped: Container[int])
             f"{table.name} has no number in column {column!r} for "
             f"{table.name_cells(column, sorted(unreadable))}.",
             "Write a number there, or nan for a run that diverged.",
+            line=table.line(min(unreadable)),
         )
     # A run that logged NaN and then crashed has diverged, and is not merely missing.
     return [None if row in stopped and math.isfinite(values[row] or 0) else values[row] for row in rows]

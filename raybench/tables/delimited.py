@@ -92,6 +92,7 @@ def _rows(text: str, separator: str, name: str, first_line: int = 1) -> Iterator
         raise InputError(
             f"{name} has a quote on line {line} that is never closed, or a cell of over 131,072 characters.",
             "Close or remove the quote.",
+            line=line,
         ) from None
 
 
@@ -219,6 +220,7 @@ def _cells(body: str, separator: str, width: int, name: str, first_line: int) ->
             raise InputError(
                 f"{name} has {len(row.cells)} cells on line {row.line}, under a header of {width}.",
                 "Put quotes round a cell that holds the separator, as a decimal comma may be.",
+                line=row.line,
             )
         regular.write("\n" * (row.line - line))
         writer.writerow(row.cells[:width])

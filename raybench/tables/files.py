@@ -5,12 +5,25 @@ import io
 import os
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 from raybench.errors import InputError
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _WINDOWS = ["cp1252", "cp1254", "cp1251", "cp932", "gb18030", "cp949"]
+
+
+@contextmanager
+def errors_in(source: object) -> Iterator[None]:
+    """Give this file to any `InputError` that names none. A frame and standard input are no files."""
+    try:
+        yield
+    except InputError as error:
+        if error.file is None and isinstance(source, str | os.PathLike) and source != "-":
+            error.file = os.path.abspath(os.path.expanduser(source))
+        raise
 
 
 def read_bytes(path: str | os.PathLike[str], most: int) -> bytes:

@@ -47,6 +47,7 @@ def read_json(text: str, name: str, most_rows: limits.Limit | None) -> Table:
         raise InputError(
             f"{name} is not valid JSON: {error.msg.lower()} at line {error.lineno}, column {error.colno}.",
             "Correct it, or export it again.",
+            line=error.lineno,
         ) from None
     except RecursionError:
         raise InputError(

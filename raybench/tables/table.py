@@ -56,6 +56,10 @@ class Table:
     def columns(self) -> list[str]:
         return self.cells.columns
 
+    def line(self, row: int) -> int | None:
+        """Return the line on which a row starts, if the file has lines."""
+        return None if self.lines is None else self.lines[row]
+
     def place(self, row: int) -> str:
         """Name a row as the user would find it, as in "line 7"."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -150,6 +154,7 @@ class Table:
             f"{cell!r} in column {column!r} on {self.place(row)} is {point:.15g} "
             f"with a decimal point, and {comma:.15g} with a decimal comma.",
             "Say which with --decimal point or --decimal comma.",
+            line=self.line(row),
         )
 
 

@@ -170,6 +170,13 @@ def test_nothing_is_dropped_or_guessed_in_silence(compare, table, cause):
         compare(table)
 
 
+@pytest.mark.parametrize("slip", [",about 4", ",4.5,6", ',"4.5'])
+def test_an_error_has_its_file_and_line(compare, tmp_path, slip):
+    with pytest.raises(rb.InputError) as caught:
+        compare(WIDE.replace(",4.5", slip))
+    assert (caught.value.file, caught.value.line) == (str(tmp_path / "results.csv"), 5)
+
+
 def test_a_missing_score_is_dropped_or_counted_only_when_asked(compare):
     table = WIDE.replace(",4.5", ",")
     dropped, counted = compare(table, missing="drop"), compare(table, missing="diverged")

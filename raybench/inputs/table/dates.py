@@ -52,6 +52,7 @@ def read_dates(table: Table, column: str, text: pl.Series, order: DateOrder | No
         f"{table.name} has two readings: {cells[row]!r} in column {column!r} on {table.place(row)} "
         f"is {one} with the day first, and {other} with the month first.",
         "Say which with --dates day-first or --dates month-first.",
+        line=table.line(row),
     )
 
 

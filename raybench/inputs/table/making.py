@@ -20,6 +20,7 @@ from raybench.inputs.options import TABLE_OPTIONS, Options
 from raybench.inputs.table.normalise import Normalised, normalise
 from raybench.plugins.description import TrackDescription
 from raybench.tables import folded
+from raybench.tables.files import errors_in
 from raybench.tables.loading import parse_table, table_bytes
 
 STEPS = 400
@@ -29,7 +30,8 @@ _FILES = ("table.py", "features.npy", "target.npy", "units.npy")
 
 def table_track(options: Options, catalog: Catalog) -> TrackDescription:
     assert options.data
-    file, warnings = saved_track(options)
+    with errors_in(options.data):
+        file, warnings = saved_track(options)
     # The name stays out of the source, so that a renamed file finds its runs in the lake.
     stem = re.sub(r"(\.\w{1,7}){1,2}$", "", Path(options.data).name) if options.data != "-" else "table"
     unit = options.group or options.time

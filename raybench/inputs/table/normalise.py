@@ -102,6 +102,7 @@ def _usable_rows(table: Table, keys: list[Column], warnings: list[str]) -> np.nd
                 f"Column {key.name!r} of {table.name} holds {key.kind}s, "
                 f"but also {table.name_cells(key.name, unreadable)}.",
                 "Correct those cells, or empty them to leave their rows out.",
+                line=table.line(unreadable[0]),
             )
         if len(gaps := np.flatnonzero(key.values.is_null().to_numpy() & usable)):
             places = ", ".join(table.place(int(row)) for row in gaps[:10])
