@@ -49,7 +49,9 @@ def check_lines(report: Json) -> Lines:
         yield Text.assemble((heading, "bold"), ": ", ("cannot be judged", "bold red"))
         opening = {"self_check_failed": "Its self-check failed: ", "unfit": "It does not fit this track: "}
         text = f"{opening.get(report['status'], '')}{report['message']}\n{report['detail']}"
-        yield from (Text(f"  {one_line(line.expandtabs())}") for line in text.splitlines())
+        yield from (Text(f"  {one_line(line.expandtabs())}") for line in text.splitlines() if line)
+        if report["line"] and report["file"] not in text:
+            yield Text(f"  See {one_line(report['file'])}, line {report['line']}.")
     else:
         facts = list(_facts(report))
         doubts = any(style for *_, style in facts)

@@ -1,8 +1,11 @@
 """The comparisons of a sweep, settled and validated before anything trains."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from raybench import limits
 from raybench.errors import InputError, suggest
@@ -16,6 +19,7 @@ from raybench.inputs.trainers import trainers_track
 from raybench.jobs import Failure
 from raybench.plugins.description import BASELINE, Arm, Plugin, TrackDescription
 from raybench.plugins.locations import definition_line
+from raybench.plugins.source import read_source
 from raybench.plugins.space import COUNTS
 from raybench.plugins.stacking import stacked
 from raybench.protocol.design import ALPHA, Design
@@ -130,7 +134,7 @@ def _checked(planned: Planned, options: Options) -> Planned:
     pairings = [entry for entry in planned if isinstance(entry, PlannedComparison)]
     _check_track_names(pairings)
     _check_rival_names(pairings)
-    _check_grids(pairings, options.grids())
+    _check_grids(pairings, options.grids(), _words_of_broken_files(planned))
     for knob in options.design().tune_at:
         for pairing in pairings:
             _check_tune_at(knob, pairing)
@@ -292,12 +296,21 @@ def _check_tune_at(knob: str, pairing: PlannedComparison) -> None:
         raise InputError(f"A run of {track.name} is counted in steps.", "Write --tune-at steps=N.")
 
 
-def _check_grids(pairings: list[PlannedComparison], grids: Grids) -> None:
+def _words_of_broken_files(planned: Planned) -> set[str]:
+    """Return the words in the files that did not load, among which are the names of their knobs."""
+    words: set[str] = set()
+    for file in {entry.idea.failure.fault.file for entry in planned if isinstance(entry, LoadFailure)}:
+        with suppress(InputError):
+            words.update(re.findall(r"\w+", read_source(Path(file)).text) if file else ())
+    return words
+
+
+def _check_grids(pairings: list[PlannedComparison], grids: Grids, excused: set[str]) -> None:
     baseline = {knob for pairing in pairings for knob in pairing.plan.baseline}
     idea = {knob for pairing in pairings for knob in pairing.plan.idea}
     for given, known in ((grids.both, baseline | idea), (grids.baseline, baseline), (grids.idea, idea)):
         for knob in given:
-            if pairings and knob not in known:
+            if pairings and knob not in known | excused:
                 raise InputError(
                     f"--grid names {knob!r}, but no such arm has that knob.", suggest(knob, known)
                 )

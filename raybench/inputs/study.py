@@ -79,7 +79,6 @@ def _key(written: str) -> str:
 
 
 def _parse(text: str, name: str, keep_going: bool) -> tuple[list[str], Options]:
-    text = decode(read_bytes(name, limits.SOURCE_BYTES.most), name)
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

@@ -58,7 +58,8 @@ def describe_file(
     modules = local_modules(
         main, sorted(set(sys.modules) - already - {module.__name__}), module.__package__ or ""
     )
-    identity = Identity(main, modules, [*classes, *trainers])
+    imported = {(idea.__module__, idea.__name__) for idea in _subclasses(Intervention)}
+    identity = Identity(main, modules, [*classes, *trainers], imported)
     bases = {base for cls in classes.values() for base in cls.__mro__[1:]}
     finder = DependencyFinder(main, modules, reads, inherited, began)
 
@@ -95,6 +96,12 @@ def describe_file(
             code, training_hash, _ = identified(name, map(os.fspath, trainer.files))
             ideas.append(_describe_trainer(trainer, code, training_hash))
     return ideas, tracks, finder.footprint()
+
+
+def _subclasses(cls: type[Any]) -> Iterator[type[Any]]:
+    for subclass in cls.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
 
 
 @contextmanager

@@ -58,16 +58,26 @@ class _Statement:
 class Identity:
     """The hashes of the plug-ins in one file."""
 
-    def __init__(self, main: Source, modules: Mapping[str, Source], plugin_classes: Collection[str]) -> None:
+    def __init__(
+        self,
+        main: Source,
+        modules: Mapping[str, Source],
+        plugin_classes: Collection[str],
+        imported_ideas: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """`imported_ideas` holds the module and the class name of each idea that is defined in `modules`."""
         trees = [parse(source) for source in (main, *modules.values())]
         self.mentioned = frozenset(name for tree in trees for name in _mentions(tree))
         """Every name, attribute and short string that the code reads."""
         if "__doc__" not in self.mentioned:
             for tree in trees:
                 _drop_docstrings(tree)
+        self._reflects = any(map(_reflects, trees))
+        if not (self._reflects or "tags" in self.mentioned):
+            for name, tree in zip(modules, trees[1:], strict=True):
+                _drop_tags(tree, {idea for module, idea in imported_ideas if module == name})
         self._modules = {name: digest(dump(tree)) for name, tree in zip(modules, trees[1:], strict=True)}
         self._module_trees = trees[1:]
-        self._reflects = any(map(_reflects, trees))
         self._plugin_classes = plugin_classes
         self._training = self._statements(trees[0], NEVER_TRAINED | CHECKS)
         self._checks = self._statements(trees[0], NEVER_TRAINED)
@@ -174,6 +184,12 @@ def _drop_docstrings(tree: ast.Module) -> None:
         body = getattr(node, "body", None)
         if isinstance(body, list):
             body[:] = [item for item in body if not _does_nothing(item)]
+
+
+def _drop_tags(tree: ast.Module, ideas: Collection[str]) -> None:
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node.name in ideas:
+            node.body = [item for item in node.body if not _only_binds(item, frozenset({"tags"}))]
 
 
 def _does_nothing(node: ast.AST) -> bool:

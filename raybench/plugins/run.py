@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -133,8 +134,8 @@ class Run:
 
     def log(self, name: str, value: float | Tensor) -> None:
         """Record a number at this step. It lands in the lake's curves, and probes can read it."""
-        is_one = value.numel() == 1 if isinstance(value, Tensor) else not isinstance(value, _NOT_NUMBERS)
-        if not (is_one and isinstance(name, str)):
+        is_array = isinstance(value, Tensor | np.ndarray) and math.prod(value.shape) != 1
+        if is_array or isinstance(value, _NOT_NUMBERS) or not isinstance(name, str):
             raise TypeError(f"run.log takes a name and one number, not {name!r} and {reprlib.repr(value)}")
         kept = value.detach().clone() if isinstance(value, Tensor) else value
         self.logs.setdefault(name, []).append((self.step, kept))

@@ -33,7 +33,10 @@ def read_source(path: Path) -> Source:
         ) from error
     except (SyntaxError, UnicodeDecodeError) as error:
         raise InputError(
-            f"{path} is not in an encoding that Python reads: {error}.", "Save it as UTF-8 text."
+            f"{path} is not in an encoding that Python reads: {error}.",
+            "Save it as UTF-8 text.",
+            "syntax_error",
+            str(path),
         ) from error
 
 

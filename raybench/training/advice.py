@@ -40,7 +40,8 @@ BY_MESSAGE = (
         r"(?i)missing .*'closure'|(requires?|needs?) (a )?closure|closure (is|must be) (required|provided)",
         ("step", "optimizer"),
         "This optimizer evaluates the loss itself. In the idea, write `def step(self, run, backward): "
-        "run.optimizer.step(backward)`, since `backward` is such a closure.",
+        "run.optimizer.step(backward)`, since `backward` is such a closure. "
+        "One of a list is `run.optimizer[0]`.",
     ),
     Advice(
         SPARSE.pattern,

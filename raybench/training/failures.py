@@ -37,7 +37,7 @@ def failure(error: BaseException, plugins: Sequence[Plugin] = ()) -> Failure:
     fix = f"{FIX}{advice.fix}\n" if advice else ""
     if not file and (blamed := _blamed(plugins, advice.hooks if advice else ())):
         name, file, line = blamed
-        shown = f'{name} is at fault, or else what it returned:\n  File "{file}", line {line}\n{shown}'
+        shown = f'It concerns {name}:\n  File "{file}", line {line}\n{shown}'
     if isinstance(error, InputError):
         fault = error.fault if error.file else Fault(error.code, file, line)
         return Failure("input", redacted(error.cause), error.fix, fault=fault)

@@ -81,7 +81,7 @@ def late_problems(
     except Exception as error:
         failed = failure(error)
         place = f" ({failed.fault.file}, line {failed.fault.line})" if failed.fault.file else ""
-        yield f"{where} it failed: {failed.message}{place} {failed.detail.partition(FIX)[2]}".strip()
+        yield f"{where} it failed: {failed.message.rstrip('.')}{place}. {failed.detail.partition(FIX)[2]}".strip()
 
 
 def _can_be_shortened(factory: RunFactory) -> bool:

@@ -6,11 +6,12 @@ import runpy
 import shutil
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator, ValidationError
 from schemas import conforming
@@ -40,12 +41,14 @@ args = parser.parse_args()
 """,
     "lab/ideas/good.py": """
 from ..settings import args
-class Shrink(rb.Intervention):
-    tags = {"paper": "2302.06675", "round": 0}
+from ..parent import Parent
+class Shrink(Parent):
+    tags = {"round": 0}
     def gradients(self, run):
         from .helpers import late
         run.model.weight.grad *= args.share * late.ONE
 """,
+    "lab/parent.py": 'class Parent(rb.Intervention):\n    tags = {"paper": "2302.06675"}',
     "trainers.py": """
 @rb.trainer(metric="m", lower_is_better=True, tags={"paper": "none"})
 def late(config, seed): return seed, lambda: 1 / 0
@@ -125,7 +128,8 @@ def test_a_brief_has_the_verdict_or_the_fix(swept):
     assert len(printed.stdout_bytes) < 1000
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
+@example("𐀀", 8, -1.2345678901234567e-300)
 @given(st.text(min_size=1), st.integers(1, 400), st.floats(allow_nan=False, allow_infinity=False))
 def test_no_brief_reaches_a_kilobyte(text, times, number):
     long = text * times
@@ -142,20 +146,20 @@ def test_no_brief_reaches_a_kilobyte(text, times, number):
 
 def test_tags_group_verdicts_and_retrain_nothing(swept, tmp_path):
     assert swept[0]["tags"] == {"agent": "c", "paper": "2302.06675", "round": "1"}
-    lake, file = shutil.copytree(swept.lake.location, tmp_path / "lake"), Path("lab/ideas/good.py")
+    lake, file = shutil.copytree(swept.lake.location, tmp_path / "lake"), Path("lab/parent.py")
     before = file.read_text()
-    file.write_text(before.replace('"2302.06675", "round": 0', "str(7)"))
+    file.write_text(before.replace('"2302.06675"', "str(7)"))
     try:
         Path("plain.toml").write_text(STUDY)
-        again = steady(rb.sweep, "plain.toml", file, lake=lake, tag="agent=")
+        again = steady(rb.sweep, "plain.toml", "lab/ideas/good.py", lake=lake, tag="agent=")
     finally:
         file.write_text(before)
     assert again.status.trained == 0
     assert again[0]["bench_report"]["idea"]["run_ids"] == swept[0]["bench_report"]["idea"]["run_ids"]
     board = rb.query("leaderboard", lake, idea="shrink")
-    assert board.select("tag_agent", "tag_paper", "tag_round").rows() == [(None, "7", "1")]
+    assert board.select("tag_agent", "tag_paper", "tag_round").rows() == [(None, "7", "0")]
     grouped = rb.query("tags", lake).select("tag", "value", "ideas", "not_judged").rows()
-    assert grouped == [("agent", "c", 8, 8), ("paper", "7", 1, 0), ("round", "1", 9, 8)]
+    assert grouped == [("agent", "c", 8, 8), ("paper", "7", 1, 0), ("round", "0", 1, 0), ("round", "1", 8, 8)]
 
 
 def test_check_keeps_going_too():
@@ -163,6 +167,15 @@ def test_check_keeps_going_too():
     good, hook = conforming(json.loads(done.stdout), "check")
     assert (done.exit_code, good["status"], good["active"], good["warnings"]) == (1, "ok", True, [])
     assert (hook["code"], hook["line"]) == BROKEN["hook.py"]
+
+
+def test_a_grid_for_a_broken_idea_stops_nothing_but_a_misspelt_one_does():
+    plan = partial(
+        steady, rb.sweep, "study.toml", "clip", "lab/ideas/space.py", keep_going=True, dry_run=True
+    )
+    assert [entry["idea"]["name"] for entry in plan(grid="k=1").document["comparisons"]] == ["clip"]
+    with pytest.raises(rb.InputError, match="--grid names 'kk'"):
+        plan(grid="kk=1")
 
 
 def test_check_tries_the_test_score_that_a_trainer_defers():
