@@ -1,4 +1,4 @@
-"""`format_1/` and `format_2/` are lakes that `raybench sweep` made. Every later raybench must read them.
+"""`format_1/` and `format_2/` are lakes that raybench 0.1.0 and 0.2.0 made. Every later raybench must read them.
 
 Never regenerate them. The `sources` table holds the tracks and ideas, and `sweeps` the commands.
 """
@@ -12,31 +12,38 @@ import polars as pl
 import pyarrow.dataset
 import pytest
 
+import raybench as rb
 from raybench.lake import Lake
 from raybench.lake.queries import ready_made
 from raybench.lake.schemas import TABLES
 
 MANUAL = Path(__file__).parents[2] / "docs" / "lake-schema.md"
 SWEPT_TABLES = [name for name in TABLES if name not in ("budgets", "decisions", "totals")]
-"""Those that a sweep writes. The others are the gate's."""
+"""Those that every sweep writes. The others are a budget's and the gate's."""
 
 
-@pytest.mark.parametrize("folder", ["format_1", "format_2"])
-def test_a_lake_of_each_format_opens_whole(folder):
+@pytest.mark.parametrize(("folder", "tables"), [("format_1", SWEPT_TABLES), ("format_2", TABLES)])
+def test_a_lake_of_each_format_opens_whole(folder, tables):
     lake = Lake(Path(__file__).parent / folder)
     assert lake.problems() == []
-    for name in SWEPT_TABLES:
+    for name in tables:
         stored = pl.scan_parquet(f"{lake.location}/{name}/*.parquet").collect()
         assert stored.height
         read = lake.scan(name).select(stored.columns).collect()
         assert read.sort(TABLES[name].key).equals(stored.sort(TABLES[name].key))
 
 
+def test_the_line_of_a_stored_gate_is_read_back(tmp_path):
+    lake = Lake(shutil.copytree(Path(__file__).parent / "format_2", tmp_path / "lake"))
+    assert rb.query("gate", lake)["decision"].to_list()[-1] == "keep"
+
+
 def test_a_lake_may_hold_both_formats(swept_copy):
     old = swept_copy.scan("runs").collect().height
     shutil.copytree(Path(__file__).parent / "format_2", swept_copy.location, dirs_exist_ok=True)
     for _ in ("as written", "compacted"):
-        counted = Lake(swept_copy.location).scan("runs").collect()["trained_examples"]
+        runs = Lake(swept_copy.location).scan("runs").filter(pl.col("track") != "train.sh")
+        counted = runs.collect()["trained_examples"]
         assert counted.null_count() == old < len(counted)
         swept_copy.compact()
 
