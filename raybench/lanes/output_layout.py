@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from raybench.jobs import RunResult
-from raybench.lanes.ir import Kept, Stage
+from raybench.lanes.ir import Kept, Stage, View
 from raybench.lanes.run_inputs import RunInputs
+from raybench.lanes.run_state import StatePath
 from raybench.training.examples import ExampleScores
 from raybench.training.meter import finite
 from raybench.training.results import thinned
@@ -25,6 +26,18 @@ class Counts(NamedTuple):
     logged: dict[str, int]
     fields: dict[str, Any]
     """The fields of the run's result that count its work and describe its model."""
+
+
+class Stretch(NamedTuple):
+    """The end of a stretch of a few steps, where the parity check compares a lane with the reference loop."""
+
+    end: int
+    """How many calls have been made."""
+    steps: int
+    losses: int
+    logged: dict[str, int]
+    state: dict[StatePath, View]
+    """The tensors that later calls use, with their addresses as offsets."""
 
 
 class Scoring(NamedTuple):
@@ -61,6 +74,7 @@ class OutputLayout:
     weight_norm: int = 0
     logs: dict[str, list[tuple[int, Any]]] = field(default_factory=dict)
     pauses: list[Counts] = field(default_factory=list)
+    stretches: list[Stretch] = field(default_factory=list)
     curve: dict[int, Scoring] = field(default_factory=dict)
     """By the position of the pause."""
     val: Scoring | None = None

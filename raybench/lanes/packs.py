@@ -94,6 +94,13 @@ def _interpreter(kernel: str, program: Program, device: torch.device, width: int
     )
 
 
+def interpreter_for(kernel: str, program: Program, lanes: int, device: torch.device) -> Interpreter:
+    # A GPU's libraries choose their order of summing by size, so there a program's width never changes.
+    width = width_of(program)
+    width = min(lanes, width) if kernel == BATCHED and device.type == "cpu" else width
+    return _interpreter(kernel, program, device, width)
+
+
 def replay(
     kernel: str,
     program: Program,
@@ -103,10 +110,7 @@ def replay(
     tick: Tick,
 ) -> None:
     """Run a program for each lane, leaving either its kept bytes or its error on the lane."""
-    # A GPU's libraries choose their order of summing by size, so there a program's width never changes.
-    width = width_of(program)
-    width = min(len(lanes), width) if kernel == BATCHED and device.type == "cpu" else width
-    _interpreter(kernel, program, device, width).run(lanes, stages, tick)
+    interpreter_for(kernel, program, len(lanes), device).run(lanes, stages, tick)
     for lane in lanes:
         reraise_hardware_fault(lane.error)
 

@@ -1,23 +1,33 @@
 """The parity check decides whether an arm qualifies for lanes.
 
-It records one run, replays the program for a *test case* with another seed and other knobs, and compares the
-result with what the reference loop gives for that test case.
+It records one run, replays the program for a *test case* with another seed and other knobs, and compares
+every stretch of it with what the reference loop does for that test case.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.compile.compiler import Program
-from raybench.lanes.kernels.interpreter import GuardFailed
-from raybench.lanes.packs import BATCHED, Tick, cache_of, lane_for, record, record_stages, replay, stages_of
+from raybench.lanes.kernels.interpreter import Lane
+from raybench.lanes.lockstep import NORM_TOLERANCE, Lockstep, difference, refusal_for
+from raybench.lanes.packs import (
+    BATCHED,
+    Tick,
+    cache_of,
+    interpreter_for,
+    lane_for,
+    record,
+    record_stages,
+    replay,
+    stages_of,
+)
 from raybench.lanes.refusal import Refused, check_track, hooks_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
 from raybench.lanes.size_limits import check_data
@@ -26,17 +36,13 @@ from raybench.plugins.intervention import overrides
 from raybench.plugins.space import Config
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.factory import RunFactory
-from raybench.training.failures import reraise_hardware_fault, summary
+from raybench.training.failures import reraise_hardware_fault
 from raybench.training.reference import train_run
 
+__all__ = ["NORM_TOLERANCE", "check_parity", "difference", "in_float64"]
+
 RECORDED_SEED, REPLAYED_SEED = FIRST_TUNING_SEED, FIRST_TUNING_SEED + 1
-TOLERANCE = 1e-6
-"""Relative, over a whole run in float64. Rounding alone gives about 1e-13."""
-NORM_TOLERANCE = 0.02
-"""Adam turns rounding into whole steps for a weight that has no effect, such as attention's key bias."""
-FLOAT32_TOLERANCE = 1e-4
-FIRST_EPOCH_TOLERANCE = 2e-3
-"""Float32 has code of its own in the native kernel, for which float64 cannot vouch."""
+FLOAT32_TOLERANCE, FLOAT64_TOLERANCE = 1e-4, 1e-6
 SHORT_RUN_STEPS = 16
 STAGES = stages_of(score_test=True, curve=False)
 
@@ -110,10 +116,6 @@ class _Poisoned(RunInputs):
         return value * math.nan if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
-class _NoFloat64(Exception):
-    """The reference loop itself cannot run this code in float64."""
-
-
 @dataclass
 class _ParityCheck:
     """The comparisons with the reference loop that one kernel must pass for each program of an arm."""
@@ -123,86 +125,73 @@ class _ParityCheck:
     tick: Tick
 
     def check(self, program: Program, recorded: Config, test_case: RunInputs) -> None:
+        """The checks that take least time come first."""
         result = self.replayed(program, test_case)
+        configs = (recorded, test_case.spec.config)
+        if not self.checked_in_float64(*map(self._shortened, configs), whole=False):
+            self.checked_in_float64(*configs, whole=True)
         if difference(self.replayed(program, test_case, beside_nan=True), result, 0, 0):
             raise Refused(f"{hooks_line(self.factory.idea)} let NaN in one lane change another")
-        expected = train_run(self.factory, test_case.spec, score_test=True)
-        doubt = difference(result, expected, FLOAT32_TOLERANCE, NORM_TOLERANCE)
-        first_losses = [each.curves.get("train_loss", ([], []))[1][:1] for each in (result, expected)]
-        if _close(first_losses[0], first_losses[1], FIRST_EPOCH_TOLERANCE):
-            configs = (recorded, test_case.spec.config)
-            if not doubt:
-                with suppress(Refused, _NoFloat64):
-                    if not self.differs_in_float64(*map(self._shortened, configs)):
-                        return
-            # Rounding can grow in float32 until it looks like a fault. A whole run in float64 settles it.
-            with suppress(_NoFloat64):
-                doubt = self.differs_in_float64(*configs)
-        if doubt:
-            line = hooks_line(self.factory.idea)
-            raise Refused(f"{line} gave another {doubt} in lanes than in the reference loop")
+        self.in_lockstep(self.factory, program, test_case, FLOAT32_TOLERANCE).check()
 
     def _shortened(self, config: Config) -> Config:
         steps = self.factory.budget(config)
         return {**config, "epochs": 1} if steps is None else {**config, "steps": min(steps, SHORT_RUN_STEPS)}
 
-    def differs_in_float64(self, recorded: Config, replayed: Config) -> str | None:
+    def checked_in_float64(self, recorded: Config, replayed: Config, *, whole: bool) -> bool:
+        """Compare in float64 and return True, unless the code cannot run so, or cannot be shortened."""
         with in_float64(self.factory) as exact:
             try:
+                program = record_stages(exact, _inputs(exact, recorded, RECORDED_SEED), STAGES, self.tick)
                 test_case = _inputs(exact, replayed, REPLAYED_SEED)
-                expected = train_run(exact, test_case.spec, score_test=True)
+                lockstep = self.in_lockstep(exact, program, test_case, FLOAT64_TOLERANCE)
             except Exception as error:
                 reraise_hardware_fault(error)
-                raise _NoFloat64 from error
-            program = record_stages(exact, _inputs(exact, recorded, RECORDED_SEED), STAGES, self.tick)
-            return difference(self.replayed(program, test_case), expected, TOLERANCE, NORM_TOLERANCE)
+                if whole and _trains(exact, replayed):
+                    raise
+                return False
+            try:
+                lockstep.check()
+            except Exception as error:
+                reraise_hardware_fault(error)
+                if isinstance(error, Refused) or _trains(exact, replayed):
+                    raise
+                return False
+        return True
+
+    def in_lockstep(
+        self, factory: RunFactory, program: Program, test_case: RunInputs, tolerance: float
+    ) -> Lockstep:
+        interpreter = interpreter_for(self.kernel, program, 1, factory.device)
+        return Lockstep(factory, interpreter, self._lane(program, test_case), STAGES, tolerance, self.tick)
+
+    def _lane(self, program: Program, inputs: RunInputs) -> Lane:
+        lane = lane_for(program, inputs, self.factory.device)
+        if isinstance(lane, str):
+            raise Refused(f"{lane} uses something in Python that changes with the seed")
+        return lane
 
     def replayed(self, program: Program, inputs: RunInputs, *, beside_nan: bool = False) -> RunResult:
-        lanes = []
-        for run in [_Poisoned(inputs.spec, inputs.seed_data), inputs] if beside_nan else [inputs]:
-            lane = lane_for(program, run, self.factory.device)
-            if isinstance(lane, str):
-                raise Refused(f"{lane} uses something in Python that changes with the seed")
-            lanes.append(lane)
-        for poisoned in lanes[:-1]:
+        lanes = [self._lane(program, inputs)]
+        if beside_nan:
+            lanes.insert(0, poisoned := self._lane(program, _Poisoned(inputs.spec, inputs.seed_data)))
             poisoned.numbers[:] = math.nan
             if self.kernel == BATCHED:
                 # A lane with an error runs only the primitives, which alone could mix lanes. Torch's own
                 # operations may assert on NaN, and on a GPU that leaves the process unusable.
                 poisoned.error = FloatingPointError()
         replay(self.kernel, program, lanes, STAGES, self.factory.device, self.tick)
-        kept, error = lanes[-1].kept, lanes[-1].error
-        if isinstance(error, GuardFailed):
-            raise Refused(f"{error} branches on a tensor's value, or makes a shape from it")
-        if error:
-            raise Refused(f"a replay raised {summary(error)}") from error
-        assert kept is not None
-        return program.outputs.result(inputs, kept, STAGES)
+        if error := lanes[-1].error:
+            raise refusal_for(error)
+        assert lanes[-1].kept is not None
+        return program.outputs.result(inputs, lanes[-1].kept, STAGES)
 
 
-def difference(result: RunResult, expected: RunResult, tolerance: float, norm_tolerance: float) -> str | None:
-    """Return the name of the first field in which two results disagree, or None if they agree.
-
-    Arithmetic is left out, since lanes record plain forms of fused operations, which count differently.
-    """
-    ours, theirs = (asdict(replace(each, seconds=0, weights=None, flops=None)) for each in (result, expected))
-    for figures in (ours, theirs):
-        for name, (steps, values) in figures.pop("curves").items():
-            figures[f"curve of {name}"], figures[f"length of {name}"] = values, tuple(steps)
-        further = figures.pop("metrics") or {}
-        figures.update({f"further metric {name}": value for name, value in further.items()})
-    for name in {**theirs, **ours}:
-        one, other = ours.get(name), theirs.get(name)
-        if name == "data_sources" or not (isinstance(one, float | list) and isinstance(other, float | list)):
-            if one != other:
-                return name
-        elif not _close(one, other, norm_tolerance if name in ("update_norm", "weight_norm") else tolerance):
-            return name
-    return None
-
-
-def _close(one: Any, other: Any, tolerance: float) -> bool:
-    if np.shape(one) != np.shape(other):
+def _trains(factory: RunFactory, config: Config) -> bool:
+    """Return whether the reference loop itself can make the test case's run."""
+    try:
+        train_run(factory, RunSpec("", config, REPLAYED_SEED), score_test=True)
+    except Exception as error:
+        reraise_hardware_fault(error)
         return False
-    # A logged figure that should be zero is all rounding, so there is a floor.
-    return np.allclose(one, other, rtol=tolerance, atol=tolerance * 1e-5, equal_nan=True)
+    return True

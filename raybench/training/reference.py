@@ -23,6 +23,7 @@ from raybench.training.scoring import evaluate, undoing_evaluation
 from raybench.training.split_check import check_splitting
 
 AroundStep = Callable[[Run], AbstractContextManager[None]]
+NewMeter = Callable[[Run, RunContext | None], Meter]
 
 COUNT_ARITHMETIC_EVERY = 8
 """Counting slows a small model's run, so it is done on one confirmation seed in this many."""
@@ -36,6 +37,7 @@ def train_run(
     curve: bool = False,
     context: RunContext | None = None,
     checkpoints: NoCheckpoints | None = None,
+    new_meter: NewMeter = Meter,
 ) -> RunResult:
     """Train and score one run. `curve` also scores the validation split along the way."""
     checkpoints = checkpoints or NoCheckpoints()
@@ -47,7 +49,9 @@ def train_run(
         seed_data = factory.seed_data(spec.seed)
         try:
             checkpoints.begin(run, counted=counted)
-            meter = train(run, seed_data, curve=curve, context=context, checkpoints=checkpoints)
+            meter = train(
+                run, seed_data, curve=curve, context=context, checkpoints=checkpoints, new_meter=new_meter
+            )
             undo = undoing_evaluation(run) if factory.holds_runs else None
             evaluation = None
             if not meter.diverged():
@@ -80,8 +84,9 @@ def train(
     around_step: AroundStep = lambda _: nullcontext(),
     context: RunContext | None = None,
     checkpoints: NoCheckpoints | None = None,
+    new_meter: NewMeter = Meter,
 ) -> Meter:
-    meter = Meter(run, context)
+    meter = new_meter(run, context)
     if overrides(type(run.idea), "fit"):
         run.model = returned_module(run.idea.fit(run), "fit")
         return meter

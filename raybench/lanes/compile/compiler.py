@@ -11,6 +11,7 @@ from raybench.lanes.compile.lowering import Allocator, routine_of
 from raybench.lanes.ir import FIRST_SLOT, Routine, Stage, View
 from raybench.lanes.output_layout import OutputLayout
 from raybench.lanes.run_inputs import InputKey
+from raybench.lanes.run_state import StatePath
 from raybench.lanes.size_limits import check_memory
 from raybench.lanes.trace.formulas import Formulas
 from raybench.lanes.trace.recording import Buffer, Recording, Segment
@@ -18,6 +19,8 @@ from raybench.lanes.trace.symbols import Symbol
 
 SPARE_BYTES = 256
 """The native kernel reads whole vectors, and so a little past the end."""
+NOISE_BYTES = 12 * 4096
+"""Room for the random factors of `jitter`."""
 
 
 class Call(NamedTuple):
@@ -41,6 +44,9 @@ class Program:
     size: int
     """The bytes of one lane's memory, which starts with the kept results."""
     kept_bytes: int
+    noise_at: int
+    state_at: int
+    """From here on lies all that one call changes and a later one reads."""
     constants: list[tuple[int, bytes]]
     inputs: list[tuple[InputKey, View]]
     numbers_at: int
@@ -71,11 +77,16 @@ def compile_program(recording: Recording) -> Program:
 
     memory = Allocator()
     memory.take(recording.kept_bytes)
-    scratch_at, literals_at, numbers_at = map(
-        memory.take, (scratch_bytes, len(literals.data), 8 * len(numbers))
+    scratch_at, literals_at, noise_at, numbers_at = map(
+        memory.take, (scratch_bytes, len(literals.data), NOISE_BYTES, 8 * len(numbers))
     )
     loaded = [*recording.constants.values(), *(buffer for _, buffer, _ in recording.inputs)]
-    addresses = {buffer: memory.take(buffer.size) for buffer in loaded}
+    addresses = {buffer: memory.take(buffer.size) for buffer in loaded if not buffer.written}
+    state_at = memory.end
+    addresses |= {buffer: memory.take(buffer.size) for buffer in loaded if buffer.written}
+    stretches = recording.outputs.stretches
+    states = {stretch.end: state for stretch, state in zip(stretches, recording.states, strict=True)}
+    places: dict[int, dict[StatePath, View]] = {}
     calls, row = [], numbers_at
     for position, segment in enumerate(segments):
         table = _addresses(segment, position, addresses, memory)
@@ -83,6 +94,13 @@ def compile_program(recording: Recording) -> Program:
         row += 8 * len(segment.numbers)
         if any(buffer.born == position < buffer.last_use for buffer, _ in segment.slots):
             optional -= {segment.stage}
+        if position + 1 in states:
+            places[position + 1] = {
+                path: view._replace(offset=addresses[buffer] + view.offset)
+                for path, (buffer, view) in states[position + 1].items()
+                if buffer in addresses
+            }
+    stretches[:] = [stretch._replace(state=places[stretch.end]) for stretch in stretches]
 
     check_memory(memory.end)
     return Program(
@@ -90,6 +108,8 @@ def compile_program(recording: Recording) -> Program:
         calls=calls,
         size=memory.end + SPARE_BYTES,
         kept_bytes=recording.kept_bytes,
+        noise_at=noise_at,
+        state_at=state_at,
         constants=[
             (literals_at, bytes(literals.data)),
             *((addresses[buffer], data) for data, buffer in recording.constants.items()),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -13,9 +13,9 @@ from torch import Tensor
 from raybench.lanes.compile.compiler import Call, Program
 from raybench.lanes.compile.lowering import ALIGNMENT
 from raybench.lanes.compile.rules import aten
-from raybench.lanes.ir import Instruction, Operation, Stage, View
+from raybench.lanes.ir import Instruction, Operation, Routine, Stage, View
 from raybench.lanes.kernels.graphs import Graphed
-from raybench.lanes.kernels.interpreter import CALLS_A_TICK, Interpreter, Lane
+from raybench.lanes.kernels.interpreter import Interpreter, Lane
 
 Launch = Callable[[], Any]
 
@@ -86,32 +86,30 @@ class BatchedInterpreter(Interpreter):
         # Torch takes other paths, with other rounding, for an axis of length 1.
         super().__init__(program, device, max(2, lanes))
         self._lost = torch.zeros(len(self.memory), dtype=torch.bool, device=device)
-        self._lanes: Sequence[Lane] = ()
         self._launches: dict[tuple[int, ...], Launch] = {}
         self._plan = [self._bind_call(call) for call in program.calls]
         if device.type == "cuda":
             self.use_graphs(Graphed)
 
-    def run(self, lanes: Sequence[Lane], stages: frozenset[Stage], tick: Callable[[], None]) -> None:
-        for first in range(0, len(lanes), len(self.memory)):
-            self._lanes = lanes[first : first + len(self.memory)]
-            self._run_together(stages, tick)
-        self._lanes = ()
-
-    def _run_together(self, stages: frozenset[Stage], tick: Callable[[], None]) -> None:
-        for position, lane in enumerate(self._lanes):
-            self.load(lane, position, stages)
-        self._lost.zero_()
-        for number, (call, launches) in enumerate(zip(self.program.calls, self._plan, strict=True)):
-            if number % CALLS_A_TICK == 0:
-                tick()
-            if call.stage is Stage.ALWAYS or call.stage in stages:
-                for launch in launches:
+    def advance(self, first: int, last: int) -> None:
+        for number, call in enumerate(self.program.calls[first:last], first):
+            if call.stage in self._stages:
+                for launch in self._plan[number] if self._plan else self._bind_call(call):
                     launch()
-        kept = self.memory[:, : self.program.kept_bytes].cpu().numpy()
-        for lane, row, lost in zip(self._lanes, kept, self._lost.tolist(), strict=False):
+
+    def collect_errors(self) -> None:
+        for lane, lost in zip(self._lanes, self._lost.tolist(), strict=False):
             lane.error = lane.error or (IndexError("an index is out of range") if lost else None)
-            lane.kept = None if lane.error else row.copy()
+        self._lost.zero_()
+
+    def begin(self, lanes: Sequence[Lane], stages: frozenset[Stage]) -> None:
+        super().begin(lanes, stages)
+        self._lost.zero_()
+
+    def with_routines(self, routines: list[Routine]) -> Self:
+        other = super().with_routines(routines)
+        other._plan, other._launches = [], {}
+        return other
 
     def _bind_call(self, call: Call) -> list[Launch]:
         return [

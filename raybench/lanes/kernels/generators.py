@@ -30,6 +30,14 @@ class LaneGenerators:
         for generator, state in zip((*self._globals, self.own), self._saved.pop(), strict=True):
             generator.set_state(state)
 
+    def snapshot(self) -> list[torch.Tensor]:
+        """Return the state of all the streams, between two turns."""
+        return [self.own.get_state(), *self._parked]
+
+    def go_back_to(self, snapshot: list[torch.Tensor]) -> None:
+        own, *self._parked = snapshot
+        self.own.set_state(own)
+
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Lend torch's global generators to this lane, in the state in which it last left them."""

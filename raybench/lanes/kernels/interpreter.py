@@ -1,9 +1,10 @@
 """The base interpreter holds the lanes' memory, and has torch replay any operation that has no rule."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from raybench.lanes import compat
 from raybench.lanes.compile.compiler import Program
 from raybench.lanes.compile.rules import aten
-from raybench.lanes.ir import NUMBERS, Number, Operation, Stage, Stream, View, replaced, views_in
+from raybench.lanes.ir import NUMBERS, Number, Operation, Routine, Stage, Stream, View, replaced, views_in
 from raybench.lanes.kernels.generators import LaneGenerators
 from raybench.lanes.run_inputs import RunInputs
 
@@ -47,6 +48,8 @@ class Interpreter:
         self._typed = cache(self.memory.view(-1).view)
         self._bound: dict[tuple[int, ...], tuple[Any, ...]] = {}
         self._slots: dict[int, list[int]] = {}
+        self._lanes: Sequence[Lane] = ()
+        self._stages = frozenset[Stage]()
         numbers = View(0, program.numbers_at, program.numbers.shape, (1,), torch.float64)
         self._loads = [
             [self.tensor(view, 0, position) for view in (numbers, *(view for _, view in program.inputs))]
@@ -55,18 +58,43 @@ class Interpreter:
 
     def run(self, lanes: Sequence[Lane], stages: frozenset[Stage], tick: Callable[[], None]) -> None:
         """Replay the program for each lane, skipping the calls of any stage that is not in `stages`."""
+        calls, width = len(self.program.calls), len(self.memory)
+        for start in range(0, len(lanes), width):
+            self.begin(lanes[start : start + width], stages)
+            for first in range(0, calls, CALLS_A_TICK):
+                tick()
+                self.advance(first, min(first + CALLS_A_TICK, calls))
+            self.collect_errors()
+            kept = self.memory[:, : self.program.kept_bytes].cpu().numpy()
+            for lane, row in zip(self._lanes, kept, strict=False):
+                lane.kept = None if lane.error else row.copy()
+        self._lanes = ()
+
+    def begin(self, lanes: Sequence[Lane], stages: frozenset[Stage]) -> None:
+        """Load as many lanes as the memory holds, or fewer."""
+        self._lanes, self._stages = lanes, stages | {Stage.ALWAYS}
+        for lane, (numbers, *tensors) in zip(lanes, self._loads, strict=False):
+            numbers.copy_(torch.from_numpy(lane.numbers))
+            for (source, _), tensor in zip(self.program.inputs, tensors, strict=True):
+                if source[:2] != ("data", "test") or Stage.TEST in stages:
+                    tensor.copy_(lane.inputs[source].detach())
+
+    def advance(self, first: int, last: int) -> None:
+        """Make the calls from `first` up to `last`, for the loaded lanes."""
         raise NotImplementedError
+
+    def collect_errors(self) -> None:
+        """Set the `error` of each lane for which a primitive has failed. On a GPU this needs a sync."""
+
+    def with_routines(self, routines: list[Routine]) -> Self:
+        """Return an interpreter that makes the same calls of other routines, for the same loaded lanes."""
+        other = copy.copy(self)
+        other.program = replace(self.program, routines=routines)
+        return other
 
     def tensor(self, view: View, address: int, position: int) -> Tensor:
         start = position * self.program.size + address + view.offset
         return self._typed(view.dtype).as_strided(view.shape, view.strides, start // view.dtype.itemsize)
-
-    def load(self, lane: Lane, position: int, stages: frozenset[Stage]) -> None:
-        numbers, *tensors = self._loads[position]
-        numbers.copy_(torch.from_numpy(lane.numbers))
-        for (source, _), tensor in zip(self.program.inputs, tensors, strict=True):
-            if source[:2] != ("data", "test") or Stage.TEST in stages:
-                tensor.copy_(lane.inputs[source].detach())
 
     def perform(self, operation: Operation, table: Sequence[int], lane: Lane, position: int) -> None:
         """Have torch run one operation on one lane."""
@@ -114,7 +142,7 @@ def _call_on_host(function: Any, args: Any, kwargs: Any) -> Any:
         return copies[-1][1]
 
     made = _call(function, *replaced((args, kwargs), Tensor, to_host))
-    for tensor, copy in copies:
-        if compat.was_written(copy):
-            tensor.copy_(copy)
+    for tensor, on_host in copies:
+        if compat.was_written(on_host):
+            tensor.copy_(on_host)
     return made

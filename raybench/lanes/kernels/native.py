@@ -2,15 +2,16 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
+from typing import Self
 
 import numpy as np
 import torch
 
 from raybench.lanes.compile.compiler import Program
-from raybench.lanes.ir import REAL, Instruction, Operation, Stage, View, merged_axes
-from raybench.lanes.kernels.interpreter import CALLS_A_TICK, Interpreter, Lane
+from raybench.lanes.ir import REAL, Instruction, Operation, Routine, Stage, View, merged_axes
+from raybench.lanes.kernels.interpreter import Interpreter
 from raybench.lanes.kernels.library import library
 
 AXES, OPERANDS = 9, 4
@@ -26,29 +27,37 @@ class NativeInterpreter(Interpreter):
 
     def __init__(self, program: Program, device: torch.device) -> None:
         super().__init__(program, device, 1)
+        self._tables = np.array([address for call in program.calls for address in call.table], np.int64)
+        self._encode()
+
+    def _encode(self) -> None:
+        program = self.program
         self._steps = [step for routine in program.routines for step in routine]
         encoded = cache(_encoded)
         self._code = np.array(
             [encoded(step) if isinstance(step, Instruction) else [0] * WORDS for step in self._steps],
             np.int64,
         )
-        self._tables = np.array([address for call in program.calls for address in call.table], np.int64)
         routines = np.array([call.routine for call in program.calls])
         lengths = np.array([len(routine) for routine in program.routines])
         widths = np.array([len(call.table) for call in program.calls])
-        self._calls = np.column_stack(
+        calls = np.column_stack(
             [(lengths.cumsum() - lengths)[routines], lengths[routines], widths.cumsum() - widths]
         ).astype(np.int64)
 
-    def run(self, lanes: Sequence[Lane], stages: frozenset[Stage], tick: Callable[[], None]) -> None:
-        calls = self._calls.copy()
-        calls[[call.stage not in (Stage.ALWAYS, *stages) for call in self.program.calls], 1] = 0
-        for lane in lanes:
-            self.load(lane, 0, stages)
-            self._replay(lane, calls, tick)
+        @cache
+        def calls_of(stages: frozenset[Stage]) -> np.ndarray:
+            return calls * np.array([(1, call.stage in stages, 1) for call in program.calls])
 
-    def _replay(self, lane: Lane, calls: np.ndarray, tick: Callable[[], None]) -> None:
-        raised: list[BaseException] = []
+        self._calls_of = calls_of
+
+    def with_routines(self, routines: list[Routine]) -> Self:
+        other = super().with_routines(routines)
+        other._encode()
+        return other
+
+    def advance(self, first: int, last: int) -> None:
+        (lane,), raised = self._lanes, list[BaseException]()
 
         @AskTorch
         def ask_torch(call: int, step: int) -> int:
@@ -60,18 +69,13 @@ class NativeInterpreter(Interpreter):
                 raised.append(error)
             return len(raised)
 
-        arrays = (self.memory.numpy(), self._code, calls, self._tables)
+        arrays = (self.memory.numpy(), self._code, self._calls_of(self._stages), self._tables)
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
-        for first in range(0, len(calls), CALLS_A_TICK):
-            tick()
-            last = min(first + CALLS_A_TICK, len(calls))
-            if _function("run")(*pointers, ctypes.c_int64(first), ctypes.c_int64(last), ask_torch):
-                error = raised[0] if raised else IndexError("an index is out of range")
-                if not isinstance(error, Exception):
-                    raise error
-                lane.error = error
-                return
-        lane.kept = self.memory[0, : self.program.kept_bytes].numpy().copy()
+        if not lane.error and _function("run")(*pointers, *map(ctypes.c_int64, (first, last)), ask_torch):
+            error = raised[0] if raised else IndexError("an index is out of range")
+            if not isinstance(error, Exception):
+                raise error
+            lane.error = error
 
 
 def _function(name: str) -> Callable[..., int]:

@@ -12,6 +12,7 @@ from raybench.lanes.compat import paused
 from raybench.lanes.ir import FIRST_SLOT, Kept, Number, Operation, Stage, Stream, View, dense_strides
 from raybench.lanes.refusal import Refused, users_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
+from raybench.lanes.run_state import StatePath
 from raybench.lanes.size_limits import MOST_BYTES, MOST_OPERATIONS
 from raybench.lanes.trace.operations import (
     LISTS,
@@ -177,9 +178,10 @@ class Recorder(DispatchMode):
 
     def make_live(self, tensor: Tensor) -> None:
         """Give each run its own copy of a constant that is about to be written to."""
-        if self.is_live(tensor):
-            return
         storage: Any = tensor.untyped_storage()
+        if self.is_live(tensor):
+            storage.lane_buffer.written = True
+            return
         if getattr(storage, "lane_buffer", CONSTANT) is BLANK or not storage.nbytes():
             self._result(tensor)
             return
@@ -288,6 +290,20 @@ class Recorder(DispatchMode):
         result = View(self._slot((buffer, 0)), 0, kept.shape, dense_strides(kept.shape), dtype)
         self._operations.append(Operation(compat.CAST, (source,), (("dtype", dtype),), (result,)))
         return kept
+
+    def note_state(self, state: dict[StatePath, Any]) -> None:
+        """Write down where the live tensors of a run's state lie."""
+        places = {}
+        for path, value in state.items():
+            tensor = value.tensor if type(value) is Symbol else value
+            if type(tensor) not in PLAIN or tensor.layout is not torch.strided or tensor.is_nested:
+                continue
+            buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+            # An expanded tensor cannot be written to.
+            if buffer.owner is self._owner and buffer.born >= 0 and 0 not in tensor.stride():
+                offset = tensor.storage_offset() * tensor.itemsize
+                places[path] = buffer, View(0, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
+        self.recording.states.append(places)
 
     def cut(self, stage: Stage = Stage.ALWAYS) -> None:
         """End a segment."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from raybench.lanes.ir import Operation, Stage, View
 from raybench.lanes.output_layout import OutputLayout
 from raybench.lanes.run_inputs import InputKey
+from raybench.lanes.run_state import StatePath
 from raybench.lanes.trace.formulas import Formulas
 
 
@@ -20,6 +21,8 @@ class Buffer:
     last_use: int = -1
     kept_at: int | None = None
     """Where it lies among the results that are read when the run ends."""
+    written: bool = False
+    """Whether it was changed in place."""
 
 
 class Segment(NamedTuple):
@@ -44,6 +47,8 @@ class Recording:
     segments: list[Segment] = field(default_factory=list)
     inputs: list[tuple[InputKey, Buffer, View]] = field(default_factory=list)
     constants: dict[bytes, Buffer] = field(default_factory=dict)
+    states: list[dict[StatePath, tuple[Buffer, View]]] = field(default_factory=list)
+    """The live tensors of the run's state, at the end of each of the stretches in `outputs`."""
     kept_bytes: int = 0
     formulas: Formulas = field(default_factory=Formulas)
     outputs: OutputLayout = field(default_factory=OutputLayout)

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 
 from raybench.lanes.compat import paused
 from raybench.lanes.ir import Kept, Stage
-from raybench.lanes.output_layout import Counts, Scoring
+from raybench.lanes.output_layout import Counts, Scoring, Stretch
 from raybench.lanes.refusal import Refused, hooks_line, users_line
 from raybench.lanes.run_inputs import SPLITS, RunInputs, is_real
+from raybench.lanes.run_state import StretchMeter
 from raybench.lanes.size_limits import check_step
 from raybench.lanes.trace.patches import patched
 from raybench.lanes.trace.randomness import FOREIGN_DRAW, ForeignDraw
@@ -33,7 +34,6 @@ from raybench.plugins.track import Track
 from raybench.training.examples import EvaluationBatch, example_scores
 from raybench.training.factory import RunFactory, SeedData
 from raybench.training.failures import summary
-from raybench.training.meter import Meter
 from raybench.training.milestones import Milestones
 from raybench.training.reference import descend
 from raybench.training.row_check import rows_interact
@@ -106,7 +106,7 @@ def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> 
     if overrides(factory.idea, "predictor"):
         # It may give a lane its own copy of a constant, which the later steps then use.
         meter.needed.add(Stage.CURVE)
-    recorder.cut()
+    meter.end_stretch()
     descend(run, seed_data, meter, Milestones(run, Stage.CURVE in stages), lambda _: nullcontext())
     meter.read_losses()
     meter.outputs.weight_norm = meter.keep(meter.weight_norm())
@@ -217,7 +217,7 @@ class _TracedRun(Run):
         self.recorder.recording.outputs.logs.setdefault(name, []).append((self.step, value))
 
 
-class _TracedMeter(Meter):
+class _TracedMeter(StretchMeter):
     """A meter that keeps each figure for later instead of reading it, and so never stops a diverged run."""
 
     def __init__(self, run: Run, recorder: Recorder, tick: Tick) -> None:
@@ -235,28 +235,36 @@ class _TracedMeter(Meter):
         super().add_loss(loss)
         self.outputs.losses.append(self.keep(self._losses.pop()))
 
-    @contextmanager
-    def step(self) -> Iterator[None]:
-        with super().step():
-            yield
+    def end_step(self) -> None:
         self.outputs.update_norms.append(self.keep(self._update_norms.pop()))
         self.recorder.cut()
         if self.run.step == 0:
             check_step(list(self.recorder.recording.forms)[-1], self.run.steps, self.run.device)
 
-    def read_losses(self) -> None:
+    def end_stretch(self) -> None:
+        if self.recorder.pending:
+            self.recorder.cut()
+        self.recorder.note_state(self.state())
+        counted = (self.recorder.recording.segments, self.outputs.update_norms, self.outputs.losses)
+        calls, steps, losses = map(len, counted)
+        self.outputs.stretches.append(Stretch(calls, steps, losses, self._logged(), {}))
+
+    def _logged(self) -> dict[str, int]:
+        return {name: len(points) for name, points in self.outputs.logs.items()}
+
+    def pause(self) -> None:
         self.recorder.watch.check_foreign()
         self.outputs.pauses.append(self.counts())
         self._tick()
 
     def counts(self, facts: dict[str, Any] | None = None) -> Counts:
-        run, logged = self.run, {name: len(points) for name, points in self.outputs.logs.items()}
+        run = self.run
         fields = {
             **run._work.counts(),
             "flops": run._work.flops,
             **(facts or model_facts(run.model, run.model)),
         }
-        return Counts(run.step, len(self.outputs.losses), logged, fields)
+        return Counts(run.step, len(self.outputs.losses), self._logged(), fields)
 
     def validate(self, seed_data: SeedData) -> None:
         logs = {name: list(points) for name, points in self.outputs.logs.items()}
