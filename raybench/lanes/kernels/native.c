@@ -1,7 +1,9 @@
 /* The native kernel: an interpreter of the primitives, for one lane at a time.
  *
- * Loads and stores move whole vectors, and a partial store writes back what it found beside it, so
- * all memory handed in must be followed by at least PANEL spare elements. native.py encodes the programs.
+ * Loads move whole vectors, and a partial store may write back what it found beside it, so all memory
+ * handed in must be followed by a spare vector. native.py encodes the programs.
+ *
+ * Vectors are as wide as the processor's, but sums are taken in the same order at every width.
  */
 
 #include <math.h>
@@ -11,16 +13,36 @@
 #define AXES 9
 #define OPERANDS 4
 #define TILE 1024
-#define DEPTH 256
+#define DEPTH 128
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16 /* NEON or SSE */
+#endif
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+#define UNROLLED _Pragma("GCC unroll 8")
 #define INLINE static inline __attribute__((always_inline))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SHUFFLE(Indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Mask){__VA_ARGS__})
+#define SHUFFLE(Indices, a, b, ...) __builtin_shuffle(a, b, (Indices){__VA_ARGS__})
 #endif
+/* The indices of a vector's elements, each with some bits flipped. */
+#define INDICES_2(flip) 0 ^ (flip), 1 ^ (flip)
+#define INDICES_4(flip) INDICES_2(flip), INDICES_2((flip) ^ 2)
+#define INDICES_8(flip) INDICES_4(flip), INDICES_4((flip) ^ 4)
+#define INDICES_16(flip) INDICES_8(flip), INDICES_8((flip) ^ 8)
 
 typedef int64_t i64;
+
+const i64 vector_bytes = VECTOR_BYTES;
 
 typedef struct {
     i64 slot, offset, strides[AXES]; /* the offset is in bytes and the strides in elements */
@@ -115,14 +137,14 @@ TAKES(8, uint64_t)
 
 #define REAL float
 #define WHOLE int32_t
-#define WIDTH 8
+#define REAL_BYTES 4
 #define NAMED(name) name##_float32
 #define LIBM(name) name##f
 #include "native_real.h"
 
 #define REAL double
 #define WHOLE int64_t
-#define WIDTH 4
+#define REAL_BYTES 8
 #define NAMED(name) name##_float64
 #define LIBM(name) name
 #include "native_real.h"

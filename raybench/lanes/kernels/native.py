@@ -139,12 +139,14 @@ def _product_axes(out: View, left: View, right: View) -> list[MergedAxis]:
 
 def _cheaper_way_round(out: View, left: View, right: View) -> list[View]:
     """The kernel wants adjacent columns on the right and in the result, as the transpose may have."""
+    width = ctypes.c_int64.in_dll(library(), "vector_bytes").value // out.dtype.itemsize  # type: ignore[arg-type]
 
     def cycles(views: list[View]) -> float:
         (columns, (out_step, _, step)), (rows, _), (depth, (_, _, down)) = _product_axes(*views)[:3]
         packing = 0 if step == 1 or columns == 1 else 0.4 if down == 1 and min(columns, depth) >= 8 else 1
-        vectors = math.ceil(columns / 8) * max(rows, 4)
-        return vectors * depth / 2 + packing * depth * columns + (out_step != 1) * rows * columns
+        vectors = math.ceil(columns / width) * max(rows, 4)
+        moves = 0 if out_step == 1 else (0.4 if min(rows, columns) >= 8 else 1) * (1 + depth // 64)
+        return vectors * depth / 2 + packing * depth * columns + moves * rows * columns
 
     def transposed(view: View) -> View:
         shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (view.shape, view.strides))

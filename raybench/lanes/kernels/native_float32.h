@@ -2,7 +2,9 @@
  * except those of the normal distribution, whose error is below 5e-7 in absolute terms. */
 
 INLINE Vector sqrt_of_float32(Vector a) {
-#if defined(__AVX__) && !defined(__clang__)
+#if VECTOR_BYTES == 64 && !defined(__clang__)
+    return __builtin_ia32_sqrtps512_mask(a, a, -1, 4 /* the current rounding */);
+#elif VECTOR_BYTES == 32 && !defined(__clang__)
     return __builtin_ia32_sqrtps256(a);
 #else
     return EACH(sqrtf(a[i]));
@@ -28,6 +30,14 @@ INLINE Vector exp_of_float32(Vector x) {
     Mask n;
     const Vector part = 1 + reduced_expm1(SELECT(x > SPLAT(89), SPLAT(89), SELECT(vanishes, SPLAT(0), x)), &n);
     return SELECT(vanishes, SPLAT(0), part * power_of_two(n >> 1) * power_of_two(n - (n >> 1)));
+}
+
+/* It is 0 where it would be below 2e-38. That range makes it cheaper than a call of `exp`. */
+INLINE Vector sigmoid_of_float32(Vector x) {
+    const Mask vanishes = x < SPLAT(-87);
+    Mask n;
+    const Vector part = 1 + reduced_expm1(SELECT(vanishes | (x > SPLAT(20)), SPLAT(-20), -x), &n);
+    return SELECT(vanishes, SPLAT(0), 1 / (1 + part * power_of_two(n)));
 }
 
 /* For x from -20 to 20. */
@@ -66,20 +76,40 @@ INLINE Vector erf_of_float32(Vector x) {
     return with_sign_of(absolute_float32(1 - 2 * normal_tail(x * (float)M_SQRT2)), x);
 }
 
-INLINE void transpose_8_by_8(float *to, i64 to_row, const float *from, i64 row) {
-    Vector rows[8], pairs[8], fours[8];
-    _Pragma("GCC unroll 8") for (int i = 0; i < 8; i++) rows[i] = VECTOR(from + i * row);
-    _Pragma("GCC unroll 8") for (int i = 0; i < 8; i += 2) {
-        pairs[i] = SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-        pairs[i + 1] = SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+#if VECTOR_BYTES >= 32
+#define SQUARE 8
+typedef float Side __attribute__((vector_size(32), aligned(1), may_alias));
+typedef int32_t Eight __attribute__((vector_size(32)));
+
+INLINE void transpose_square(float *to, i64 to_row, const float *from, i64 row) {
+    Side rows[8], pairs[8], fours[8];
+    UNROLLED for (int i = 0; i < 8; i++) rows[i] = *(Side *)(from + i * row);
+    UNROLLED for (int i = 0; i < 8; i += 2) {
+        pairs[i] = SHUFFLE(Eight, rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[i + 1] = SHUFFLE(Eight, rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
     }
-    _Pragma("GCC unroll 8") for (int i = 0; i < 4; i++) {
+    UNROLLED for (int i = 0; i < 4; i++) {
         const int first = i / 2 * 4 + i % 2;
-        fours[2 * i] = SHUFFLE(pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-        fours[2 * i + 1] = SHUFFLE(pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+        fours[2 * i] = SHUFFLE(Eight, pairs[first], pairs[first + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[2 * i + 1] = SHUFFLE(Eight, pairs[first], pairs[first + 2], 2, 3, 10, 11, 6, 7, 14, 15);
     }
-    _Pragma("GCC unroll 8") for (int i = 0; i < 4; i++) {
-        VECTOR(to + i * to_row) = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        VECTOR(to + (i + 4) * to_row) = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    UNROLLED for (int i = 0; i < 4; i++) {
+        *(Side *)(to + i * to_row) = SHUFFLE(Eight, fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        *(Side *)(to + (i + 4) * to_row) = SHUFFLE(Eight, fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 }
+#else
+#define SQUARE 4
+
+INLINE void transpose_square(float *to, i64 to_row, const float *from, i64 row) {
+    Vector pairs[4];
+    UNROLLED for (int i = 0; i < 4; i += 2) {
+        const Vector upper = VECTOR(from + i * row), lower = VECTOR(from + (i + 1) * row);
+        pairs[i] = SHUFFLE(Mask, upper, lower, 0, 4, 1, 5), pairs[i + 1] = SHUFFLE(Mask, upper, lower, 2, 6, 3, 7);
+    }
+    UNROLLED for (int i = 0; i < 2; i++) {
+        VECTOR(to + 2 * i * to_row) = SHUFFLE(Mask, pairs[i], pairs[i + 2], 0, 1, 4, 5);
+        VECTOR(to + (2 * i + 1) * to_row) = SHUFFLE(Mask, pairs[i], pairs[i + 2], 2, 3, 6, 7);
+    }
+}
+#endif

@@ -1,36 +1,47 @@
-/* The primitives of real numbers, included once for each precision. Vectors are 32 bytes on every machine,
- * so that sums are taken in one order everywhere. */
+/* The primitives of real numbers, included once for each precision. */
 #define Vector NAMED(Vector)
 #define Mask NAMED(Mask)
-#define PANEL (2 * WIDTH)
+#define WIDTH (VECTOR_BYTES / REAL_BYTES)
 
-typedef REAL Vector __attribute__((vector_size(32), aligned(1), may_alias));
-typedef WHOLE Mask __attribute__((vector_size(32), aligned(1), may_alias));
+typedef REAL Vector __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+typedef WHOLE Mask __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
-#undef SPLAT
-#undef POSITIONS
-#if WIDTH == 8
-#define SPLAT(x) ((Vector){x, x, x, x, x, x, x, x})
-#define POSITIONS ((Mask){0, 1, 2, 3, 4, 5, 6, 7})
+#undef INDICES
+#if WIDTH == 16
+#define INDICES INDICES_16
+#elif WIDTH == 8
+#define INDICES INDICES_8
+#elif WIDTH == 4
+#define INDICES INDICES_4
 #else
-#define SPLAT(x) ((Vector){x, x, x, x})
-#define POSITIONS ((Mask){0, 1, 2, 3})
+#define INDICES INDICES_2
 #endif
+#define SPLAT(x) ((REAL)(x) - (Vector){0})
 #define VECTOR(pointer) (*(Vector *)(pointer))
 #define TRUTH(mask) ((Vector)((mask) & (Mask)SPLAT(1)))
 #define SELECT(mask, a, b) NAMED(select)((Mask)(mask), a, b)
-#define FIRST(count) (POSITIONS < (WHOLE)(count))
+#define FIRST(count) ((Mask){INDICES(0)} < (WHOLE)(count))
 #define EACH(call) ({ Vector each; for (int i = 0; i < WIDTH; i++) each[i] = call; each; })
 
 INLINE Vector NAMED(select)(Mask mask, Vector a, Vector b) { return (Vector)((mask & (Mask)a) | (~mask & (Mask)b)); }
 INLINE Vector NAMED(absolute)(Vector a) { return (Vector)((Mask)a & ~(Mask)SPLAT(-0.0)); }
 INLINE Vector NAMED(larger)(Vector a, Vector b) { return SELECT((a > b) | (a != a), a, b); }
 
-#if WIDTH == 8
+/* Stores the first `count` elements, of which there are from 1 to WIDTH. */
+INLINE void NAMED(put)(REAL *to, Vector value, i64 count) {
+#if VECTOR_BYTES == 64 && REAL_BYTES == 4
+    __builtin_ia32_storeups512_mask((void *)to, value, (1 << count) - 1);
+#else
+    VECTOR(to) = count == WIDTH ? value : SELECT(FIRST(count), value, VECTOR(to));
+#endif
+}
+
+#if REAL_BYTES == 4
 #include "native_float32.h"
 #else
 #define sqrt_of_float64(a) EACH(sqrt((a)[i]))
 #define exp_of_float64(a) EACH(exp((a)[i]))
+#define sigmoid_of_float64(a) EACH(1 / (1 + exp(-a[i])))
 #define expm1_of_float64(a) EACH(expm1(a[i]))
 #define tanh_of_float64(a) EACH(tanh(a[i]))
 #define erf_of_float64(a) EACH(erf(a[i]))
@@ -40,12 +51,12 @@ INLINE Vector NAMED(larger)(Vector a, Vector b) { return SELECT((a > b) | (a != 
 
 static void NAMED(move)(REAL *to, i64 to_row, i64 to_col, const REAL *from, i64 row, i64 col, i64 rows, i64 cols) {
     i64 r = 0;
-#if WIDTH == 8
-    if (to_col == 1 && row == 1 && rows >= 8 && cols >= 8)
-        for (; r < rows; r += 8)
-            for (i64 c = 0; c < cols; c += 8) {
-                i64 top = MIN(r, rows - 8), left = MIN(c, cols - 8);
-                transpose_8_by_8(to + top * to_row + left, to_row, from + top + left * col, col);
+#if REAL_BYTES == 4
+    if (to_col == 1 && row == 1 && rows >= SQUARE && cols >= SQUARE)
+        for (; r < rows; r += SQUARE)
+            for (i64 c = 0; c < cols; c += SQUARE) {
+                i64 top = MIN(r, rows - SQUARE), left = MIN(c, cols - SQUARE);
+                transpose_square(to + top * to_row + left, to_row, from + top + left * col, col);
             }
 #endif
     for (; r < rows; r++)
@@ -67,7 +78,7 @@ static __attribute__((noinline)) int NAMED(map)(const Instruction *I, char **at,
         return 0;
     }
     REAL tiles[OPERANDS][TILE + WIDTH], *part[OPERANDS];
-    const i64 wide = MIN(cols, TILE / WIDTH), high = TILE / wide / WIDTH * WIDTH;
+    const i64 wide = MIN(cols, TILE / 8), high = TILE / wide / 8 * 8;
     for (i64 r = 0; r < rows; r += high)
         for (i64 c = 0; c < cols; c += wide) {
             const i64 height = MIN(high, rows - r), width = MIN(wide, cols - c);
@@ -85,25 +96,48 @@ static __attribute__((noinline)) int NAMED(map)(const Instruction *I, char **at,
     return 0;
 }
 
-#define INPUT(name, k, inputs)                                                      \
-    const REAL *name##_at = k <= inputs ? at[k] + r * row[k] : out;                 \
-    const Vector name##_same = SPLAT(*name##_at);                                   \
-    const i64 name##_step = k <= inputs ? col[k] * WIDTH : 0;                       \
+INLINE Vector NAMED(load)(const REAL *from, i64 adjacent) {
+    if (adjacent) return VECTOR(from);
+    return SPLAT(*from);
+}
+
+#define ALONG(name, k, inputs)                                \
+    const REAL *name##_at = k <= inputs ? at[k] + r * row[k] : out; \
+    const Vector name##_same = SPLAT(*name##_at);                   \
+    const i64 name##_step = k <= inputs ? col[k] * WIDTH : 0;       \
     if (!name##_step) name##_at = (const REAL *)&name##_same;
-#define MAP(name, inputs, expression)                                                                   \
-    static void NAMED(name##_rows)(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols) {     \
-        for (i64 r = 0; r < rows; r++) {                                                                \
-            REAL *out = at[0] + r * row[0];                                                             \
-            INPUT(a, 1, inputs) INPUT(b, 2, inputs) INPUT(c, 3, inputs)                                 \
-            for (i64 left = cols; left > 0; left -= WIDTH, out += WIDTH) {                              \
-                const Vector a = VECTOR(a_at), b = VECTOR(b_at), c = VECTOR(c_at);                      \
-                Vector result = expression;                                                             \
-                if (__builtin_expect(left < WIDTH, 0)) result = SELECT(FIRST(left), result, VECTOR(out)); \
-                VECTOR(out) = result;                                                                   \
-                a_at += a_step, b_at += b_step, c_at += c_step;                                         \
-            }                                                                                           \
-        }                                                                                               \
-    }                                                                                                   \
+#define DOWN(name, k, inputs)                                                               \
+    const i64 name##_col = k <= inputs ? col[k] : 1, name##_step = k <= inputs ? row[k] : 0; \
+    const REAL *name##_at = k <= inputs ? at[k] + done * name##_col : at[0];
+#define NEXT(name) NAMED(load)(name##_at, name##_col)
+/* Long rows are walked along, and the columns that are left are walked down. There each result is stored a
+ * row late, since a load must wait for any store that it overlaps. */
+#define MAP(name, inputs, expression)                                                               \
+    static void NAMED(name##_rows)(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols) { \
+        i64 done = cols > 4 * WIDTH ? cols - cols % WIDTH : 0;                                      \
+        for (i64 r = 0; done && r < rows; r++) {                                                    \
+            REAL *out = at[0] + r * row[0];                                                         \
+            ALONG(a, 1, inputs) ALONG(b, 2, inputs) ALONG(c, 3, inputs)                             \
+            for (const REAL *end = out + done; out < end; out += WIDTH) {                           \
+                const Vector a = VECTOR(a_at), b = VECTOR(b_at), c = VECTOR(c_at);                  \
+                VECTOR(out) = expression;                                                           \
+                a_at += a_step, b_at += b_step, c_at += c_step;                                     \
+            }                                                                                       \
+        }                                                                                           \
+        for (; done < cols; done += WIDTH) {                                                        \
+            const i64 count = MIN(WIDTH, cols - done), step = row[0];                               \
+            REAL *out = at[0] + done - step;                                                        \
+            DOWN(a, 1, inputs) DOWN(b, 2, inputs) DOWN(c, 3, inputs)                                \
+            Vector result;                                                                          \
+            for (i64 r = 0; r < rows; r++, out += step) {                                           \
+                const Vector a = NEXT(a), b = NEXT(b), c = NEXT(c);                                 \
+                if (r) NAMED(put)(out, result, count);                                              \
+                result = expression;                                                                \
+                a_at += a_step, b_at += b_step, c_at += c_step;                                     \
+            }                                                                                       \
+            NAMED(put)(out, result, count);                                                         \
+        }                                                                                           \
+    }                                                                                               \
     KERNEL(NAMED(name)) { return NAMED(map)(I, at, NAMED(name##_rows), inputs + 1); }
 
 MAP(same, 1, a)
@@ -113,7 +147,7 @@ MAP(exp, 1, NAMED(exp_of)(a))
 MAP(expm1, 1, NAMED(expm1_of)(a))
 MAP(tanh, 1, NAMED(tanh_of)(a))
 MAP(erf, 1, NAMED(erf_of)(a))
-MAP(sigmoid, 1, 1 / (1 + NAMED(exp_of)(-a)))
+MAP(sigmoid, 1, NAMED(sigmoid_of)(a))
 MAP(log, 1, EACH(LIBM(log)(a[i])))
 MAP(log1p, 1, EACH(LIBM(log1p)(a[i])))
 MAP(sin, 1, EACH(LIBM(sin)(a[i])))
@@ -148,119 +182,53 @@ KERNEL(NAMED(copy)) {
     return 0;
 }
 
-/* Reductions. Axis 0 is kept and axis 1 is reduced. Four running totals hide the latency of combining. */
-#define REDUCE(name, identity, combine)                                                                    \
-    INLINE Vector NAMED(name##_of)(Vector a, Vector b) { return combine; }                                 \
-    INLINE Vector NAMED(name##_along)(const REAL *from, i64 step, i64 count) {                             \
-        Vector t0 = SPLAT(identity), t1 = t0, t2 = t0, t3 = t0;                                            \
-        if (count >= 4) {                                                                                  \
-            for (; count >= 4; count -= 4, from += 4 * step) {                                             \
-                t0 = NAMED(name##_of)(t0, VECTOR(from)), t1 = NAMED(name##_of)(t1, VECTOR(from + step));   \
-                t2 = NAMED(name##_of)(t2, VECTOR(from + 2 * step));                                        \
-                t3 = NAMED(name##_of)(t3, VECTOR(from + 3 * step));                                        \
-            }                                                                                              \
-            t0 = NAMED(name##_of)(NAMED(name##_of)(t0, t1), NAMED(name##_of)(t2, t3));                     \
-        }                                                                                                  \
-        for (; count; count--, from += step) t0 = NAMED(name##_of)(t0, VECTOR(from));                      \
-        return t0;                                                                                         \
-    }                                                                                                      \
-    KERNEL(NAMED(name)) {                                                                                  \
-        const i64 kept = I->shape[0], count = I->shape[1], gap = STRIDE(1, 0), step = STRIDE(1, 1);        \
-        const i64 out_gap = STRIDE(0, 0), together = step != 1 && gap == 1 ? WIDTH : 1, left = count % WIDTH; \
-        for (i64 c = 0; c < kept; c += together) {                                                         \
-            const REAL *from = (REAL *)at[1] + c * gap;                                                    \
-            Vector total;                                                                                  \
-            if (step == 1) {                                                                               \
-                total = NAMED(name##_along)(from, WIDTH, count / WIDTH);                                   \
-                if (left) total = NAMED(name##_of)(total, SELECT(FIRST(left), VECTOR(from + count - left), SPLAT(identity))); \
-                FOLD(total, NAMED(name##_of))                                                              \
-            } else                                                                                         \
-                total = NAMED(name##_along)(from, step, count);                                            \
-            if (together == 1) ((REAL *)at[0])[c * out_gap] = total[0];                                    \
-            else for (i64 i = 0; i < MIN(WIDTH, kept - c); i++) ((REAL *)at[0])[(c + i) * out_gap] = total[i]; \
-        }                                                                                                  \
-        return 0;                                                                                          \
+/* Reductions. Axis 0 is kept and axis 1 is reduced. Several running totals hide the latency of combining:
+ * 128 bytes of them along adjacent elements, and otherwise four. */
+#define TOTALS (128 / VECTOR_BYTES)
+#define HALVE(v, f, half) if (half < WIDTH) v = f(v, SHUFFLE(Mask, v, v, INDICES(half % WIDTH)));
+#define REDUCE(name, identity, combine)                                                                 \
+    INLINE Vector NAMED(name##_of)(Vector a, Vector b) { return combine; }                              \
+    INLINE REAL NAMED(name##_along)(const REAL *from, i64 count) {                                      \
+        Vector t[TOTALS];                                                                               \
+        UNROLLED for (int k = 0; k < TOTALS; k++) t[k] = SPLAT(identity);                               \
+        for (; count >= TOTALS * WIDTH; count -= TOTALS * WIDTH, from += TOTALS * WIDTH)                \
+            UNROLLED for (int k = 0; k < TOTALS; k++) t[k] = NAMED(name##_of)(t[k], VECTOR(from + k * WIDTH)); \
+        UNROLLED for (int k = 0; k < TOTALS; k++) if (count > k * WIDTH)                                \
+            t[k] = NAMED(name##_of)(t[k], SELECT(FIRST(count - k * WIDTH), VECTOR(from + k * WIDTH), SPLAT(identity))); \
+        UNROLLED for (int half = TOTALS / 2; half; half /= 2)                                           \
+            UNROLLED for (int k = 0; k < half; k++) t[k] = NAMED(name##_of)(t[k], t[k + half]);         \
+        HALVE(t[0], NAMED(name##_of), 8) HALVE(t[0], NAMED(name##_of), 4)                               \
+        HALVE(t[0], NAMED(name##_of), 2) HALVE(t[0], NAMED(name##_of), 1)                               \
+        return t[0][0];                                                                                 \
+    }                                                                                                   \
+    INLINE Vector NAMED(name##_down)(const REAL *from, i64 step, i64 count) {                           \
+        Vector t[4] = {SPLAT(identity), SPLAT(identity), SPLAT(identity), SPLAT(identity)};             \
+        for (; count >= 4; count -= 4, from += 4 * step)                                                \
+            UNROLLED for (int k = 0; k < 4; k++) t[k] = NAMED(name##_of)(t[k], VECTOR(from + k * step)); \
+        t[0] = NAMED(name##_of)(NAMED(name##_of)(t[0], t[1]), NAMED(name##_of)(t[2], t[3]));            \
+        for (; count; count--, from += step) t[0] = NAMED(name##_of)(t[0], VECTOR(from));               \
+        return t[0];                                                                                    \
+    }                                                                                                   \
+    KERNEL(NAMED(name)) {                                                                               \
+        const i64 kept = I->shape[0], count = I->shape[1], gap = STRIDE(1, 0), step = STRIDE(1, 1);     \
+        const i64 out_gap = STRIDE(0, 0), together = gap == 1 ? WIDTH : 1;                              \
+        REAL *out = (REAL *)at[0], *from = (REAL *)at[1];                                               \
+        if (step == 1)                                                                                  \
+            for (i64 c = 0; c < kept; c++) out[c * out_gap] = NAMED(name##_along)(from + c * gap, count); \
+        else                                                                                            \
+            for (i64 c = 0; c < kept; c += together) {                                                  \
+                const Vector total = NAMED(name##_down)(from + c * gap, step, count);                   \
+                for (i64 i = 0; i < MIN(together, kept - c); i++) out[(c + i) * out_gap] = total[i];    \
+            }                                                                                           \
+        return 0;                                                                                       \
     }
-#undef FOLD
-#if WIDTH == 8
-#define FOLD(v, f)                                   \
-    v = f(v, SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3)); \
-    v = f(v, SHUFFLE(v, v, 2, 3, 0, 1, 6, 7, 4, 5)); \
-    v = f(v, SHUFFLE(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
-#else
-#define FOLD(v, f) v = f(v, SHUFFLE(v, v, 2, 3, 0, 1)); v = f(v, SHUFFLE(v, v, 1, 0, 3, 2));
-#endif
 REDUCE(sum, 0, a + b)
 REDUCE(amax, -INFINITY, NAMED(larger)(a, b))
 
-static __attribute__((noinline)) void NAMED(put_block)(REAL *out, i64 out_row, i64 out_col, const REAL *tile,
-                                                       i64 rows, i64 cols, int add) {
-    for (i64 r = 0; r < rows; r++, out += out_row, tile += PANEL)
-        if (out_col == 1)
-            for (i64 c = 0; c < cols; c += WIDTH) {
-                Vector old = VECTOR(out + c), value = VECTOR(tile + c);
-                if (add) value += old;
-                VECTOR(out + c) = SELECT(FIRST(cols - c), value, old);
-            }
-        else
-            for (i64 c = 0; c < cols; c++) out[c * out_col] = add ? out[c * out_col] + tile[c] : tile[c];
-}
-
-/* A block of a product, small enough to stay in registers. Axes: 0 columns, 1 rows, 2 the one summed over. */
-INLINE void NAMED(block)(const Instruction *I, REAL *out, const REAL *left, const REAL *right, i64 right_step,
-                         i64 depth, i64 cols, int add, const int rows, const int vectors) {
-    const i64 left_row = STRIDE(1, 1), left_step = STRIDE(1, 2), out_row = STRIDE(0, 1), out_col = STRIDE(0, 0);
-    Vector sums[6][2];
-    _Pragma("GCC unroll 6") for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = SPLAT(0);
-    for (; depth; depth--, left += left_step, right += right_step) {
-        const Vector first = VECTOR(right), second = VECTOR(right + WIDTH);
-        _Pragma("GCC unroll 6") for (int r = 0; r < rows; r++) {
-            const REAL factor = left[r * left_row];
-            sums[r][0] += factor * first;
-            if (vectors == 2) sums[r][1] += factor * second;
-        }
-    }
-    const int direct = out_col == 1 && cols == vectors * WIDTH && !add;
-    REAL tile[6 * PANEL], *to = direct ? out : tile;
-    _Pragma("GCC unroll 6") for (int r = 0; r < rows; r++, to += direct ? out_row : PANEL) {
-        VECTOR(to) = sums[r][0];
-        if (vectors == 2) VECTOR(to + WIDTH) = sums[r][1];
-    }
-    if (!direct) NAMED(put_block)(out, out_row, out_col, tile, rows, cols, add);
-}
-
-KERNEL(NAMED(matmul)) {
-    const i64 cols = I->shape[0], rows = I->shape[1];
-    REAL packed[DEPTH * PANEL] __attribute__((aligned(64)));
-    for (i64 k = 0; k < I->shape[2]; k += DEPTH)
-        for (i64 c = 0; c < cols; c += PANEL) {
-            const i64 depth = MIN(DEPTH, I->shape[2] - k), width = MIN(PANEL, cols - c);
-            const REAL *right = (REAL *)at[2] + k * STRIDE(2, 2) + c * STRIDE(2, 0);
-            i64 step = STRIDE(2, 2);
-            if (STRIDE(2, 0) != 1 && width > 1) {
-                /* Stale columns would be harmless but for denormals, which are slow. */
-                if (width % WIDTH) memset(packed, 0, depth * PANEL * sizeof(REAL));
-                NAMED(move)(packed, PANEL, 1, right, step, STRIDE(2, 0), depth, width);
-                right = packed, step = PANEL;
-            } else if (step * sizeof(REAL) >= 1024 && rows > 6) {
-                /* Rows this far apart would evict each other from the cache. */
-                for (i64 r = 0; r < depth; r++) memcpy(packed + r * PANEL, right + r * step, PANEL * sizeof(REAL));
-                right = packed, step = PANEL;
-            }
-            for (i64 r = 0, height; r < rows; r += height) {
-                REAL *out = (REAL *)at[0] + r * STRIDE(0, 1) + c * STRIDE(0, 0);
-                const REAL *left = (REAL *)at[1] + r * STRIDE(1, 1) + k * STRIDE(1, 2);
-                height = rows - r >= 6 && rows - r != 8 ? 6 : rows - r >= 4 ? 4 : 1;
-#define BLOCK(high, vectors) NAMED(block)(I, out, left, right, step, depth, width, k > 0, high, vectors)
-                if (width > WIDTH) height == 6 ? BLOCK(6, 2) : height == 4 ? BLOCK(4, 2) : BLOCK(1, 2);
-                else height == 6 ? BLOCK(6, 1) : height == 4 ? BLOCK(4, 1) : BLOCK(1, 1);
-            }
-        }
-    return 0;
-}
+#include "native_matmul.h"
 
 #undef REAL
 #undef WHOLE
-#undef WIDTH
+#undef REAL_BYTES
 #undef NAMED
 #undef LIBM
