@@ -1,19 +1,23 @@
-"""Runs a second on one core: a pack of lanes in a warm worker, against a plain PyTorch loop.
+"""Runs a second on one core: a pack of lanes in a warm worker, against a plain PyTorch loop and against JAX.
 
     python benchmarks/training.py [--kernel native batched] [--repeats 3] [--only tabular] [--json FILE]
 
-Each pack has 32 seeds that the worker has not seen, so both sides pay for drawing data, initialising and
-scoring. Each case is also trained in float64, where lanes must match the reference loop and the plain loop.
+Each pack has seeds that the worker has not seen, so all sides pay for drawing data, initialising and scoring.
+On a CPU the times are those of the processor. Qualifying is given in runs of the reference loop. Each case is
+also trained in float64, where lanes must match the reference loop and the plain loop.
 """
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
+from functools import cache, partial
+from importlib.util import find_spec
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,10 +30,15 @@ from raybench import lanes
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.packs import best_kernel
 from raybench.lanes.parity import NORM_TOLERANCE, difference, in_float64
+from raybench.plugins.loading import load_file
 from raybench.training.factory import RunFactory
 from raybench.training.reference import train_run
 
 PACK, PLAIN_RUNS = 32, 3
+LONG_PACK, LONG_STEPS_IN_FLOAT64 = 4, 80
+"""A run of thousands of steps needs fewer repeats, and would be chaotic even in float64."""
+JAX_WIDTHS = (32, 1)
+"""The numbers of runs under `vmap` that are timed. One run at a time stays in the cache."""
 PARITY = 1e-8
 
 
@@ -63,6 +72,17 @@ def sam(config: dict, model: nn.Module, backward: Callable[[], None]) -> None:
             weight.copy_(value)
 
 
+@cache
+def published(name: str) -> Any:
+    """Return one of the MNIST-1D paper's models, as an idea."""
+    ideas = load_file(Path(__file__).parents[1] / "examples" / "mnist1d_models.py")
+    return next(idea for idea in ideas if idea.__name__ == name)
+
+
+def with_published_model(name: str) -> Changes:
+    return Changes(model=lambda *_: nn.Sequential(*published(name)().layers()), constant_rate=True)
+
+
 class Case(NamedTuple):
     track: str
     idea: str = "baseline"
@@ -73,11 +93,20 @@ class Case(NamedTuple):
     def config(self) -> Any:
         return {"lr": 0.01, "weight_decay": 1e-3, **self.knobs}
 
+    @property
+    def is_long(self) -> bool:
+        return "steps" in self.knobs
+
     def factory(self, device: str = "cpu") -> RunFactory:
-        idea = rb.Intervention if self.idea == "baseline" else builtin("interventions", self.idea)
+        find = published if self.track == "mnist1d" else partial(builtin, "interventions")
+        idea = rb.Intervention if self.idea == "baseline" else find(self.idea)
         return RunFactory(builtin("tracks", self.track), idea, device)
 
 
+MNIST_1D = [
+    Case("mnist1d", name, with_published_model(name), {"weight_decay": 0.0, "steps": 6000})
+    for name in ("Mlp", "Cnn")
+]
 CASES = [
     Case("tabular"),
     Case("tabular", "gelu", Changes(model=with_gelu)),
@@ -90,6 +119,7 @@ CASES = [
     Case("dynamics"),
     Case("vision"),
     Case("language"),
+    *MNIST_1D,
 ]
 
 
@@ -98,11 +128,12 @@ def pack(factory: RunFactory, kernel: str, config: Any, seeds: list[int]) -> lis
     return lanes.train_pack(factory, kernel, specs, score_test=True, curve=False, tick=lambda: None)
 
 
-def seconds(work: Callable[..., Any], *arguments: Any) -> float:
+def seconds(device: str, work: Callable[..., Any], *arguments: Any) -> float:
     """Both sides end by reading a result, so a GPU has finished too."""
-    started = time.perf_counter()
+    clock = time.process_time if device == "cpu" else time.perf_counter
+    started = clock()
     work(*arguments)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 @contextmanager
@@ -116,51 +147,87 @@ def torchs_defaults() -> Iterator[None]:
 
 def float64_gap(case: Case, kernels: list[str], device: str) -> float:
     """The largest relative difference in the test metric, on a run other than the one recorded."""
-    gaps = []
+    gaps, config = [], {**case.config, "steps": LONG_STEPS_IN_FLOAT64} if case.is_long else case.config
     with in_float64(case.factory(device)) as exact:
-        reference = train_run(exact, RunSpec("", case.config, 1), score_test=True)
-        # The `vision` track names its data's type, so the plain loop cannot be recast.
-        plain = (
-            [] if case.track == "vision" else [plain_run(case.track, case.changes, case.config, 1, device)]
-        )
+        reference = train_run(exact, RunSpec("", config, 1), score_test=True)
+        plain = plain_run(case.track, case.changes, config, 1, device)
         for kernel in kernels:
-            result: Any = pack(exact, kernel, case.config, [0, 1])[1]
+            result: Any = pack(exact, kernel, config, [0, 1])[1]
             if what := difference(result, reference, PARITY, NORM_TOLERANCE):
                 sys.exit(f"{case.idea} on {case.track}: {kernel} lanes gave another {what} in float64")
-            gaps += [abs(result.test_metric / other - 1) for other in (reference.test_metric, *plain)]
+            gaps += [abs(result.test_metric / other - 1) for other in (reference.test_metric, plain)]
     if max(gaps) > PARITY:
         sys.exit(f"{case.idea} on {case.track}: the plain loop trains another run")
     return max(gaps)
 
 
+def qualify(factory: RunFactory, config: Any) -> None:
+    if reason := lanes.qualify(factory, [config]).reason:
+        sys.exit(f"lanes were refused: {reason}")
+
+
+def median_ratio(slow: list[float], fast: list[float]) -> float:
+    return statistics.median(a / b for a, b in zip(slow, fast, strict=True))
+
+
 def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -> dict[str, Any]:
-    factory, seeds = case.factory(device), count(100)
+    # The reference loop counts its arithmetic on some even seeds, which would slow it.
+    seeds, config, timed = count(101, 2), case.config, partial(seconds, device)
+    width, plain_runs = (LONG_PACK, 1) if case.is_long else (PACK, PLAIN_RUNS)
+    warming = {**config, "steps": LONG_STEPS_IN_FLOAT64} if case.is_long else config
     with torchs_defaults():
-        plain_run(case.track, case.changes, case.config, 0, device)
-    qualifying = seconds(lanes.qualify, factory, [case.config])
-    for kernel in kernels:
-        pack(factory, kernel, case.config, [0] * (PACK if kernel == "batched" else 1))
-    plain: list[float] = []
-    each: dict[str, list[float]] = {kernel: [] for kernel in kernels}
+        plain_run(case.track, case.changes, warming, 0, device)
+    qualify(case.factory(device), warming)
+    times: dict[str, list[float]] = {name: [] for name in ("plain", "reference", "qualifying", *kernels)}
     for _ in range(repeats):
-        runs = [(case.track, case.changes, case.config, next(seeds), device) for _ in range(PLAIN_RUNS)]
+        factory, spec = case.factory(device), RunSpec("", config, next(seeds))
+        times["reference"].append(timed(partial(train_run, score_test=True), case.factory(device), spec))
+        times["qualifying"].append(timed(qualify, factory, config))
+        runs = [(case.track, case.changes, config, seed, device) for seed in islice(seeds, plain_runs)]
         with torchs_defaults():
-            plain.append(statistics.mean(seconds(plain_run, *run) for run in runs))
+            times["plain"].append(statistics.mean(timed(plain_run, *run) for run in runs))
         for kernel in kernels:
-            each[kernel].append(
-                seconds(pack, factory, kernel, case.config, [next(seeds) for _ in range(PACK)]) / PACK
-            )
+            if kernel == "batched":
+                pack(factory, kernel, config, [0] * width)
+            times[kernel].append(timed(pack, factory, kernel, config, [*islice(seeds, width)]) / width)
     return {
         "track": case.track,
         "idea": case.idea,
-        "plain_ms": 1e3 * statistics.median(plain),
-        "lanes_ms": {kernel: 1e3 * statistics.median(times) for kernel, times in each.items()},
-        "ratio": {
-            kernel: statistics.median(a / b for a, b in zip(plain, times, strict=True))
-            for kernel, times in each.items()
-        },
-        "qualifying_s": qualifying,
+        "plain_ms": 1e3 * statistics.median(times["plain"]),
+        "lanes_ms": {kernel: 1e3 * statistics.median(times[kernel]) for kernel in kernels},
+        "ratio": {kernel: median_ratio(times["plain"], times[kernel]) for kernel in kernels},
+        "qualifying_s": statistics.median(times["qualifying"]),
+        "qualifying_runs": median_ratio(times["qualifying"], times["reference"]),
         "float64_gap": float64_gap(case, kernels, device),
+    }
+
+
+def against_jax(case: Case, kernel: str, repeats: int) -> dict[str, Any]:
+    """Time warm JAX beside warm lanes, and see that both reach the same error."""
+    from training_jax import compiled
+
+    factory, seeds, timed = case.factory(), count(100), partial(seconds, "cpu")
+    sides = {"lanes": lambda seeds: [run.test_metric for run in pack(factory, kernel, case.config, seeds)]}
+    first = {"lanes": timed(qualify, factory, case.config)}
+    for width in JAX_WIDTHS:
+        started = time.process_time()
+        sides[f"jax, width {width}"] = compiled(width, case.config)
+        first[f"jax, width {width}"] = time.process_time() - started
+    errors = {name: statistics.mean(train([*range(PACK)])) for name, train in sides.items()}
+    if max(errors.values()) > 1.05 * min(errors.values()):
+        sys.exit(f"JAX trains another task, since the mean test errors are {errors}")
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(repeats):
+        for name, train in sides.items():
+            times[name].append(timed(train, [*islice(seeds, PACK)]) / PACK)
+    return {
+        name: {
+            "ms": 1e3 * statistics.median(times[name]),
+            "ratio": median_ratio(times[name], times["lanes"]),
+            "first_s": first[name],
+            "test_error": errors[name],
+        }
+        for name in sides
     }
 
 
@@ -172,6 +239,8 @@ def main(device: str = "cpu", description: str | None = __doc__) -> None:
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     torch.set_num_threads(1)
+    if device == "cpu" and hasattr(os, "sched_setaffinity"):  # JAX has no other limit on its threads.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = []
     for case in CASES:
         if options.only and not {case.track, case.idea} & set(options.only):
@@ -181,11 +250,22 @@ def main(device: str = "cpu", description: str | None = __doc__) -> None:
         print(
             f"{case.track:9}{case.idea:17}plain {row['plain_ms']:4.0f} ms",
             *figures,
-            f"qualifying {row['qualifying_s']:.1f} s",
+            f"qualifying {row['qualifying_s']:.1f} s, {row['qualifying_runs']:.1f} runs",
             f"float64 gap {row['float64_gap']:.0e}",
             sep="   ",
             flush=True,
         )
+        if case == CASES[0] and device == "cpu":
+            row["jax"] = against_jax(case, options.kernel[0], options.repeats) if find_spec("jax") else {}
+            for name, side in row["jax"].items():
+                print(
+                    f"{'':9}{name:17}warm {side['ms']:5.1f} ms, {side['ratio']:.2f}× the time of lanes",
+                    f"before the first run {side['first_s']:.1f} s",
+                    f"test error {side['test_error']:.3f}",
+                    sep="   ",
+                )
+            if not row["jax"]:
+                print("JAX is left out: pip install 'raybench[bench]'")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
 

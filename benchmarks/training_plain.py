@@ -30,6 +30,7 @@ class Changes:
     loss: Callable[[dict, nn.Module, Tensor, Tensor, int], Tensor] | None = None
     """Of the model, its output, the targets and the epoch."""
     after_backward: Callable[[dict, nn.Module, Callable[[], None]], Any] | None = None
+    constant_rate: bool = False
 
 
 def plain_run(track_name: str, changes: Changes, config: dict, seed: int, device: str = "cpu") -> float:
@@ -37,12 +38,16 @@ def plain_run(track_name: str, changes: Changes, config: dict, seed: int, device
     track = builtin("tracks", track_name)()
     torch.manual_seed(stream_seed(seed, "data"))
     (x, y), _, (test_x, test_y) = (
-        [t.to(device) for t in split] for split in track.data(stream_seed(seed, "data"))
+        [t.to(device, torch.get_default_dtype() if t.is_floating_point() else None) for t in split]
+        for split in track.data(stream_seed(seed, "data"))
     )
     torch.manual_seed(stream_seed(seed, "init"))
-    model = changes.model(config, track.model()).to(device)
+    model = track.model()
+    torch.manual_seed(stream_seed(seed, "setup"))
+    model = changes.model(config, model).to(device)
     optimizer = changes.optimizer(model.parameters(), lr=config["lr"], weight_decay=config["weight_decay"])
-    step, steps = 0, track.epochs * -(-len(x) // track.batch_size)
+    batches = -(-len(x) // track.batch_size)
+    step, steps = 0, config.get("steps") or track.epochs * batches
 
     def backward() -> None:
         optimizer.zero_grad()
@@ -52,9 +57,10 @@ def plain_run(track_name: str, changes: Changes, config: dict, seed: int, device
         else:
             track.criterion(output, y[rows]).mean().backward()
 
-    for epoch in range(track.epochs):
+    for epoch in range(steps // batches):
         for rows in epoch_order(seed, epoch, len(x)).to(device).split(track.batch_size):  # noqa: B007
-            optimizer.param_groups[0]["lr"] = config["lr"] * track.lr_scale(step / steps)
+            if not changes.constant_rate:
+                optimizer.param_groups[0]["lr"] = config["lr"] * track.lr_scale(step / steps)
             backward()
             if changes.after_backward:
                 changes.after_backward(config, model, backward)

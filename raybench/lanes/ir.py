@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-# Each call of a routine comes with a table of addresses. These three start it.
-SCRATCH, LITERALS, NUMBERS = range(3)
-FIRST_SLOT = 3
+# Each call of a routine comes with a table of addresses. These four start it, and the first is always 0.
+FIXED, SCRATCH, LITERALS, NUMBERS = range(4)
+FIRST_SLOT = 4
 
 REAL = frozenset({torch.float32, torch.float64})
 """The types in which primitives do arithmetic."""

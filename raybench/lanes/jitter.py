@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raybench.lanes.compile.compiler import NOISE_BYTES
-from raybench.lanes.ir import LITERALS, Instruction, Routine, View
+from raybench.lanes.ir import FIXED, Instruction, Routine, View
 from raybench.lanes.kernels.interpreter import Interpreter
 
 INEXACT = {
@@ -26,13 +26,11 @@ class Jitter:
 
     def __init__(self, plain: Interpreter) -> None:
         program = plain.program
-        literals_at = program.calls[0].table[LITERALS]
-        start = program.noise_at - literals_at
         self._tables = {
-            dtype: View(LITERALS, start + skipped, (FACTORS,), (1,), dtype)
+            dtype: View(FIXED, program.noise_at + skipped, (FACTORS,), (1,), dtype)
             for dtype, skipped in ((torch.float64, 0), (torch.float32, 8 * FACTORS))
         }
-        self._factors = [plain.tensor(view, literals_at, 0) for view in self._tables.values()]
+        self._factors = [plain.tensor(view, 0, 0) for view in self._tables.values()]
         self._random = np.random.default_rng(0)
         self.interpreter = plain.with_routines([self._jittered(routine) for routine in program.routines])
 
@@ -52,7 +50,7 @@ class Jitter:
             room -= size * strides[-1]
         table = self._tables[out.dtype]
         offset = table.offset + shift % SHIFTS * out.dtype.itemsize
-        return View(LITERALS, offset, out.shape, tuple(strides), out.dtype)
+        return View(FIXED, offset, out.shape, tuple(strides), out.dtype)
 
     def draw(self, state: list[Tensor], units: int) -> None:
         """Choose another rounding, and move each number of `state` by up to `units` in its last place."""

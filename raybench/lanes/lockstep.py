@@ -55,7 +55,7 @@ class Lockstep:
         self._stages, self._tolerance, self._tick = stages, tolerance, tick
         self._program = program = interpreter.program
         self._kept = interpreter.memory[0, : program.kept_bytes].view(torch.float64)
-        self._changing = interpreter.memory[0, program.state_at :]
+        self._changing = interpreter.memory[0, program.state]
         self._stretches = iter(program.outputs.stretches)
         self._last = Stretch(0, 0, 0, {}, {})
         self._state: dict[str, Tensor] = {}

@@ -175,7 +175,7 @@ class _ParityCheck:
         lanes = [self._lane(program, inputs)]
         if beside_nan:
             lanes.insert(0, poisoned := self._lane(program, _Poisoned(inputs.spec, inputs.seed_data)))
-            poisoned.numbers[:] = math.nan
+            poisoned.numbers[program.symbolic[0]] = math.nan
             if self.kernel == BATCHED:
                 # A lane with an error runs only the primitives, which alone could mix lanes. Torch's own
                 # operations may assert on NaN, and on a GPU that leaves the process unusable.

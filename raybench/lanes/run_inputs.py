@@ -9,7 +9,6 @@ from torch import Tensor
 
 from raybench.jobs import RunSpec
 from raybench.plugins.data import tensors_in
-from raybench.plugins.run import epoch_order
 from raybench.training.factory import SeedData
 
 InputKey = tuple[Any, ...]
@@ -23,7 +22,7 @@ def is_real(value: Any) -> bool:
 
 
 class RunInputs:
-    """The knobs, data, batch order and track attributes of one run.
+    """The knobs, data and track attributes of one run.
 
     A program refers to each of these by an `InputKey`, so replaying it for another run only means looking the
     same keys up in that run's inputs.
@@ -50,9 +49,6 @@ class RunInputs:
 
     def data(self, split: str, position: int) -> Tensor:
         return tensors_in(getattr(self.seed_data, split).tensors)[position]
-
-    def order(self, epoch: int) -> Tensor:
-        return epoch_order(self.spec.seed, epoch, len(self.seed_data.train))
 
     def attribute(self, name: str) -> Any:
         """Return an attribute that the track's `data` method left on `self`."""

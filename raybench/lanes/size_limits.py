@@ -10,7 +10,9 @@ from raybench.lanes.refusal import Refused
 from raybench.plugins.data import tensors_in
 from raybench.training.factory import SeedData
 
-MOST_OPERATIONS = 2_000_000
+MOST_OPERATIONS = 10_000_000
+MOST_STORED_OPERATIONS = 2_000_000
+"""A step that repeats an earlier one's operations stores none."""
 MOST_BYTES = 128 << 20
 """For one lane's memory."""
 PACK_BYTES = 512 << 20
@@ -32,9 +34,15 @@ def check_memory(size: int) -> None:
         raise Refused(f"a run needs over {MOST_BYTES >> 20} MB, too much for lanes")
 
 
-def check_step(step: Sequence[Operation], steps: int, device: torch.device) -> None:
-    if len(step) * steps > MOST_OPERATIONS:
+def check_operations(recorded: int, stored: int = 0) -> None:
+    if recorded > MOST_OPERATIONS:
         raise Refused(f"a run takes over {MOST_OPERATIONS:,} operations, too many to record")
+    if stored > MOST_STORED_OPERATIONS:
+        raise Refused(f"a run has over {MOST_STORED_OPERATIONS:,} operations in steps that do not repeat")
+
+
+def check_step(step: Sequence[Operation], steps: int, device: torch.device) -> None:
+    check_operations(len(step) * steps)
     if device.type == "cpu" and sum(map(_multiply_adds, step)) > MOST_MULTIPLY_ADDS:
         raise Refused("a step is mostly arithmetic, which lanes would not make faster on a CPU")
 

@@ -54,7 +54,7 @@ def test_steps_are_graphs_and_never_sync(track):
     program, inputs = recorded(track)
     interpreter = BatchedInterpreter(program, torch.device("cuda"), 4)
     interpreter.run([packs.lane_for(program, inputs, torch.device("cuda"))], STAGES, lambda: None)
-    step = interpreter._plan[2]
+    step = interpreter._plan[3]
     graphs = [launch for launch in step if isinstance(launch, Graphed)]
     assert graphs and all(graph.replay for graph in graphs)
     torch.cuda.set_sync_debug_mode("error")

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from raybench.lanes.compile.arrays import Literals, RoutineBuilder, Unsupported
-from raybench.lanes.compile.rules import lower
+from raybench.lanes.compile.rules import RULES, lower
 from raybench.lanes.ir import (
+    FIRST_SLOT,
     NUMBERS,
     SCRATCH,
     Instruction,
@@ -48,27 +49,33 @@ class Allocator:
 
 def routine_of(
     form: Sequence[Operation],
-    slots: int,
     local: Mapping[int, int],
-    fixed: Mapping[int, Any],
+    shared: Mapping[int, tuple[int, int]],
+    fixed: Mapping[int, float],
     literals: Literals,
 ) -> tuple[Routine, int]:
-    """The routine and the bytes of scratch that it needs.
+    """Return the routine and the bytes of scratch that it needs.
 
-    `local` has the size of each slot that no other segment uses, and `fixed` each number that never varies.
+    `local` has the size of each slot that no other segment uses. `shared` has, for each other slot, its slot
+    in a call's table and its offset from there. `fixed` has each number that never varies.
     """
-    code = RoutineBuilder(literals, slots)
+
+    def settled(number: Number) -> Any:
+        value = fixed.get(number.position, number)
+        return int(fixed[number.position]) if number.whole and value is not number else value
+
+    code = RoutineBuilder(literals, FIRST_SLOT + len(local) + len(shared))
     for operation in form:
-        operation = replaced(operation, Number, lambda number: fixed.get(number.position, number))
+        operation = replaced(operation, Number, settled)
         done = len(code.steps)
         try:
             lower(code, replaced(operation, Number, _in_memory))
         except Unsupported:
-            if "." not in operation.name and any(views_in(operation)):
+            if operation.name in RULES:
                 raise
             code.steps[done:] = [operation]
     private = {**local, **code.sizes}
-    return _in_scratch(_without_copies(_without_dead(code.steps, private), code.sizes), private)
+    return _in_scratch(_without_copies(_without_dead(code.steps, private), code.sizes), private, shared)
 
 
 def _in_memory(number: Number) -> View:
@@ -140,7 +147,9 @@ def _spent_input(
     return None
 
 
-def _in_scratch(steps: Routine, private: Mapping[int, int]) -> tuple[Routine, int]:
+def _in_scratch(
+    steps: Routine, private: Mapping[int, int], shared: Mapping[int, tuple[int, int]]
+) -> tuple[Routine, int]:
     used = [dict.fromkeys(view.slot for view in views_in(step) if view.slot in private) for step in steps]
     last_use = {slot: position for position, slots in enumerate(used) for slot in slots}
     memory, addresses = Allocator(), dict[int, int]()
@@ -155,7 +164,10 @@ def _in_scratch(steps: Routine, private: Mapping[int, int]) -> tuple[Routine, in
             if last_use[slot] == position:
                 memory.give_back(addresses[slot], private[slot])
 
+    places = {**shared, **{slot: (SCRATCH, address) for slot, address in addresses.items()}}
+
     def moved(view: View) -> View:
-        return View(SCRATCH, addresses[view.slot] + view.offset, *view[2:]) if view.slot in private else view
+        slot, offset = places.get(view.slot) or (view.slot, 0)
+        return View(slot, offset + view.offset, *view[2:])
 
     return [replaced(step, View, moved) for step in steps], memory.end

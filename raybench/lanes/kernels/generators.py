@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from raybench.lanes.trace.randomness import global_generators
-from raybench.plugins.run import stream_seed
+from raybench.plugins.run import epoch_order, stream_seed
 
 
 class LaneGenerators:
@@ -22,6 +22,9 @@ class LaneGenerators:
     def enter_stream(self, stream: str) -> None:
         for generator in self._globals:
             generator.manual_seed(stream_seed(self._seed, stream))
+
+    def draw_order(self, out: torch.Tensor, epoch: int) -> None:
+        out.copy_(epoch_order(self._seed, epoch, out.numel()))
 
     def save_streams(self) -> None:
         self._saved.append([generator.get_state() for generator in (*self._globals, self.own)])

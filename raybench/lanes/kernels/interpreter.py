@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,9 @@ from raybench.lanes.kernels.generators import LaneGenerators
 from raybench.lanes.run_inputs import RunInputs
 
 CALLS_A_TICK = 128
+VARYING = (Number, Stream)
+MOST_BOUND = 4096
+"""For each lane, how many of torch's operations are kept with their tensors ready."""
 
 
 class GuardFailed(Exception):
@@ -98,20 +101,25 @@ class Interpreter:
 
     def perform(self, operation: Operation, table: Sequence[int], lane: Lane, position: int) -> None:
         """Have torch run one operation on one lane."""
-        if "." not in operation.name:
-            getattr(lane.generators, operation.name)(**dict(operation.kwargs))
-            return
         if id(operation) not in self._slots:
             self._slots[id(operation)] = sorted({view.slot for view in views_in(operation)})
         key = (id(operation), position, *[table[slot] for slot in self._slots[id(operation)]])
         if key not in self._bound:
+            if len(self._bound) >= MOST_BOUND * len(self.memory):
+                self._bound.clear()
             parts = (operation.args, operation.kwargs, operation.results)
             bound = replaced(parts, View, lambda view: self.tensor(view, table[view.slot], position))
-            self._bound[key] = (*bound, replaced(parts, Number | Stream, lambda _: None) != parts)
-        args, kwargs, results, varies = self._bound[key]
-        if varies:
+            args, kwargs, _ = parts
+            self._bound[key] = (*bound, *(replaced(x, VARYING, lambda _: None) != x for x in (args, kwargs)))
+        args, kwargs, results, args_vary, kwargs_vary = self._bound[key]
+        if args_vary or kwargs_vary:
             numbers = lane.numbers[(table[NUMBERS] - self.program.numbers_at) // 8 :]
-            args, kwargs = replaced((args, kwargs), Number | Stream, lambda item: _value(item, numbers, lane))
+            fill = partial(_value, numbers, lane)
+            args = replaced(args, VARYING, fill) if args_vary else args
+            kwargs = replaced(kwargs, VARYING, fill) if kwargs_vary else kwargs
+        if "." not in operation.name:
+            getattr(lane.generators, operation.name)(*results, **dict(kwargs))
+            return
         call = _call_on_host if operation.on_host else _call
         made = call(compat.function_of(aten(operation.name)), args, kwargs)
         values = made if isinstance(made, tuple | list) else () if made is None else (made,)
@@ -123,7 +131,7 @@ class Interpreter:
                 raise GuardFailed(operation.line)
 
 
-def _value(item: Number | Stream, numbers: np.ndarray, lane: Lane) -> Any:
+def _value(numbers: np.ndarray, lane: Lane, item: Number | Stream) -> Any:
     if isinstance(item, Stream):
         return lane.generators.own
     return int(numbers[item.position]) if item.whole else float(numbers[item.position])

@@ -101,41 +101,44 @@ INLINE Vector NAMED(load)(const REAL *from, i64 adjacent) {
     return SPLAT(*from);
 }
 
-#define ALONG(name, k, inputs)                                \
-    const REAL *name##_at = k <= inputs ? at[k] + r * row[k] : out; \
-    const Vector name##_same = SPLAT(*name##_at);                   \
-    const i64 name##_step = k <= inputs ? col[k] * WIDTH : 0;       \
-    if (!name##_step) name##_at = (const REAL *)&name##_same;
-#define DOWN(name, k, inputs)                                                               \
-    const i64 name##_col = k <= inputs ? col[k] : 1, name##_step = k <= inputs ? row[k] : 0; \
-    const REAL *name##_at = k <= inputs ? at[k] + done * name##_col : at[0];
-#define NEXT(name) NAMED(load)(name##_at, name##_col)
-/* Long rows are walked along, and the columns that are left are walked down. There each result is stored a
- * row late, since a load must wait for any store that it overlaps. */
+#define INPUT(name, k, inputs)                                                              \
+    const i64 name##_col = k <= inputs ? col[k] : 1, name##_gap = k <= inputs ? row[k] : 0; \
+    const REAL *name##_row = k <= inputs ? at[k] + done * name##_col : at[0];
+#define INPUTS(inputs) INPUT(a, 1, inputs) INPUT(b, 2, inputs) INPUT(c, 3, inputs)
+#define NEXT_ROW out += gap, a_row += a_gap, b_row += b_gap, c_row += c_gap
+#define ALONG(name)                                \
+    const Vector name##_same = SPLAT(*name##_row); \
+    const REAL *name##_at = name##_col ? name##_row : (const REAL *)&name##_same;
+#define NEXT(name) name##_at += name##_col * WIDTH
+#define DOWN(name) NAMED(load)(name##_row, name##_col)
+/* Rows are walked along, and then the columns that fill no vector are walked down. There each result is stored
+ * a row late, since a load must wait for any store that it overlaps. */
 #define MAP(name, inputs, expression)                                                               \
     static void NAMED(name##_rows)(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols) { \
-        i64 done = cols > 4 * WIDTH ? cols - cols % WIDTH : 0;                                      \
-        for (i64 r = 0; done && r < rows; r++) {                                                    \
-            REAL *out = at[0] + r * row[0];                                                         \
-            ALONG(a, 1, inputs) ALONG(b, 2, inputs) ALONG(c, 3, inputs)                             \
-            for (const REAL *end = out + done; out < end; out += WIDTH) {                           \
-                const Vector a = VECTOR(a_at), b = VECTOR(b_at), c = VECTOR(c_at);                  \
-                VECTOR(out) = expression;                                                           \
-                a_at += a_step, b_at += b_step, c_at += c_step;                                     \
+        const i64 gap = row[0], whole = cols > WIDTH ? cols - cols % WIDTH : 0;                     \
+        if (whole) {                                                                                \
+            const i64 done = 0;                                                                     \
+            REAL *out = at[0];                                                                      \
+            INPUTS(inputs)                                                                          \
+            for (i64 r = rows; r; r--, NEXT_ROW) {                                                  \
+                ALONG(a) ALONG(b) ALONG(c)                                                          \
+                for (i64 k = 0; k < whole; k += WIDTH, NEXT(a), NEXT(b), NEXT(c)) {                 \
+                    const Vector a = VECTOR(a_at), b = VECTOR(b_at), c = VECTOR(c_at);              \
+                    VECTOR(out + k) = expression;                                                   \
+                }                                                                                   \
             }                                                                                       \
         }                                                                                           \
-        for (; done < cols; done += WIDTH) {                                                        \
-            const i64 count = MIN(WIDTH, cols - done), step = row[0];                               \
-            REAL *out = at[0] + done - step;                                                        \
-            DOWN(a, 1, inputs) DOWN(b, 2, inputs) DOWN(c, 3, inputs)                                \
+        if (whole < cols) {                                                                         \
+            const i64 done = whole;                                                                 \
+            REAL *out = at[0] + done - gap;                                                         \
+            INPUTS(inputs)                                                                          \
             Vector result;                                                                          \
-            for (i64 r = 0; r < rows; r++, out += step) {                                           \
-                const Vector a = NEXT(a), b = NEXT(b), c = NEXT(c);                                 \
-                if (r) NAMED(put)(out, result, count);                                              \
+            for (i64 r = 0; r < rows; r++, NEXT_ROW) {                                              \
+                const Vector a = DOWN(a), b = DOWN(b), c = DOWN(c);                                 \
+                if (r) NAMED(put)(out, result, cols - done);                                        \
                 result = expression;                                                                \
-                a_at += a_step, b_at += b_step, c_at += c_step;                                     \
             }                                                                                       \
-            NAMED(put)(out, result, count);                                                         \
+            NAMED(put)(out, result, cols - done);                                                   \
         }                                                                                           \
     }                                                                                               \
     KERNEL(NAMED(name)) { return NAMED(map)(I, at, NAMED(name##_rows), inputs + 1); }
@@ -185,10 +188,17 @@ KERNEL(NAMED(copy)) {
 /* Reductions. Axis 0 is kept and axis 1 is reduced. Several running totals hide the latency of combining:
  * 128 bytes of them along adjacent elements, and otherwise four. */
 #define TOTALS (128 / VECTOR_BYTES)
-#define HALVE(v, f, half) if (half < WIDTH) v = f(v, SHUFFLE(Mask, v, v, INDICES(half % WIDTH)));
+/* Folds each of 2 * half vectors in two, and packs them pairwise. In the end, element k is vector k's total. */
+#define FOLD(t, f, half)                                                           \
+    if (half < WIDTH)                                                              \
+        UNROLLED for (int k = 0; k < half; k++) {                                  \
+            const Mask upper = ((Mask){INDICES(0)} & half) != 0;                   \
+            const Vector other = SELECT(upper, t[k], t[k + half]);                 \
+            t[k] = f(SELECT(upper, t[k + half], t[k]), SHUFFLE(Mask, other, other, INDICES(half % WIDTH))); \
+        }
 #define REDUCE(name, identity, combine)                                                                 \
     INLINE Vector NAMED(name##_of)(Vector a, Vector b) { return combine; }                              \
-    INLINE REAL NAMED(name##_along)(const REAL *from, i64 count) {                                      \
+    INLINE Vector NAMED(name##_along)(const REAL *from, i64 count) {                                    \
         Vector t[TOTALS];                                                                               \
         UNROLLED for (int k = 0; k < TOTALS; k++) t[k] = SPLAT(identity);                               \
         for (; count >= TOTALS * WIDTH; count -= TOTALS * WIDTH, from += TOTALS * WIDTH)                \
@@ -197,9 +207,7 @@ KERNEL(NAMED(copy)) {
             t[k] = NAMED(name##_of)(t[k], SELECT(FIRST(count - k * WIDTH), VECTOR(from + k * WIDTH), SPLAT(identity))); \
         UNROLLED for (int half = TOTALS / 2; half; half /= 2)                                           \
             UNROLLED for (int k = 0; k < half; k++) t[k] = NAMED(name##_of)(t[k], t[k + half]);         \
-        HALVE(t[0], NAMED(name##_of), 8) HALVE(t[0], NAMED(name##_of), 4)                               \
-        HALVE(t[0], NAMED(name##_of), 2) HALVE(t[0], NAMED(name##_of), 1)                               \
-        return t[0][0];                                                                                 \
+        return t[0];                                                                                    \
     }                                                                                                   \
     INLINE Vector NAMED(name##_down)(const REAL *from, i64 step, i64 count) {                           \
         Vector t[4] = {SPLAT(identity), SPLAT(identity), SPLAT(identity), SPLAT(identity)};             \
@@ -211,15 +219,21 @@ KERNEL(NAMED(copy)) {
     }                                                                                                   \
     KERNEL(NAMED(name)) {                                                                               \
         const i64 kept = I->shape[0], count = I->shape[1], gap = STRIDE(1, 0), step = STRIDE(1, 1);     \
-        const i64 out_gap = STRIDE(0, 0), together = gap == 1 ? WIDTH : 1;                              \
-        REAL *out = (REAL *)at[0], *from = (REAL *)at[1];                                               \
-        if (step == 1)                                                                                  \
-            for (i64 c = 0; c < kept; c++) out[c * out_gap] = NAMED(name##_along)(from + c * gap, count); \
-        else                                                                                            \
-            for (i64 c = 0; c < kept; c += together) {                                                  \
-                const Vector total = NAMED(name##_down)(from + c * gap, step, count);                   \
-                for (i64 i = 0; i < MIN(together, kept - c); i++) out[(c + i) * out_gap] = total[i];    \
-            }                                                                                           \
+        const i64 out_gap = STRIDE(0, 0), together = step == 1 || gap == 1 ? WIDTH : 1;                 \
+        for (i64 c = 0; c < kept; c += together) {                                                      \
+            const REAL *from = (REAL *)at[1] + c * gap;                                                 \
+            const i64 found = MIN(together, kept - c);                                                  \
+            REAL *out = (REAL *)at[0] + c * out_gap;                                                    \
+            Vector t[WIDTH];                                                                            \
+            if (step == 1) {                                                                            \
+                for (i64 k = 0; k < WIDTH; k++) t[k] = NAMED(name##_along)(from + k * gap, k < found ? count : 0); \
+                FOLD(t, NAMED(name##_of), 8) FOLD(t, NAMED(name##_of), 4)                               \
+                FOLD(t, NAMED(name##_of), 2) FOLD(t, NAMED(name##_of), 1)                               \
+            } else                                                                                      \
+                t[0] = NAMED(name##_down)(from, step, count);                                           \
+            if (out_gap == 1) NAMED(put)(out, t[0], found);                                             \
+            else for (i64 k = 0; k < found; k++) out[k * out_gap] = t[0][k];                            \
+        }                                                                                               \
         return 0;                                                                                       \
     }
 REDUCE(sum, 0, a + b)

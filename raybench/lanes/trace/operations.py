@@ -32,6 +32,7 @@ SHAPED_LIKE = {
     *compat.SHAPE_QUERIES,
 }
 LISTS = (list, tuple)
+INDEX = "index.Tensor"
 
 
 class OperationFacts(NamedTuple):
@@ -48,8 +49,6 @@ class OperationFacts(NamedTuple):
     flops: Formula | None
 
     def written(self, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-        if not self.writes:
-            return []
         return [*tensors_among(args[k] if k < len(args) else kwargs.get(name) for k, name in self.writes)]
 
 
@@ -61,9 +60,9 @@ def tensors_among(items: Any) -> Iterator[Tensor]:
             yield from tensors_among(item)
 
 
-def has_mask(facts: OperationFacts, args: Any) -> bool:
+def has_mask(args: Any) -> bool:
     """Indexing with a mask gives a shape that depends on its values."""
-    return facts.name == "index.Tensor" and any(index.dtype == torch.bool for index in tensors_among(args[1]))
+    return any(index.dtype == torch.bool for index in tensors_among(args[1]))
 
 
 def facts_of(operation: Any, has_rule: Container[str]) -> OperationFacts:

@@ -102,9 +102,9 @@ def _never_unseen(recorder: Recorder, name: str) -> Callable[[Tensor], Any]:
     original = getattr(Tensor, name)
 
     def convert(tensor: Tensor) -> Any:
-        before = recorder.pending
+        before = len(recorder.operations)
         value = original(tensor)
-        if recorder.pending == before and recorder.is_live(tensor):
+        if len(recorder.operations) == before and recorder.is_live(tensor):
             recorder.refuse("makes a tensor from a list of tensors: use torch.stack")
         return value
 

@@ -1,7 +1,8 @@
 """The recorder intercepts the tensor operations of one real run and writes them down."""
 
 import ctypes
-from collections.abc import Container
+from collections.abc import Container, Sequence
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 import torch
@@ -13,8 +14,9 @@ from raybench.lanes.ir import FIRST_SLOT, Kept, Number, Operation, Stage, Stream
 from raybench.lanes.refusal import Refused, users_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
 from raybench.lanes.run_state import StatePath
-from raybench.lanes.size_limits import MOST_BYTES, MOST_OPERATIONS
+from raybench.lanes.size_limits import MOST_BYTES, check_operations
 from raybench.lanes.trace.operations import (
+    INDEX,
     LISTS,
     OperationFacts,
     OperationKind,
@@ -23,18 +25,22 @@ from raybench.lanes.trace.operations import (
     tensors_among,
 )
 from raybench.lanes.trace.randomness import GeneratorWatch
-from raybench.lanes.trace.recording import Buffer, Recording, Segment
+from raybench.lanes.trace.recording import KEPT, Buffer, Place, Recording, Segment
 from raybench.lanes.trace.symbols import Symbol
 from raybench.training.arithmetic import count
 from raybench.training.failures import summary
 from raybench.training.torch_compat import DispatchMode
 
 COMPUTES, COMPOSITE, FOREIGN = OperationKind.COMPUTES, OperationKind.COMPOSITE, OperationKind.FOREIGN
+VIEW = OperationKind.VIEW
 PLAIN = frozenset({Tensor, torch.nn.Parameter})
+NOT_TENSORS = frozenset({int, float, bool, list, tuple, type(None)})
 BLANK = Buffer(0, None)
 """Marks memory that holds nothing yet."""
 CONSTANT = Buffer(0, None)
 
+_new = tuple.__new__
+"""Makes a named tuple in a third of the time that its class takes."""
 _NUMBERS: dict[tuple[int, bool], Number] = {}
 
 
@@ -56,6 +62,7 @@ class Recorder(DispatchMode):
         self.refusal: Refused | None = None
         """Kept, in case the user's code catches it."""
         self.closed = False
+        self.stage = Stage.ALWAYS
         self._has_rule = has_rule
         self._facts: dict[int, OperationFacts] = {}
         self._owner = object()
@@ -63,12 +70,16 @@ class Recorder(DispatchMode):
         self._operations: list[Operation] = []
         self._slots: dict[tuple[Buffer, int], int] = {}
         self._numbers: list[Any] = []
-        self._segment = self._recorded = self._constant_bytes = 0
+        self._last_form: tuple[list[Operation], int] | None = None
+        self._places: dict[int, list[Place]] = {}
+        """By form, the places of its last segment."""
+        self._state: dict[StatePath, tuple[Buffer, View]] = {}
+        self._segment = self._recorded = self._stored = self._constant_bytes = 0
 
     @property
-    def pending(self) -> int:
-        """How many operations this segment has so far."""
-        return len(self._operations)
+    def operations(self) -> Sequence[Operation]:
+        """The operations of this segment so far."""
+        return self._operations
 
     def refuse(self, what: str, line: str | None = None) -> NoReturn:
         self.refusal = self.refusal or Refused(f"{line or users_line()} {what}")
@@ -81,13 +92,15 @@ class Recorder(DispatchMode):
         kwargs, kind = kwargs or {}, facts.kind
         if types and not PLAIN.issuperset(types):
             self.refuse("uses a subclass of Tensor")
+        if kind is VIEW:
+            return facts.function(*args, **kwargs)
         if kind is not COMPUTES and kind is not FOREIGN:
             return self._unrecorded(operation, facts, args, kwargs)
         everything = (*args, *kwargs.values()) if kwargs else args
         live = self._any_live(everything)
         if facts.random:
             live = self._is_own_draw(everything, live)
-        written = facts.written(args, kwargs)
+        written = facts.written(args, kwargs) if facts.writes else ()
         if not live:
             for tensor in written:
                 _mark(tensor, CONSTANT)
@@ -123,7 +136,7 @@ class Recorder(DispatchMode):
 
     def _record(self, facts: OperationFacts, args: Any, kwargs: dict[str, Any], returned: Any) -> None:
         results = returned if isinstance(returned, (tuple, list)) else () if returned is None else (returned,)
-        seen, views = facts.varying_shape or has_mask(facts, args), []
+        seen, views = facts.varying_shape or (facts.name == INDEX and has_mask(args)), []
         for result in results:
             if isinstance(result, Tensor):
                 if result.is_meta:
@@ -134,16 +147,15 @@ class Recorder(DispatchMode):
                     self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
                 seen = True
             views.append(result)
-        self._operations.append(
-            Operation(
-                facts.name,
-                self.frozen(args, facts.pointwise),
-                tuple(zip(kwargs, self.frozen(kwargs.values()), strict=True)) if kwargs else (),
-                tuple(views),
-                self._on_gpu and all(tensor.is_cpu for tensor in tensors_among((args, results))),
-                users_line() if seen else "",
-            )
+        fields = (
+            facts.name,
+            self.frozen(args, facts.pointwise),
+            tuple(zip(kwargs, self.frozen(kwargs.values()), strict=True)) if kwargs else (),
+            tuple(views),
+            self._on_gpu and all(tensor.is_cpu for tensor in tensors_among((args, results))),
+            users_line() if seen else "",
         )
+        self._operations.append(_new(Operation, fields))
 
     def _any_live(self, items: Any) -> bool:
         for item in items:
@@ -195,28 +207,34 @@ class Recorder(DispatchMode):
         storage: Any = tensor.untyped_storage()
         buffer = getattr(storage, "lane_buffer", CONSTANT)
         if buffer.owner is None:
-            storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self._segment)
+            buffer = storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self._segment)
         else:
             # An `out` argument may have grown.
             buffer.size = max(buffer.size, storage.nbytes())
-        return self.view(tensor)
+        return self.view(tensor, buffer)
 
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, buffer: Buffer | None = None) -> View:
         dtype, offset = tensor.dtype, tensor.storage_offset()
         offset = offset and offset * dtype.itemsize
-        buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
+        if buffer is None:
+            buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)
         if buffer.owner is not self._owner and not self.is_live(tensor):
             buffer, offset = self._constant(tensor), 0
         # An older buffer's offset goes into the call's table, so that steps on different slices look alike.
-        slot, offset = ((buffer, 0), offset) if buffer.born == self._segment else ((buffer, offset), 0)
-        return tuple.__new__(
-            View, (self._slots.get(slot) or self._slot(slot), offset, tensor.shape, tensor.stride(), dtype)
+        place, offset = ((buffer, 0), offset) if buffer.born == self._segment else ((buffer, offset), 0)
+        return _new(
+            View, (self._slots.get(place) or self._slot(place), offset, tensor.shape, tensor.stride(), dtype)
         )
 
-    def _slot(self, slot: tuple[Buffer, int]) -> int:
-        slot[0].last_use = self._segment
-        self._slots[slot] = number = FIRST_SLOT + len(self._slots)
-        return number
+    def _slot(self, place: tuple[Buffer, int]) -> int:
+        self._slots[place] = slot = FIRST_SLOT + len(self._slots)
+        buffer = place[0]
+        if buffer.born == self._segment:
+            buffer.slot = slot
+        elif 0 <= buffer.born == buffer.last_use:
+            self.recording.lasting.append(buffer)
+        buffer.last_use = self._segment
+        return slot
 
     def _constant(self, tensor: Tensor) -> Buffer:
         if tensor.is_complex():
@@ -239,7 +257,8 @@ class Recorder(DispatchMode):
         out = []
         for item in items:
             kind = type(item)
-            if isinstance(item, Tensor):
+            # `isinstance` is slow to say no for this class.
+            if kind in PLAIN or (kind not in NOT_TENSORS and isinstance(item, Tensor)):
                 item = self.view(item)
             elif (
                 kind is float or kind is Symbol or (whole_numbers_vary and kind is int and abs(item) < 2**53)
@@ -263,12 +282,22 @@ class Recorder(DispatchMode):
     def input(self, source: InputKey) -> Tensor:
         """Return a live copy of one of the run's input tensors."""
         with paused():
-            tensor = self.inputs[source].detach().to(self.device if source[0] == "order" else None, copy=True)
+            tensor = self.inputs[source].detach().clone()
         storage: Any = tensor.untyped_storage()
         storage.lane_buffer = Buffer(storage.nbytes(), self._owner)
         view = View(0, 0, tuple(tensor.shape), tensor.stride(), tensor.dtype)
         self.recording.inputs.append((source, storage.lane_buffer, view))
         return tensor
+
+    def order(self, epoch: int, order: Tensor) -> Tensor:
+        """Make an epoch's order live. Each lane draws its own when it gets here, and holds no others."""
+        if self._operations:
+            self.cut()
+        arguments = (("epoch", *self.frozen([epoch], True)),)
+        self._operations.append(Operation("draw_order", (), arguments, (self._result(order),)))
+        # In a segment of its own, it leaves the first step of an epoch with the form of the others.
+        self.cut()
+        return order
 
     def scalar(self, symbol: Symbol, dtype: torch.dtype) -> Tensor:
         with paused():
@@ -283,11 +312,12 @@ class Recorder(DispatchMode):
     def keep(self, tensor: Tensor, dtype: torch.dtype) -> Kept:
         """Copy a tensor to where it can be read when the run ends."""
         kept = Kept(self.recording.kept_bytes, tuple(tensor.shape), dtype)
-        buffer = Buffer(tensor.numel() * dtype.itemsize, self._owner, self._segment, kept_at=kept.offset)
-        self.recording.kept_bytes += buffer.size + -buffer.size % 8
+        size = tensor.numel() * dtype.itemsize
+        self.recording.kept_bytes += size + -size % 8 or 8
         with paused():
             source = self.view(tensor)
-        result = View(self._slot((buffer, 0)), 0, kept.shape, dense_strides(kept.shape), dtype)
+        self._slots[KEPT, kept.offset] = slot = FIRST_SLOT + len(self._slots)
+        result = View(slot, 0, kept.shape, dense_strides(kept.shape), dtype)
         self._operations.append(Operation(compat.CAST, (source,), (("dtype", dtype),), (result,)))
         return kept
 
@@ -303,17 +333,36 @@ class Recorder(DispatchMode):
             if buffer.owner is self._owner and buffer.born >= 0 and 0 not in tensor.stride():
                 offset = tensor.storage_offset() * tensor.itemsize
                 places[path] = buffer, View(0, offset, tuple(tensor.shape), tensor.stride(), tensor.dtype)
-        self.recording.states.append(places)
+        before, self._state = self._state, places
+        changed = [path for path in {**before, **places} if before.get(path) != places.get(path)]
+        self.recording.states.append({path: places.get(path) for path in changed})
 
-    def cut(self, stage: Stage = Stage.ALWAYS) -> None:
+    def cut(self) -> None:
         """End a segment."""
+        recording, form = self.recording, self._form()
         self._recorded += len(self._operations)
-        if self._recorded > MOST_OPERATIONS:
-            self.refuse(f"takes over {MOST_OPERATIONS:,} operations", "a run")
-        form = self.recording.forms.setdefault(tuple(self._operations), len(self.recording.forms))
-        self.recording.segments.append(Segment(form, list(self._slots), self._numbers, stage))
+        try:
+            check_operations(self._recorded, self._stored)
+        except Refused as refusal:
+            self.refusal = self.refusal or refusal
+            raise
+        places = [place[0].size if place[0].born == self._segment else place for place in self._slots]
+        pairs = enumerate(zip_longest(places, self._places.get(form, ())), FIRST_SLOT)
+        changes = tuple([(slot, place) for slot, (place, before) in pairs if place != before])
+        self._places[form] = places
+        recording.segments.append(Segment(form, changes, len(self._numbers), self.stage))
+        recording.numbers.extend([n.value if type(n) is Symbol else n for n in self._numbers])
+        recording.number_formulas.extend([n.formula if type(n) is Symbol else -1 for n in self._numbers])
         self._operations, self._slots, self._numbers = [], {}, []
         self._segment += 1
+
+    def _form(self) -> int:
+        """Return the form of the pending operations. It is usually the last segment's, which saves a hash."""
+        if not self._last_form or self._last_form[0] != self._operations:
+            forms, known = self.recording.forms, len(self.recording.forms)
+            self._last_form = self._operations, forms.setdefault(tuple(self._operations), known)
+            self._stored += len(self._operations) * (len(forms) - known)
+        return self._last_form[1]
 
 
 def _mark(tensor: Any, buffer: Buffer) -> None:

@@ -1,7 +1,9 @@
 """A recording is the tracer's result and the compiler's input."""
 
+from array import array
+from collections.abc import MutableSequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from raybench.lanes.ir import Operation, Stage, View
 from raybench.lanes.output_layout import OutputLayout
@@ -19,10 +21,17 @@ class Buffer:
     born: int = -1
     """The segment that made it, or -1 if it is filled before the run starts."""
     last_use: int = -1
-    kept_at: int | None = None
-    """Where it lies among the results that are read when the run ends."""
+    slot: int = -1
+    """Its slot in the segment that made it."""
     written: bool = False
     """Whether it was changed in place."""
+
+
+KEPT = Buffer(0, None)
+"""The bytes that are read from a lane when its run ends."""
+
+Place = tuple[Buffer, int] | int
+"""What a slot stands for: an offset into an older buffer, or the size of one that the segment makes."""
 
 
 class Segment(NamedTuple):
@@ -30,8 +39,10 @@ class Segment(NamedTuple):
 
     form: int
     """Which of the recording's `forms` its operations are."""
-    slots: list[tuple[Buffer, int]]
-    numbers: list[Any]
+    changes: tuple[tuple[int, Place], ...]
+    """The slots whose places differ from those in the last segment of this form."""
+    numbers: int
+    """How many of the recording's `numbers` are its own."""
     stage: Stage
 
 
@@ -39,16 +50,21 @@ class Segment(NamedTuple):
 class Recording:
     """A recording is one whole run, as a list of segments.
 
-    Most segments repeat the operations of an earlier one on other memory and with other numbers. Each
-    distinct list of operations is a *form*, and is stored once.
+    Most segments repeat the operations of an earlier one, on nearly the same memory and with other numbers.
+    Each distinct list of operations is a *form*, and is stored once, so a step adds only what has changed.
     """
 
     forms: dict[tuple[Operation, ...], int] = field(default_factory=dict)
     segments: list[Segment] = field(default_factory=list)
+    lasting: list[Buffer] = field(default_factory=list)
+    """The buffers that one segment makes and a later one uses."""
+    numbers: MutableSequence[float] = field(default_factory=lambda: array("d"))
+    number_formulas: MutableSequence[int] = field(default_factory=lambda: array("q"))
+    """For each number its formula, or -1 if it is the same in every run."""
     inputs: list[tuple[InputKey, Buffer, View]] = field(default_factory=list)
     constants: dict[bytes, Buffer] = field(default_factory=dict)
-    states: list[dict[StatePath, tuple[Buffer, View]]] = field(default_factory=list)
-    """The live tensors of the run's state, at the end of each of the stretches in `outputs`."""
+    states: list[dict[StatePath, tuple[Buffer, View] | None]] = field(default_factory=list)
+    """For each of the stretches in `outputs`, the live tensors of the state that came, moved or went."""
     kept_bytes: int = 0
     formulas: Formulas = field(default_factory=Formulas)
     outputs: OutputLayout = field(default_factory=OutputLayout)

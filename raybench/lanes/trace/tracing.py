@@ -28,7 +28,7 @@ from raybench.lanes.trace.recording import Recording
 from raybench.lanes.trace.symbols import Symbol, is_symbol
 from raybench.plugins.data import Split, map_tensors, tensors_in
 from raybench.plugins.intervention import overrides
-from raybench.plugins.run import Run
+from raybench.plugins.run import Run, epoch_order
 from raybench.plugins.space import Config
 from raybench.plugins.track import Track
 from raybench.training.examples import EvaluationBatch, example_scores
@@ -87,6 +87,7 @@ def trace(
         )
         raise recorder.refusal or found from error
     else:
+        recorder.formulas.finish()
         recorder.recording.stages, recorder.recording.optional = stages, stages - meter.needed
         return recorder.recording
     finally:
@@ -188,7 +189,7 @@ def _traced_track(recorder: Recorder) -> Track:
 
 
 class _TracedRun(Run):
-    """A run that hides its seed, takes its batch order as an input, and keeps what it logs."""
+    """A run that hides its seed, leaves its batch order to each lane, and keeps what it logs."""
 
     recorder: Recorder
 
@@ -205,7 +206,9 @@ class _TracedRun(Run):
         self.recorder.refuse("uses run.folder, and lanes would not repeat what it reads or writes there")
 
     def order(self) -> Tensor:
-        return self.recorder.input(("order", self.epoch))
+        with paused():
+            order = epoch_order(self.recorder.inputs.spec.seed, self.epoch, len(self.train)).to(self.device)
+        return self.recorder.order(self.epoch, order)
 
     def log(self, name: str, value: Any) -> None:
         super().log(name, value)
@@ -237,13 +240,14 @@ class _TracedMeter(StretchMeter):
 
     def end_step(self) -> None:
         self.outputs.update_norms.append(self.keep(self._update_norms.pop()))
-        self.recorder.cut()
         if self.run.step == 0:
-            check_step(list(self.recorder.recording.forms)[-1], self.run.steps, self.run.device)
+            check_step(self.recorder.operations, self.run.steps, self.run.device)
+        self.recorder.cut()
 
     def end_stretch(self) -> None:
-        if self.recorder.pending:
+        if self.recorder.operations:
             self.recorder.cut()
+        self._tick()
         self.recorder.note_state(self.state())
         counted = (self.recorder.recording.segments, self.outputs.update_norms, self.outputs.losses)
         calls, steps, losses = map(len, counted)
@@ -278,9 +282,10 @@ class _TracedMeter(StretchMeter):
     @contextmanager
     def optional(self, stage: Stage) -> Iterator[None]:
         self.recorder.cut()
-        before = self.counts()
+        before, self.recorder.stage = self.counts(), stage
         yield
-        self.recorder.cut(stage)
+        self.recorder.cut()
+        self.recorder.stage = Stage.ALWAYS
         if self.counts() != before:
             self.needed.add(stage)
 
