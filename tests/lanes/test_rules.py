@@ -115,7 +115,7 @@ def windows(draw, shape):
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data(), st.sampled_from(list(TOLERANCES)))
 def test_any_layout_works_and_spares_its_neighbours(kernel, data, dtype):
-    sizes = st.sampled_from([1, 2, 5, 7, 8, 9, 16, 17, 33])
+    sizes = st.sampled_from([1, 2, 5, 7, 8, 9, 11, 16, 17, 33, 64, 75])
     batch, rows, columns, depth = data.draw(st.tuples(st.integers(1, 2), sizes, sizes, sizes | st.just(260)))
     shapes = [(batch, rows, depth), (batch, depth, columns), (batch, rows, columns), (batch, 1, columns)]
     left, right, out, row = (data.draw(windows(shape)) for shape in shapes)
@@ -129,7 +129,7 @@ def test_any_layout_works_and_spares_its_neighbours(kernel, data, dtype):
         return [product, updated, copied, left(source).sum(axes), right(source).amax(axes)]
 
     torch.manual_seed(0)
-    flats = inputs([(50_000,), *[(6_000,)] * 3], dtype)
+    flats = inputs([(90_000,), *[(28_000,)] * 3], dtype)
     results, _ = replayed(kernel, function, flats, flats)
     torch.testing.assert_close(results, function(*flats), **TOLERANCES[dtype])
 

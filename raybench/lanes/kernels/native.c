@@ -14,14 +14,15 @@
 #define OPERANDS 4
 #define TILE 1024
 #define DEPTH 128
-#if defined(__AVX512F__)
+#if defined(VECTOR_BYTES) /* as a test chose */
+#elif defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX__)
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16 /* NEON or SSE */
 #endif
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define REGISTERS 32
 #else
 #define REGISTERS 16
