@@ -43,7 +43,9 @@ INLINE void NAMED(block)(const NAMED(Block) *B, const int rows, const int vector
     }
 }
 
-/* Covers the rows with blocks of nearly equal height, since a low block waits on its own sums. */
+/* Covers the rows with blocks of nearly equal height, since a low block waits on its own sums. A last
+ * single row is computed twice over, since GCC would not fuse a lone chain of multiply-adds, and so round it
+ * otherwise. */
 #define BLOCKS(vectors)                                                                 \
     static void NAMED(blocks_##vectors)(NAMED(Block) *B, i64 rows) {                    \
         for (i64 height; rows; rows -= height) {                                        \
@@ -52,7 +54,10 @@ INLINE void NAMED(block)(const NAMED(Block) *B, const int rows, const int vector
             else if (rows >= 10 || rows == 6 || rows == 7) NAMED(block)(B, height = 6, vectors); \
             else if (rows == 5 || rows == 9) NAMED(block)(B, height = 5, vectors);      \
             else if (rows >= 4) NAMED(block)(B, height = 4, vectors);                   \
-            else NAMED(block)(B, height = 1, vectors);                                  \
+            else {                                                                      \
+                height = MIN(rows, 2), B->left_row *= height - 1, B->out_row *= height - 1; \
+                NAMED(block)(B, 2, vectors);                                            \
+            }                                                                           \
             B->out += height * B->out_row, B->left += height * B->left_row;             \
         }                                                                               \
     }
@@ -69,7 +74,7 @@ static void (*const NAMED(blocks)[])(NAMED(Block) *, i64) = {NAMED(blocks_1), NA
 KERNEL(NAMED(matmul)) {
     const i64 cols = I->shape[0], rows = I->shape[1], out_row = STRIDE(0, 1), out_col = STRIDE(0, 0);
     REAL packed[DEPTH * PANEL] __attribute__((aligned(64))), tile[24 * PANEL] __attribute__((aligned(64)));
-    NAMED(Block) B = {.left_row = STRIDE(1, 1), .left_step = STRIDE(1, 2)};
+    NAMED(Block) B = {.left_step = STRIDE(1, 2)};
     for (i64 k = 0; k < I->shape[2]; k += DEPTH)
         for (i64 c = 0, width; c < cols; c += width) {
             const i64 remaining = (cols - c + WIDTH - 1) / WIDTH;
@@ -92,6 +97,7 @@ KERNEL(NAMED(matmul)) {
             }
             REAL *out = (REAL *)at[0] + c * out_col;
             B.left = (REAL *)at[1] + k * B.left_step;
+            B.left_row = STRIDE(1, 1);
             if (out_col == 1) {
                 B.out = out, B.out_row = out_row;
                 NAMED(blocks)[vectors - 1](&B, rows);
