@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its reference leaves nothing out."""
+"""The manual's examples print the verdicts shown, its links work, and its reference leaves nothing out."""
 
 import re
 import runpy
@@ -14,11 +14,14 @@ import raybench as rb
 from raybench import limits
 from raybench.cli.main import COMMANDS, main
 from raybench.cli.options import given_flags
+from raybench.report import terminal
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FILE = re.compile(r"# file: (\S+)\n")
+EXAMPLE = re.compile(r"^\$ raybench (.*)\n((?:[^$].*\n)*)", re.MULTILINE)
+VERDICT = re.compile(r"^\S+ on .*?: (?:helps|harms|no worse|no effect|inconclusive)", re.MULTILINE)
 SHOES = "A,B\n13.2,14.0\n8.2,8.8\n10.9,11.2\n14.3,14.2\n10.7,11.8\n"
 """The start of the table that the page on `compare` reads (Box, Hunter and Hunter)."""
 SHELL_WORDS = {"|", ">", "&&", "<", "&"}
@@ -91,7 +94,7 @@ def test_help_imports_nothing_heavy():
     )
 
 
-def run_line(words, trains):
+def run_line(words, printed, trains):
     """Sweeps go through the function, which keeps Ray warm from one example to the next."""
     if words[0] == "sweep":
         flags = given_flags(parsed(words))
@@ -99,6 +102,8 @@ def run_line(words, trains):
         result = rb.sweep(*flags.pop("ideas"), **flags, dry_run=not trains)
         if trains:
             assert [document["failure"] for document in result] == [None] * len(result), words
+            lines = terminal.as_text(terminal.verdicts(list(result)))
+            assert VERDICT.findall(lines) == VERDICT.findall(printed), words
         else:
             assert result.document["runs"]["least"] > 0, words
     else:
@@ -133,6 +138,5 @@ def test_the_examples_run(page, trains, lake, tmp_path, monkeypatch):
             Path(named[1]).write_text(body)
             if "rb.sweep(" in body:
                 runpy.run_path(named[1], run_name="__main__")
-        for line in body.splitlines() if language == "console" else ():
-            if line.startswith("$ raybench "):
-                run_line(shlex.split(line, comments=True)[2:], trains)
+        for line, printed in EXAMPLE.findall(body) if language == "console" else ():
+            run_line(shlex.split(line, comments=True), printed, trains)

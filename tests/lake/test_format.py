@@ -1,4 +1,4 @@
-"""`format_1/` and `format_2/` are lakes that raybench 0.1.0 and 0.2.0 made. Every later raybench must read them.
+"""`format_1/` and `format_2/` are lakes made by raybench 0.1.0 and 0.2.0, which every later one must read.
 
 Never regenerate them. The `sources` table holds the tracks and ideas, and `sweeps` the commands.
 """
