@@ -33,8 +33,7 @@ def _checks(diagnosis: Json, flags: Mapping[str, Any]) -> Iterator[tuple[str, An
         study = shutil.copy(STUDY, folder)
 
         def sweep(lake: str, **changes: Any) -> SweepResult:
-            fixed = {"seeds": 8, "tune_seeds": 2, "timeout": SECONDS_FOR_A_RUN, "quiet": True}
-            fixed["engine"] = "lanes"
+            fixed = dict(seeds=8, tune_seeds=2, timeout=SECONDS_FOR_A_RUN, engine="lanes", quiet=True)
             result = launch(
                 [study], {**flags, **fixed, "lake": f"{folder}/{lake}", **changes}, keep_ray=False
             )

@@ -81,7 +81,8 @@ def late_problems(
     except Exception as error:
         failed = failure(error)
         place = f" ({failed.fault.file}, line {failed.fault.line})" if failed.fault.file else ""
-        yield f"{where} it failed: {failed.message.rstrip('.')}{place}. {failed.detail.partition(FIX)[2]}".strip()
+        fix = failed.detail.partition(FIX)[2]
+        yield f"{where} it failed: {failed.message.rstrip('.')}{place}. {fix}".strip()
 
 
 def _can_be_shortened(factory: RunFactory) -> bool:

@@ -87,5 +87,6 @@ def test_narrower_vectors_give_the_same_bits(monkeypatch, tmp_path, width):
     expected = [train(RunFactory(track), "native") for track in tracks]
     monkeypatch.setattr(c_compiler, "TUNING", (*c_compiler.TUNING, f"-DVECTOR_BYTES={width}"))
     c_compiler.build(library.SOURCE, tmp_path / "narrow.so")
-    monkeypatch.setattr(native, "library", lambda narrow=ctypes.CDLL(tmp_path / "narrow.so"): narrow)
+    narrow = ctypes.CDLL(tmp_path / "narrow.so")
+    monkeypatch.setattr(native, "library", lambda: narrow)
     assert [train(RunFactory(track), "native") for track in tracks] == expected

@@ -51,13 +51,13 @@ class Formulas:
         if len(self._recent) >= MOST_REMEMBERED:
             self._recent.clear()
         position = self._recent[formula] = len(self._constants)
-        kind, first, second = (*formula, -1)[:3]
+        kind, first = formula[:2]
         self._constants.append(first if kind == "constant" else None)
         if kind == "input":
             self._inputs.append((position, first))
         elif kind != "constant":
             self._functions.append(_function(kind))
-            self._operands.extend((position, first, second))
+            self._operands.extend((position, first, formula[2] if len(formula) > 2 else -1))
         return position
 
     def guard(self, formula: int, value: Any) -> Any:

@@ -293,7 +293,8 @@ class Recorder(DispatchMode):
         """Make an epoch's order live. Each lane draws its own when it gets here, and holds no others."""
         if self._operations:
             self.cut()
-        arguments = (("epoch", *self.frozen([epoch], True)),)
+        (frozen,) = self.frozen([epoch], True)
+        arguments = (("epoch", frozen),)
         self._operations.append(Operation("draw_order", (), arguments, (self._result(order),)))
         # In a segment of its own, it leaves the first step of an epoch with the form of the others.
         self.cut()
@@ -325,7 +326,7 @@ class Recorder(DispatchMode):
         """Write down where the live tensors of a run's state lie."""
         places = {}
         for path, value in state.items():
-            tensor = value.tensor if type(value) is Symbol else value
+            tensor: Any = value.tensor if type(value) is Symbol else value
             if type(tensor) not in PLAIN or tensor.layout is not torch.strided or tensor.is_nested:
                 continue
             buffer = getattr(tensor.untyped_storage(), "lane_buffer", CONSTANT)

@@ -249,8 +249,8 @@ class _TracedMeter(StretchMeter):
             self.recorder.cut()
         self._tick()
         self.recorder.note_state(self.state())
-        counted = (self.recorder.recording.segments, self.outputs.update_norms, self.outputs.losses)
-        calls, steps, losses = map(len, counted)
+        calls = len(self.recorder.recording.segments)
+        steps, losses = len(self.outputs.update_norms), len(self.outputs.losses)
         self.outputs.stretches.append(Stretch(calls, steps, losses, self._logged(), {}))
 
     def _logged(self) -> dict[str, int]:
