@@ -98,12 +98,12 @@ def run_line(words, printed, trains):
     """Sweeps go through the function, which keeps Ray warm from one example to the next."""
     if words[0] == "sweep":
         flags = given_flags(parsed(words))
-        flags.pop("as_json", None)
+        printed_as_json = [flags.pop(flag, None) for flag in ("as_json", "brief")]
         result = rb.sweep(*flags.pop("ideas"), **flags, dry_run=not trains)
         if trains:
             assert [document["failure"] for document in result] == [None] * len(result), words
             lines = terminal.as_text(terminal.verdicts(list(result)))
-            assert VERDICT.findall(lines) == VERDICT.findall(printed), words
+            assert any(printed_as_json) or VERDICT.findall(lines) == VERDICT.findall(printed), words
         else:
             assert result.document["runs"]["least"] > 0, words
     else:

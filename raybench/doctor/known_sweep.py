@@ -16,6 +16,7 @@ STUDY = Path(__file__).with_name("templates") / "known_answers.py"
 VERDICTS = {"rectifier": "helps", "branching": "helps", "placebo": "no effect"}
 ENGINES = {"rectifier": "lanes", "branching": "reference", "placebo": "lanes"}
 SECONDS_FOR_A_RUN = 300
+FIXED_FLAGS = {"seeds": 8, "tune_seeds": 2, "timeout": SECONDS_FOR_A_RUN, "engine": "lanes", "quiet": True}
 
 
 def known_sweep(diagnosis: Json, flags: Mapping[str, Any]) -> Json:
@@ -33,10 +34,8 @@ def _checks(diagnosis: Json, flags: Mapping[str, Any]) -> Iterator[tuple[str, An
         study = shutil.copy(STUDY, folder)
 
         def sweep(lake: str, **changes: Any) -> SweepResult:
-            fixed = dict(seeds=8, tune_seeds=2, timeout=SECONDS_FOR_A_RUN, engine="lanes", quiet=True)
-            result = launch(
-                [study], {**flags, **fixed, "lake": f"{folder}/{lake}", **changes}, keep_ray=False
-            )
+            given = {**flags, **FIXED_FLAGS, "lake": f"{folder}/{lake}", **changes}
+            result = launch([study], given, keep_ray=False)
             assert isinstance(result, SweepResult)
             return result
 

@@ -39,8 +39,8 @@ SEEDED += (
 def project(tmp_path, monkeypatch, executor):
     """Every call uses the session's fork server, since starting one costs more than all else here."""
     (root := tmp_path / "project").mkdir()
-    server = executor.fork_server()
-    monkeypatch.setattr(LocalExecutor, "fork_server", lambda self: server)
+    server = executor.fork_server(scripts=True)
+    monkeypatch.setattr(LocalExecutor, "fork_server", lambda self, scripts: server)
     monkeypatch.chdir(root)
     project = Project(root)
     project.commit({"train.py": SEEDED})
