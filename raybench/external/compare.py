@@ -186,7 +186,7 @@ def _pair(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str
     if not seeds:
         raise InputError(
             f"In {name}, {idea!r} shares no seed with {scores.baseline!r}.",
-            "ScoredRun both on the same seeds, or give --protocol lean.",
+            "Run both on the same seeds, or give --protocol lean.",
         )
     baseline_scores, idea_scores = ([values.get(seed) for seed in seeds] for values in arms.values())
     _refuse_copies(
