@@ -332,3 +332,10 @@ def test_the_flags_of_the_command(raybench):
     assert json.loads(raybench(*words, "epoch=2", "--json", input=table).stdout)["n_pairs"] == 7
     assert "7 of 7 data sets" in raybench(*words, "epoch = 2", input=table).stdout
     assert raybench(*words, "epoch", input=table).exit_code == 2
+
+
+def test_arms_with_no_seed_in_common_are_told_what_to_run():
+    table = pd.DataFrame(
+        {"arm": ["baseline"] * 3 + ["mixup"] * 3, "seed": range(6), "acc": np.linspace(0, 1, 6)}
+    )
+    assert "\nRun both on the same seeds" in refusal(table, missing="drop")
