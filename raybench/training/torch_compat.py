@@ -58,6 +58,11 @@ def before_each_backward(notify: Callable[[], None]) -> None:
         vars(torch.autograd)["_engine_run_backward"] = notifying
 
 
+def in_compiler() -> bool:
+    """Return whether `torch.compile` is at work, in any of its stages."""
+    return torch._guards.CompileContext.try_get() is not None
+
+
 def in_function_transform() -> bool:
     """Return whether this code runs under `vmap`, `grad` or another transform of `torch.func`."""
     return torch._C._are_functorch_transforms_active()

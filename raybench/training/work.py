@@ -195,7 +195,8 @@ def _row_keys(x: Tensor) -> list[int]:
 
 
 def _report_backward() -> None:
-    if Work.current:
+    # `torch.compile` traces backward passes on fake tensors, unless it finds the result in its cache.
+    if Work.current and not torch_compat.in_compiler():
         Work.current._before_backward()
 
 

@@ -296,6 +296,13 @@ def test_training_is_compiled_and_evaluation_is_not():
     assert compiled.test_metric == pytest.approx(result(Pictures, arm).test_metric, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_backward_passes_that_a_compiler_traces_are_not_counted():
+    traced = torch.compile(torch.tanh, backend="aot_eager")
+    compiled = result(Pictures, forward=lambda self, model, x: traced(model(x)))
+    assert compiled.backward_passes == compiled.steps == result(Pictures).backward_passes
+
+
 @pytest.mark.parametrize(
     "setting", [{"autocast": "bf16"}, {"compile": True}, {"micro_batch_size": 2}, {"counted": Padded.counted}]
 )

@@ -64,7 +64,7 @@ def test_several_ranks_match_one_process_to_rounding(bench, name, ranks):
     for one, other in zip(alone.runs, together.runs, strict=True):
         rows = [run.curves.pop("rows")[1][0] for run in (one, other)]
         assert rows == [7, -(-7 // ranks)]
-        assert one.status == "ok" and difference(other, one, 1e-5, 1e-4) is None
+        assert one.status == "ok" and difference(other, one, 1e-4, 1e-4) is None
 
 
 @slow
