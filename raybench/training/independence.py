@@ -30,10 +30,14 @@ class SharedState:
     """What the runs of an arm could pass to each other: its modules' globals, its classes and its caches.
 
     Make one as soon as the plug-ins are imported. `prepare` may change the modules before they are saved.
+    `classes` are restored too, since no module holds the class of a stack or of a track with data knobs set.
     """
 
     def __init__(
-        self, codes: Sequence[Code], prepare: Callable[[list[ModuleType]], None] = lambda modules: None
+        self,
+        codes: Sequence[Code],
+        prepare: Callable[[list[ModuleType]], None] = lambda modules: None,
+        classes: Sequence[type] = (),
     ) -> None:
         names = {name for code in codes for name in code.modules}
         self._imported_later = names - sys.modules.keys()
@@ -44,7 +48,7 @@ class SharedState:
         self._caches: list[Entries] = [
             found.lasting.entries for *_, found in bindings(self.modules) if _is_resettable(found)
         ]
-        self._at_import = SavedState([*self.modules, Track], budget=COPIED_BYTES)
+        self._at_import = SavedState([*self.modules, Track, *classes], budget=COPIED_BYTES)
 
     def reset(self) -> None:
         """Undo all that has happened to the modules since they were imported."""

@@ -106,10 +106,10 @@ def load_arm(codes: Sequence[Code], device: str, config: Config | None = None) -
         if code.files:
             os.chdir(code.folder)
     _import_copies_of_the_track(codes)
-    shared = SharedState(codes, partial(watch_functions, classes[0]))
     idea = stack(classes[1:])
     given = track_settings(classes[0], idea, config or {})
     track = with_attributes(classes[0], {knob: given[knob] for knob in given.keys() & task_knobs(classes[0])})
+    shared = SharedState(codes, partial(watch_functions, classes[0]), classes=(track, idea))
     return LoadedArm(RunFactory(track, idea, device, shared=shared), classes[1:])
 
 
