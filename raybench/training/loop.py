@@ -40,6 +40,7 @@ class LoopRunner:
     """Trains runs one after another in plain PyTorch. This defines what a run means."""
 
     def check(self, job: Check, context: JobContext) -> Checked:
+        _use_threads(job)  # Otherwise the job's own threads would pass for a plug-in's patch.
         patches = Patches()
         factory, parts = loaded_arm(job, job.arm)
         checked, configs = check_arm(job, factory, parts, context.heartbeat)
@@ -82,8 +83,7 @@ _LOADED: dict[str, LoadedArm] = {}
 def loaded_arm(job: TrackJob, arm: Arm) -> LoadedArm:
     """Load an arm once for each process, so that later jobs find its data drawn and its kernels traced."""
     key = digest(job.track.id, arm.checks_id, job.device)
-    if job.track.threads:
-        torch.set_num_threads(job.track.threads)
+    _use_threads(job)
     if key not in _LOADED:
         codes = [plugin.code for plugin in (job.track, *arm.parts)]
         for code in codes:
@@ -91,6 +91,11 @@ def loaded_arm(job: TrackJob, arm: Arm) -> LoadedArm:
         _LOADED[key] = load_arm(codes, job.device, job.track.pinned)
         _LOADED[key].factory.identity = key
     return _LOADED[key]
+
+
+def _use_threads(job: TrackJob) -> None:
+    if job.track.threads:
+        torch.set_num_threads(job.track.threads)
 
 
 def load_arm(codes: Sequence[Code], device: str, config: Config | None = None) -> LoadedArm:
