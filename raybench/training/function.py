@@ -11,7 +11,9 @@ import torch
 
 from raybench.errors import InputError
 from raybench.jobs import Check, Checked, RunResult, RunSpec, SmokeResult, SmokeRun, Train
+from raybench.plugins.data import CPU
 from raybench.plugins.description import Code
+from raybench.plugins.files import check_unchanged
 from raybench.plugins.loading import load_class
 from raybench.plugins.run import stream_seed
 from raybench.plugins.trainer import Trainer, TrainerRun, takes_run
@@ -24,7 +26,8 @@ from raybench.training.factory import seed_globals
 from raybench.training.independence import reset_trainer
 from raybench.training.results import reported_result
 
-CPU = torch.device("cpu")
+_verified: set[str] = set()
+"""The ids of the arms whose files this process has found unchanged."""
 
 
 def load_trainer(code: Code) -> Trainer:
@@ -57,6 +60,9 @@ class FunctionRunner:
         return SmokeResult((None if score is None else score.hex(),), None, results[-1].seconds)
 
     def train(self, job: Train, context: JobContext) -> Iterator[RunResult]:
+        if job.arm.id not in _verified:
+            check_unchanged(job.arm.parts[0].code)
+            _verified.add(job.arm.id)
         if job.track.threads:
             _use_threads(job.track.threads)
         for spec in job.runs:
