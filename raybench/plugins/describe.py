@@ -1,6 +1,5 @@
 """Importing a file, in a process of its own, to describe the tracks and ideas in it."""
 
-import dis
 import inspect
 import os
 import re
@@ -16,6 +15,7 @@ from typing import Any
 from raybench.errors import InputError
 from raybench.ids import digest
 from raybench.plugins import track_knobs
+from raybench.plugins.bytecode import assigned_to_self, nested_code
 from raybench.plugins.dependencies import DependencyFinder
 from raybench.plugins.description import (
     Code,
@@ -223,23 +223,10 @@ def _members(owner: type[Any]) -> set[str]:
     """The names that a class puts on `self`, besides those of the contract."""
     names = set(vars(owner))
     for code in (code for member in vars(owner).values() for code in _code_of(member)):
-        previous: Any = None
-        for instruction in dis.get_instructions(code):
-            if instruction.opname == "STORE_ATTR" and "self" in (previous, *_last(previous)):
-                names.add(instruction.argval)
-            previous = instruction.argval
+        names.update(assigned_to_self(code))
     return {name for name in names - {*dir(Intervention), "name"} if not name.endswith("__")}
 
 
-def _last(operand: Any) -> tuple[Any, ...]:
-    """Newer Pythons load two variables with one instruction."""
-    return operand[-1:] if isinstance(operand, tuple) else ()
-
-
-def _code_of(member: Any) -> Iterator[CodeType]:
-    code = member if isinstance(member, CodeType) else getattr(inspect.unwrap(member), "__code__", None)
-    if isinstance(code, CodeType):
-        yield code
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from _code_of(constant)
+def _code_of(member: Any) -> Iterable[CodeType]:
+    code = getattr(inspect.unwrap(member), "__code__", None)
+    return nested_code(code) if isinstance(code, CodeType) else ()

@@ -4,16 +4,15 @@ A knob that the data or the scoring depends on cannot be tuned: two of its value
 say nothing of each other. The track's bytecode shows which those are, so a sweep is refused before it trains.
 """
 
-import dis
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from raybench.builtin_files import PACKAGE, is_engine
 from raybench.errors import InputError
+from raybench.plugins.bytecode import assigned_to_self, attribute_loads, names_in, nested_code
 from raybench.plugins.source import is_local
 from raybench.plugins.space import RATES
 from raybench.plugins.track import Track
@@ -44,13 +43,13 @@ def check_own_names(track: type[Track]) -> None:
     """
     methods = {name for kind in track.__mro__ for name in vars(kind)}
     functions = list(_functions(vars(kind).get(name) for kind in track.__mro__ for name in methods))
-    codes = [code for function in functions for code in _nested(function.__code__)]
+    codes = [code for function in functions for code in nested_code(function.__code__)]
     classes = {"cls", "__class__", *(kind.__name__ for kind in track.__mro__)}
-    loads = {load for function in functions for load in _attribute_loads(function.__code__)}
+    loads = {load for function in functions for load in attribute_loads(function.__code__)}
     texts = {text for code in codes for text in code.co_consts if isinstance(text, str)}
     read = _attributes_read(track, methods) | {name for owner, name in loads if owner in classes}
     read |= texts if any("getattr" in code.co_names for code in codes) else set()
-    assigned = {name for code in codes for name in _assigned_to_self(code)}
+    assigned = {name for code in codes for name in assigned_to_self(code)}
     for name in (*CHANGE_TRAINING, *LEAVE_TRAINING_ALONE):
         value = getattr(track, name)
         is_harmless = value == getattr(Track, name) or (name in LEAVE_TRAINING_ALONE and type(value) is int)
@@ -109,7 +108,7 @@ def _attributes_read(track: type[Track], methods: Iterable[str]) -> set[str]:
             continue
         seen.add(name)
         for function in _functions(vars(kind).get(name) for kind in track.__mro__):
-            loads = list(_attribute_loads(function.__code__))
+            loads = list(attribute_loads(function.__code__))
             own = {attribute for owner, attribute in loads if owner == "self" and attribute}
             if ("self", "") in loads:
                 own |= _read_by_helpers(function)
@@ -127,8 +126,8 @@ def _read_by_helpers(method: FunctionType) -> set[str]:
         seen.add(function)
         modules = (name for name, value in function.__globals__.items() if isinstance(value, ModuleType))
         others = {"self", "hp", "run", *modules}
-        read |= {name for owner, name in _attribute_loads(function.__code__) if owner not in others}
-        names = {name for code in _nested(function.__code__) for name in code.co_names}
+        read |= {name for owner, name in attribute_loads(function.__code__) if owner not in others}
+        names = names_in(function.__code__)
         named = [function.__globals__.get(name) for name in names]
         named += [vars(item).get(name) for item in named if isinstance(item, ModuleType) for name in names]
         members = [member for item in named if isinstance(item, type) for member in vars(item).values()]
@@ -151,36 +150,3 @@ def _functions(members: Iterable[Any]) -> Iterator[FunctionType]:
 def _is_users(function: FunctionType) -> bool:
     path = Path(function.__code__.co_filename).resolve()
     return not is_engine(path) if path.is_relative_to(PACKAGE) else is_local(path)
-
-
-def _attribute_loads(code: CodeType) -> Iterator[tuple[str, str]]:
-    """Yield each `owner.attribute` that is read. Any other use of `self` has an empty attribute."""
-    for inner in _nested(code):
-        owner = ""
-        for step in dis.get_instructions(inner):
-            if step.opname == "EXTENDED_ARG":
-                continue
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                yield owner, step.argval
-            elif owner == "self" and step.opname != "STORE_ATTR":
-                yield owner, ""
-            # Newer Pythons load two variables with one instruction.
-            loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            if step.opname.startswith("LOAD_FAST") and "self" in loaded[:-1]:
-                yield "self", ""
-            named = "LOAD" in step.opname and step.opname not in ("LOAD_CONST", "LOAD_CLOSURE")
-            owner = str(loaded[-1]) if named and loaded else ""
-
-
-def _assigned_to_self(code: CodeType) -> Iterator[str]:
-    for before, step in pairwise(dis.get_instructions(code)):
-        loaded = before.argval if isinstance(before.argval, tuple) else (before.argval,)
-        if step.opname == "STORE_ATTR" and loaded[-1:] == ("self",):
-            yield step.argval
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)

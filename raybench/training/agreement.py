@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
+from raybench.plugins.bytecode import names_in
+from raybench.plugins.locations import is_users
 from raybench.plugins.run import Run
 from raybench.training.frozen import checksum
 from raybench.training.ranks import Group, disagreement
-from raybench.training.state import is_users, is_users_class, names_in
+from raybench.training.state import is_users_class
 
 STATE_DEPTH, STATE_ITEMS = 5, 5000
 """This is how far attributes are followed when the ranks compare them."""

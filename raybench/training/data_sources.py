@@ -15,12 +15,13 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from raybench.plugins.bytecode import names_in
 from raybench.plugins.data import Data, Split
 from raybench.plugins.locations import is_users
 from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.track import Track
 from raybench.training.independence import replace_functions
-from raybench.training.state import is_users_class, is_users_module, names_in
+from raybench.training.state import is_users_class, is_users_module
 from raybench.training.work import Work
 
 TRACKS_OWN_WORK = frozenset(

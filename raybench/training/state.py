@@ -12,9 +12,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from operator import is_
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from raybench.plugins.base import PluginBase
+from raybench.plugins.bytecode import names_in
 from raybench.plugins.data import Split
 from raybench.plugins.locations import is_users
 from raybench.plugins.run import Knobs, Run
@@ -115,13 +116,6 @@ def generators_in(roots: Iterable[Any]) -> list[Any]:
     walk = _Walk((), "none", 0)
     walk.through(roots)
     return walk.generators
-
-
-@cache
-def names_in(code: CodeType) -> tuple[str, ...]:
-    """Return the names of the globals and attributes that a function and its inner functions use."""
-    inner = (name for item in code.co_consts if isinstance(item, CodeType) for name in names_in(item))
-    return tuple(dict.fromkeys([*code.co_names, *inner]))
 
 
 def is_users_module(module: Any) -> bool:
