@@ -5,6 +5,7 @@ from itertools import combinations
 
 from raybench.errors import InputError
 from raybench.plugins.description import Arm, IdeaDescription
+from raybench.plugins.space import COUNTS, RATES
 
 LOOP_HOOKS = frozenset({"optimizer", "lr_scale", "batches", "loss", "gradients", "step"})
 
@@ -31,7 +32,7 @@ def _clash(outer: IdeaDescription, inner: IdeaDescription) -> tuple[str, str] | 
         if "fit" in fits.hooks and (skipped := LOOP_HOOKS.intersection(other.hooks)):
             return f"{fits.name} replaces the training loop, so `{min(skipped)}` would never run", rivals
     for knob in sorted(outer.space.keys() & inner.space.keys()):
-        if knob not in ("lr", "weight_decay", "epochs", "batch_size"):
+        if knob not in (*RATES, *COUNTS):
             return f"both have a knob named {knob!r}", "Rename it in one of them."
         if outer.space[knob] != inner.space[knob]:
             return f"they search {knob!r} over different values", "Remove it from one `space`."

@@ -24,6 +24,12 @@ def seed_globals(seed: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def global_states() -> tuple[Any, ...]:
+    """Return the states of the CPU's global generators, in a form that `==` can compare."""
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), rest, torch.get_rng_state().numpy().tobytes()
+
+
 @contextmanager
 def globals_restored(device: torch.device) -> Iterator[None]:
     """Put the global generators back afterwards, as if nothing had been drawn."""

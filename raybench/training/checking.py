@@ -16,9 +16,10 @@ from raybench.plugins.intervention import Intervention, overrides
 from raybench.plugins.run import Run
 from raybench.plugins.space import Config, canonical
 from raybench.plugins.streamed import StreamedSplit
+from raybench.plugins.streams import seed_globals
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.cuda_state import synchronize
-from raybench.training.factory import RunFactory, seed_globals
+from raybench.training.factory import RunFactory
 from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.ranks import Group
 from raybench.training.reference import train

@@ -222,15 +222,14 @@ class RunFactory:
     def budget(self, config: Config) -> int | None:
         """Return the steps that a config is trained for, or None if its budget is in epochs."""
         given = track_settings(self.track, self.idea, config)
-        has_own = any("steps" in vars(kind).get("space", ()) for kind in self.idea.__mro__)
-        if has_own and "steps" in given and not keeps_own_steps(self.track):
+        if "steps" not in given or keeps_own_steps(self.track):
+            return None if "epochs" in given else budget_in_steps(self.track)
+        if "steps" in declared_knobs(self.idea):
             raise InputError(
                 f"{self.idea.__name__} has a knob `steps`, which on {self.track.name} is the run's budget.",
                 "Rename the knob. To train one arm for longer, use --grid idea.steps=N.",
             )
-        if "steps" in given and not keeps_own_steps(self.track):
-            return int(given["steps"])
-        return None if "epochs" in given else budget_in_steps(self.track)
+        return int(given["steps"])
 
     def _new_run(self, seed_data: SeedData, config: Config, seed: int, steps: int | None) -> Run:
         return Run(seed_data.track, config, seed, seed_data.train, seed_data.val, steps)
@@ -262,10 +261,15 @@ def _compile_forward(run: Run) -> None:
     vars(run.track)["forward"] = forward
 
 
+def declared_knobs(idea: type[Intervention]) -> set[str]:
+    """Return the knobs in the `space` of an idea, of its base classes and of the other parts of a stack."""
+    return {knob for kind in idea.__mro__ for knob in vars(kind).get("space", ())}
+
+
 def track_settings(track: type[Track], idea: type[Intervention], config: Config) -> Config:
     """Return the config without the knobs that only the idea declares, which never reach the track."""
     shared = {*track.grid, "epochs", *["steps"] * bool(budget_in_steps(track))}
-    own = {knob for kind in idea.__mro__ for knob in vars(kind).get("space", ())} - shared
+    own = declared_knobs(idea) - shared
     return {knob: value for knob, value in config.items() if knob not in own}
 
 

@@ -15,14 +15,13 @@ from raybench.plugins.data import CPU
 from raybench.plugins.description import Code
 from raybench.plugins.files import check_unchanged
 from raybench.plugins.loading import load_class
-from raybench.plugins.run import stream_seed
+from raybench.plugins.streams import seed_globals, stream_seed
 from raybench.plugins.trainer import Trainer, TrainerRun, takes_run
 from raybench.processes import THREAD_VARIABLES
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.protocol.seeds import SEEDS_TO_DIFFER, repeats_one_score, seed_has_no_effect
 from raybench.stats.blocks import block_positions
 from raybench.training.context import JobContext, RunContext
-from raybench.training.factory import seed_globals
 from raybench.training.independence import reset_trainer
 from raybench.training.results import reported_result
 

@@ -1,6 +1,5 @@
 """Keeps the runs of one process independent: each finds its plug-ins as a new process would."""
 
-import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, wraps
@@ -8,12 +7,12 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 
 from raybench.errors import InputError
 from raybench.plugins.description import Code
 from raybench.plugins.snapshot import import_snapshot
+from raybench.plugins.streams import global_states
 from raybench.plugins.track import Track
 from raybench.training.state import SavedState
 
@@ -131,9 +130,9 @@ def _resettable(original: Any) -> Callable[..., Any]:
             return passing[key]
         if key in lasting.entries:
             return lasting.entries[key][0]
-        before = _random_states()
+        before = global_states()
         value = function(*args, **kwargs)
-        if _is_constant(key) and _random_states() == before:
+        if _is_constant(key) and global_states() == before:
             lasting.entries[key] = value, SavedState([value])
         else:
             passing[key] = value
@@ -158,8 +157,3 @@ def _resettable(original: Any) -> Callable[..., Any]:
 
 def _is_constant(value: Any) -> bool:
     return all(map(_is_constant, value)) if type(value) is tuple else issubclass(type(value), _CONSTANTS)
-
-
-def _random_states() -> tuple[Any, ...]:
-    _, key, *rest = np.random.get_state()
-    return random.getstate(), np.asarray(key).tobytes(), rest, torch.get_rng_state().numpy().tobytes()

@@ -16,13 +16,14 @@ from raybench.plugins.files import check_unchanged
 from raybench.plugins.intervention import Intervention
 from raybench.plugins.loading import load_class, stack
 from raybench.plugins.space import Config
+from raybench.plugins.streams import seed_globals
 from raybench.plugins.track_knobs import task_knobs, with_attributes
 from raybench.training import torch_compat
 from raybench.training.checking import check_arm
 from raybench.training.checkpoints.checkpointer import Checkpointer
 from raybench.training.context import JobContext
 from raybench.training.data_sources import watch_functions
-from raybench.training.factory import RunFactory, seed_globals, track_settings
+from raybench.training.factory import RunFactory, track_settings
 from raybench.training.independence import SharedState
 from raybench.training.patching import Patches
 from raybench.training.reference import train_run

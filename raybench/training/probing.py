@@ -15,9 +15,10 @@ from torch import nn
 from raybench.jobs import Measurement, RunResult, RunSpec
 from raybench.plugins.data import map_tensors, tensors_in
 from raybench.plugins.predictions import Prediction
-from raybench.plugins.run import Knobs, Run, stream_seed
+from raybench.plugins.run import Knobs, Run
 from raybench.plugins.space import Config
-from raybench.training.factory import RunFactory, optimizers_of, seed_globals
+from raybench.plugins.streams import seed_globals, stream_seed
+from raybench.training.factory import RunFactory, optimizers_of
 from raybench.training.failures import own_traceback, reraise_machine_fault
 from raybench.training.reference import train
 from raybench.training.scoring import leaving_no_trace, predicting, undisturbed, validation_score

@@ -15,7 +15,7 @@ from raybench.plugins.streamed import StreamedSplit
 from raybench.plugins.track_knobs import keeps_own_steps, task_knobs
 from raybench.protocol.design import FIRST_TUNING_SEED
 from raybench.training.examples import example_scores
-from raybench.training.factory import RunFactory, SeedData
+from raybench.training.factory import RunFactory, SeedData, declared_knobs
 from raybench.training.failures import failure
 from raybench.training.meter import Meter
 from raybench.training.probing import measure
@@ -87,8 +87,8 @@ def late_problems(
 
 def _can_be_shortened(factory: RunFactory) -> bool:
     """Return whether a knob `steps` would set the budget, and nothing else."""
-    own = any("steps" in vars(kind).get("space", ()) for kind in factory.idea.__mro__)
-    return not (own or keeps_own_steps(factory.track) or "steps" in task_knobs(factory.track))
+    taken = {*declared_knobs(factory.idea), *task_knobs(factory.track)}
+    return "steps" not in taken and not keeps_own_steps(factory.track)
 
 
 def broadcasts(run: Run, seed_data: SeedData) -> Iterator[str]:

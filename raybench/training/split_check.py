@@ -1,18 +1,17 @@
 """Refuses a loss that micro-batches or ranks would change, such as one that compares a batch's examples."""
 
 import math
-import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from raybench.errors import Unfit
 from raybench.plugins.data import Batch, map_tensors
 from raybench.plugins.run import Run
+from raybench.plugins.streams import global_states
 from raybench.training.gradients import add_in_parts, even_parts, rows_of, size_of
 from raybench.training.ranks import Group
 from raybench.training.scoring import undisturbed
@@ -61,9 +60,8 @@ def _trial(run: Run) -> Iterator[Callable[[], Any]]:
     """Undo afterwards all that evaluating the loss does. It yields a function that undoes it so far."""
     splits, weights = [run.train, run._val], list(run.model.parameters())
     trained = {weight: weight.grad for weight in weights if weight.requires_grad}
-    skip = [run.track, run.optimizer, *splits, *(w for w in weights if w.requires_grad)]
     frozen = SavedState([weight for weight in weights if not weight.requires_grad], budget=COPIED_BYTES >> 4)
-    own = SavedState([run], skip=[*skip, *weights], budget=COPIED_BYTES)
+    own = SavedState([run], skip=[run.track, run.optimizer, *splits, *weights], budget=COPIED_BYTES)
     data = [split.uncounted_tensors for split in splits]
     others = SavedState([run.track, *splits], skip=[run.model, *data], tensors="none")
 
@@ -132,7 +130,6 @@ def _nudged(weights: Sequence[Tensor], share: float, seed: int) -> Iterator[None
 
 
 def _draws(run: Run) -> list[Any]:
-    states = [torch.get_rng_state(), run.generator.get_state()]
+    states = [run.generator.get_state()]
     states += [torch.cuda.get_rng_state(run.device)] if run.device.type == "cuda" else []
-    _, key, *rest = np.random.get_state()
-    return [random.getstate(), np.asarray(key).tobytes(), rest, *(state.tolist() for state in states)]
+    return [global_states(), *(state.tolist() for state in states)]
