@@ -99,7 +99,7 @@ def replay_lines(replayed: Json) -> Lines:
         yield _fact(which, text or replayed[which]["status"])
     loss = replayed["curves"].get("train_loss")
     if loss and loss["value"][-1] is None:
-        yield _fact("loss", f"not finite in the epoch that ended at step {loss['step'][-1]}")
+        yield _fact("loss", f"not finite by step {loss['step'][-1]}")
     yield from (_fact("note", note, "yellow") for note in replayed["notes"])
 
 

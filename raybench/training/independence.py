@@ -68,7 +68,7 @@ _OF_TRAINERS: dict[ModuleType, SharedState] = {}
 
 
 def reset_trainer(code: Code) -> None:
-    """Put a trainer's modules back as they were imported. Call this first as soon as they are."""
+    """Put a trainer's modules back as they were imported. The first call saves them, so make it early."""
     module = import_snapshot(code)
     if module in _OF_TRAINERS:
         _OF_TRAINERS[module].reset()

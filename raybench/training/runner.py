@@ -8,7 +8,7 @@ from raybench.training.context import JobContext
 
 
 class Runner(Protocol):
-    """A way to train one arm: the reference loop, lanes, or a user's function.
+    """A way to train one arm: the reference loop, lanes, a trainer or a script.
 
     A runner works in a process that serves only its arm. It may raise anything, and the caller turns the
     exception into a `Failure`.

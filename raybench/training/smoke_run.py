@@ -20,7 +20,7 @@ FEWEST_STEPS = 3
 
 
 def smoke_run(
-    factory: RunFactory, job: SmokeRun, predictions: list[Prediction], tick: Callable[[], None]
+    factory: RunFactory, job: SmokeRun, predictions: list[Prediction], heartbeat: Callable[[], None]
 ) -> SmokeResult:
     @contextmanager
     def cut_short(run: Run) -> Iterator[None]:
@@ -31,7 +31,7 @@ def smoke_run(
     outcomes, steps, sound = [], 0, None
     warnings: list[str] = []
     for config in job.configs:
-        tick()
+        heartbeat()
         run = factory.start(config, FIRST_TUNING_SEED)
         seed_data = factory.seed_data(FIRST_TUNING_SEED)
         meter = train(run, seed_data, around_step=cut_short)
@@ -53,7 +53,7 @@ def smoke_run(
         finite = not meter.diverged() and values[-1].isfinite().all()
         outcomes.append(hashlib.sha256(content).hexdigest() if finite else None)
     if sound is not None:
-        tick()
+        heartbeat()
         if job.share < 1:
             rehearsal.end_an_epoch(factory, sound)
         warnings += rehearsal.late_problems(factory, sound, predictions, is_long=job.share < 1)

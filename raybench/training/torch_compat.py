@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-NAME = "torch._dynamo"
-COMPILER = (NAME, "torch._inductor")
+DYNAMO = "torch._dynamo"
+COMPILER = (DYNAMO, "torch._inductor")
 TESTED = (2, 8) <= tuple(map(int, torch.__version__.split(".")[:2])) <= (2, 16)
 
 FUSED_ATTENTION = tuple(
@@ -113,15 +113,15 @@ class _StandIn(ModuleType):
 
 
 def _real() -> ModuleType:
-    if isinstance(sys.modules.get(NAME), _StandIn):
-        del sys.modules[NAME], vars(torch)["_dynamo"]
-    return importlib.import_module(NAME)
+    if isinstance(sys.modules.get(DYNAMO), _StandIn):
+        del sys.modules[DYNAMO], vars(torch)["_dynamo"]
+    return importlib.import_module(DYNAMO)
 
 
 def defer_dynamo_import() -> None:
     """Keep `torch.optim` from importing the compiler only to switch it off. Call this before it is used."""
-    if TESTED and NAME not in sys.modules:
-        sys.modules[NAME] = vars(torch)["_dynamo"] = _StandIn(NAME)
+    if TESTED and DYNAMO not in sys.modules:
+        sys.modules[DYNAMO] = vars(torch)["_dynamo"] = _StandIn(DYNAMO)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool) -> None:

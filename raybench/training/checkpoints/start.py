@@ -158,9 +158,8 @@ class Start:
         elif issubclass(kind, Tensor | UntypedStorage | np.ndarray):
             known.watched = None if known.saved else _fingerprint(known)
         elif issubclass(kind, set):
-            known.saved = (
-                known.depth < 0
-            )  # Its order differs between processes, so its members have no names.
+            # Its order differs between processes, so its members have no names.
+            known.saved = known.depth < 0
         elif known.depth < 0 and not (_is_builtin(item) or objects.is_transparent(kind)):
             known.watched = _pickled(known)
             self._opaque.append(known)
