@@ -33,7 +33,7 @@ def sweep_on_head(url: str, request: SweepRequest, watcher: Watcher) -> SweepRes
         str(copy): original
         for entry in request.planned
         if isinstance(entry, PlannedComparison)
-        for plugin in (entry.track, *entry.baseline.parts, *entry.idea.parts)
+        for plugin in (entry.track, *(part for arm in entry.arms for part in arm.parts))
         for copy, original in staging.copies(plugin.code, FILES).items()
     }
     answer: dict[str, Any] = {}
@@ -49,20 +49,22 @@ def sweep_on_head(url: str, request: SweepRequest, watcher: Watcher) -> SweepRes
     return SweepResult(answer["documents"], lake, answer["sweep_id"], status, request.options.fail_unless)
 
 
+def _moved(entry: PlannedComparison) -> PlannedComparison:
+    """Return the comparison with its track and every arm reading the files that were sent to the head."""
+    root = FILES.resolve()
+    parts = tuple(part._replace(rest=staging.moved_arm(part.rest, root)) for part in entry.plan.parts)
+    return replace(
+        entry,
+        track=staging.moved(entry.track, root),
+        baseline=staging.moved_arm(entry.baseline, root),
+        idea=staging.moved_arm(entry.idea, root),
+        plan=replace(entry.plan, parts=parts),
+    )
+
+
 def _on_head(payload: bytes, tell: Callable[[Any], None]) -> None:
     request, location = pickle.loads(payload)
-    root = FILES.resolve()
-    planned = [
-        replace(
-            entry,
-            track=staging.moved(entry.track, root),
-            baseline=staging.moved_arm(entry.baseline, root),
-            idea=staging.moved_arm(entry.idea, root),
-        )
-        if isinstance(entry, PlannedComparison)
-        else entry
-        for entry in request.planned
-    ]
+    planned = [_moved(entry) if isinstance(entry, PlannedComparison) else entry for entry in request.planned]
     # The job's own folder is deleted with it, so a relative path starts at the home folder.
     lake = Lake(location if "://" in location else Path.home() / Path(location).expanduser())
     settings = replace(request.options.settings(keep_ray=False), cluster=True, address=None)
