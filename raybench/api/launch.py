@@ -34,21 +34,17 @@ def launch(
             "No idea was given.", "Name one, as in `raybench sweep clip`. `raybench list` shows them."
         )
     options.check()
+    design = options.design()
     # Callbacks and loggers need a Ray driver that has today's environment, and none of an earlier sweep's.
-    design, settings = (
-        options.design(),
-        options.settings(keep_ray=keep_ray and not (callbacks or options.log_to)),
-    )
+    settings = options.settings(keep_ray=keep_ray and not (callbacks or options.log_to))
     head = settings.cluster_address if is_jobs_api(settings.cluster_address) else None
     if head and callbacks:
         raise InputError(
             "Callbacks cannot be sent through the Jobs API.", "Call rb.sweep on the cluster's head."
         )
     lake = Lake(options.lake)
-    if options.lake:
-        options = options.model_copy(
-            update={"lake": lake.location if "://" in options.lake else options.lake}
-        )
+    if options.lake and "://" in options.lake:
+        options = options.model_copy(update={"lake": lake.location})
     with ending_as_ctrl_c_does(), ExitStack() as stack:
         local = stack.enter_context(LocalExecutor(options.timeout, keep=keep_ray))
         fork_server = partial(local.fork_server, scripts=settings.scripts)

@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -20,7 +21,18 @@ keep_going_option = click.option(
 reports_argument = click.argument("reports", metavar="REPORT...", nargs=-1, required=True)
 
 
-_TABLE_OPTIONS = (
+def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return one decorator that adds all of these options, in this order."""
+
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+table_options = _together(
     click.option("--data", metavar="FILE", help="Make a track of this CSV or Parquet table."),
     click.option("--target", metavar="COLUMN", help="The table's column to predict."),
     click.option(
@@ -41,7 +53,7 @@ _TABLE_OPTIONS = (
 )
 
 
-_SCRIPT_OPTIONS = (
+script_options = _together(
     click.option("--script", metavar="COMMAND", help="Judge versions of this command, which prints a score."),
     click.option("--metric", metavar="NAME", help="The score's name, as the script prints it."),
     click.option("--lower-is-better/--higher-is-better", default=None, help="The score's direction."),
@@ -58,7 +70,7 @@ _SCRIPT_OPTIONS = (
 )
 
 
-_PLACEMENT_OPTIONS = (
+placement_options = _together(
     click.option("--cluster", is_flag=True, help="Use a running Ray cluster."),
     click.option(
         "--address", metavar="HOST:PORT|URL", help="The cluster. [default: RAY_ADDRESS, or this machine's]"
@@ -70,24 +82,6 @@ _PLACEMENT_OPTIONS = (
     click.option("--cpus-per-trial", metavar="N", type=int, help="Cores and threads for each run."),
     click.option("--timeout", metavar="SECONDS", type=float, help="The longest that one run may take."),
 )
-
-
-def placement_options(command: Any) -> Any:
-    for option in reversed(_PLACEMENT_OPTIONS):
-        command = option(command)
-    return command
-
-
-def script_options(command: Any) -> Any:
-    for option in reversed(_SCRIPT_OPTIONS):
-        command = option(command)
-    return command
-
-
-def table_options(command: Any) -> Any:
-    for option in reversed(_TABLE_OPTIONS):
-        command = option(command)
-    return command
 
 
 def given_flags(flags: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from raybench.engine.budget import Budget, Cost
-from raybench.engine.demand import specs_of
+from raybench.engine.demand import Lacking, specs_of
 from raybench.engine.driver import Driver
 from raybench.engine.fitting import fit_tuning
 from raybench.engine.forecast import Forecast
@@ -15,10 +15,7 @@ from raybench.engine.verdicts import Decision, Unjudged
 from raybench.execution.executor import Executor, Update
 from raybench.inputs.comparisons import Planned
 from raybench.inputs.options import Options
-from raybench.jobs import Cancelled, Checked, CheckpointNews, Failure, Measure, RunSpec, Train
-from raybench.protocol.needs import Need
-
-Lacking = list[tuple[Need, list[RunSpec]]]
+from raybench.jobs import Cancelled, Checked, CheckpointNews, Failure, Measure, Train
 
 MOST_LOSSES = 3
 """Each start is paid for, so a run fails when it has lost its worker this often since a checkpoint."""

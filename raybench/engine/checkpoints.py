@@ -141,16 +141,16 @@ class CheckpointingExecutor:
     def _hear(self, job: Train, update: Update) -> None:
         for event in update.events:
             if isinstance(event, CheckpointNews):
-                self._later(lambda: None)
+                self._later(lambda: None)  # This wakes the thread, which uploads what is new.
             elif isinstance(event, RunResult) and job.checkpoints:
                 self._ended.add(event.run_id)
         seconds = sum(event.seconds for event in update.events if isinstance(event, RunResult))
         if job.kernel != REFERENCE and 0 < self._seconds < seconds:
             self._warn("Runs in lanes have no checkpoints. --engine reference gives them some.")
-        failure = update.result
+        if not (job.checkpoints and isinstance(failure := update.result, Failure)):
+            return
         # A run that passed its time-out must not get further with each sweep.
-        is_final = isinstance(failure, Failure) and (job.after_failure or failure.kind == "timeout")
-        if job.checkpoints and is_final and isinstance(failure, Failure) and failure.run_id:
+        if failure.run_id and (job.after_failure or failure.kind == "timeout"):
             self._forget(failure.run_id)
 
     def _forget_stored(self) -> None:

@@ -45,10 +45,7 @@ def planned_runs(plan: Plan, design: Design) -> int:
     Follow-ups are left out, so that asking for one later finds the verdict's runs in the lake.
     """
     grids = (min(natural_size(space), design.budget or math.inf) for space in (plan.baseline, plan.idea))
-    seeds = min(1, design.tune_seeds) if design.races_seeds else design.tune_seeds
-    last = design.looks()[-1]
-    confirmation = last.seeds + (last.baseline_seeds or last.seeds)
-    return int(sum(grids)) * seeds + confirmation
+    return int(sum(grids)) * design.opening_seeds + sum(design.looks()[-1].sizes)
 
 
 def check_job(

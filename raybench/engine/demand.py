@@ -10,6 +10,9 @@ from raybench.plugins.space import canonical
 from raybench.protocol.comparison import Comparison
 from raybench.protocol.needs import Need, Scores
 
+Lacking = list[tuple[Need, list[RunSpec]]]
+"""The needs of a request that lack runs, each with those runs."""
+
 
 class FailedRun(NamedTuple):
     """A run that a sweep has given up on."""
@@ -46,7 +49,7 @@ class Demand:
     def __len__(self) -> int:
         return len(self._waiters)
 
-    def ask(self, index: int, comparison: Comparison, needs: list[Need]) -> list[tuple[Need, list[RunSpec]]]:
+    def ask(self, index: int, comparison: Comparison, needs: list[Need]) -> Lacking:
         """Replace a comparison's request, and return the runs to train. A need with a failed run has none."""
         self.withdraw(index)
         specs = [specs_of(comparison, need) for need in needs]

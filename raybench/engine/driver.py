@@ -8,7 +8,7 @@ from dataclasses import replace
 from raybench import jobs
 from raybench.engine.banks import banks_of
 from raybench.engine.checks import arms_of, check_job, comparison_of, refusal
-from raybench.engine.demand import Demand, FailedRun, specs_of
+from raybench.engine.demand import Demand, FailedRun, Lacking, specs_of
 from raybench.engine.progress import ProgressTracker
 from raybench.engine.replication import reserve
 from raybench.engine.scheduler import SHARED, Scheduler
@@ -26,14 +26,12 @@ from raybench.jobs import (
     Measure,
     RunOutput,
     RunResult,
-    RunSpec,
     Train,
     Yardsticks,
     job_label,
 )
 from raybench.protocol.design import FEWEST_SIGNATURE_SEEDS, SIGNATURE_SEEDS, Design
 from raybench.protocol.follow_ups import FollowedCampaign
-from raybench.protocol.needs import Need
 from raybench.protocol.outcome import ArmKey
 
 log = logging.getLogger(__name__)
@@ -187,7 +185,7 @@ class Driver:
         if not lacking:
             self._answer(state)
 
-    def _order_runs(self, state: ComparisonState, lacking: list[tuple[Need, list[RunSpec]]]) -> None:
+    def _order_runs(self, state: ComparisonState, lacking: Lacking) -> None:
         assert state.comparison
         for need, specs in lacking:
             self._scheduler.add_runs(

@@ -1,6 +1,5 @@
 """Describes what a sweep would train, and for how long, without training anything."""
 
-from dataclasses import asdict
 from typing import Any
 
 import polars as pl
@@ -14,6 +13,7 @@ from raybench.engine.store import Store
 from raybench.inputs.comparisons import Planned, PlannedComparison, warnings_about
 from raybench.inputs.options import Options
 from raybench.lake import Lake
+from raybench.plugins.space import Axis
 from raybench.protocol.ablation import ablation_design, ablation_runs
 from raybench.protocol.bounds import most_runs, most_shared_runs
 from raybench.protocol.comparison import Platform
@@ -47,7 +47,7 @@ def dry_run(planned: Planned, options: Options, lake: Lake, platform: Platform) 
         "lake": lake.location,
         "protocol": design.protocol,
         "looks": [look.seeds for look in looks],
-        "baseline_looks": [look.baseline_seeds or look.seeds for look in looks],
+        "baseline_looks": [look.sizes[0] for look in looks],
         "tuning_seeds": design.tune_seeds,
         "ablation_seeds": ablation_design(design).seeds if options.ablate else None,
         "comparisons": [
@@ -105,7 +105,7 @@ def _most_runs(forecast: Forecast, walk: Walk, design: Design, unfinished: set[i
 
 
 def _hours(
-    forecast: Forecast, walk: Walk, budget: Budget, follow_ups: int, most_runs: int
+    forecast: Forecast, walk: Walk, budget: Budget, follow_ups: int, runs_at_most: int
 ) -> dict[str, float] | None:
     """Return the device hours of a run and of the least and most runs, or None if no run has been timed."""
     whole = forecast.store.lake.scan("runs").filter(
@@ -126,12 +126,12 @@ def _hours(
         longest = max(longest, each, forecast.times.of(comparison, role, "confirm") or 0.0)
     left = max(0.0, budget.max_hours - budget.spent.hours) if budget.max_hours else float("inf")
     # A speed-up's runs are longer than the usual one.
-    most_runs += sum(
+    runs_at_most += sum(
         speedup_runs(plan, budget.asked, length, by_length=True) - speedup_runs(plan, budget.asked, length)
         for index in {index for index, _, _ in walk.missing}
         if (length := (plan := forecast.plans[index]).length)
     )
-    most = min(most_runs * longest, left)
+    most = min(runs_at_most * longest, left)
     least = sum(hours.values()) + follow_ups * min(hours.values(), default=0.0)
     return {"run": longest, "least": min(least, most), "most": most}
 
@@ -140,12 +140,10 @@ def _arm(pairing: PlannedComparison, role: Role, design: Design) -> dict[str, An
     space = getattr(pairing.plan, role)
     return {
         "name": getattr(pairing, role).name,
-        "grid": {
-            knob: list(axis.values) if axis.values else _range(asdict(axis)) for knob, axis in space.items()
-        },
+        "grid": {knob: list(axis.values) if axis.values else _range(axis) for knob, axis in space.items()},
         "configs": len(opening_configs(space, design, design.budget)),
     }
 
 
-def _range(axis: dict[str, Any]) -> dict[str, Any]:
-    return {key: axis[key] for key in ("scale", "low", "high")}
+def _range(axis: Axis) -> dict[str, Any]:
+    return {"scale": axis.scale, "low": axis.low, "high": axis.high}

@@ -12,7 +12,7 @@ from raybench.errors import InputError
 from raybench.inputs.comparisons import Planned
 from raybench.protocol.bounds import most_shared_runs, most_tuning_runs
 from raybench.protocol.design import ALPHA, Design, confirmation_seeds
-from raybench.protocol.outcome import ROLES, Role
+from raybench.protocol.outcome import ROLES
 from raybench.protocol.rules import PlannedLook
 from raybench.stats.power import smallest_p
 
@@ -132,9 +132,8 @@ def _lacking(forecast: Forecast, walk: Walk, index: int, look: PlannedLook) -> d
     """Return the runs of a look that the lake lacks, each with its hours."""
     comparison = forecast.comparisons[index]
     lacking: dict[str, float | None] = {}
-    sizes: dict[Role, int] = {"baseline": look.baseline_seeds or look.seeds, "idea": look.seeds}
-    for role, tuning in zip(ROLES, walk.tuned[index], strict=True):
-        seeds = confirmation_seeds(sizes[role], forecast.replications.get(index), forecast.banks[index])
+    for role, size, tuning in zip(ROLES, look.sizes, walk.tuned[index], strict=True):
+        seeds = confirmation_seeds(size, forecast.replications.get(index), forecast.banks[index])
         run_ids = set(comparison.run_ids(role, "confirm", tuning.best, seeds)) - forecast.store.runs.keys()
         lacking |= dict.fromkeys(run_ids, forecast.times.of(comparison, role, "confirm"))
     return lacking

@@ -97,7 +97,7 @@ class ProgressTracker:
         self._demand = demand
         self._size = size
         self._is_open = is_open
-        self._tune_seeds = min(design.tune_seeds, 1) if design.races_seeds else design.tune_seeds
+        self._tune_seeds = design.opening_seeds
         self._seeds = min(design.looks()[-1].seeds, design.seeds or TYPICAL_SEEDS[design.rules.paired])
         self._tuning_left = {
             index: self._tune_seeds * len(opening_configs(plan.idea, design, design.budget))

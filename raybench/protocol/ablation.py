@@ -143,7 +143,7 @@ def ablation_runs(plan: Plan, design: Design) -> tuple[int, int]:
         return 0, 0
     own, first = ablation_design(design), design.looks(plan.fixed_test_set)[0]
     seeds = own.seeds or 0
-    least = most = sum(max(0, seeds - runs) for runs in (first.seeds, first.baseline_seeds or first.seeds))
+    least = most = sum(max(0, seeds - runs) for runs in first.sizes)
     for part in plan.parts:
         space = part.rest_plan.idea
         # The search tries the stack's config, and at least one neighbour on each knob that has a choice.

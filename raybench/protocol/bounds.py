@@ -13,7 +13,7 @@ from raybench.protocol.tuning_race import race_runs, tries_other_rates
 def most_runs(plan: Plan, design: Design, replication: int | None = None, bank: Bank = SHARED_BANK) -> int:
     """Return the most runs of one comparison, besides the baseline's search of its own grid."""
     looks = design.looks(plan.fixed_test_set, replication, bank)
-    sizes = [look.baseline_seeds or look.seeds for look in looks]
+    sizes = [look.sizes[0] for look in looks]
     runs = most_tuning_runs(plan, design) + looks[-1].seeds + sizes[-1]
     if not design.cross_checks:
         return runs

@@ -101,6 +101,11 @@ class Design:
         return not (self.rules.paired or self.replicate)
 
     @property
+    def opening_seeds(self) -> int:
+        """The number of tuning seeds that every config gets."""
+        return min(1, self.tune_seeds) if self.races_seeds else self.tune_seeds
+
+    @property
     def shares_bank(self) -> bool:
         """Whether ideas are tested against a bank of the baseline's runs that grows with their number."""
         return not (self.rules.paired or self.replicate or self.timed or self.seeds)

@@ -72,10 +72,9 @@ class Confirmation:
 
     def look(self, stage: PlannedLook) -> Asking[Looked]:
         """Make one of the planned looks, and cross-check it if it is significant."""
-        sizes = stage.baseline_seeds or stage.seeds, stage.seeds
         needs = [
             Need(role, "confirm", self.searches[role].best.config, self._seeds(size))
-            for role, size in zip(ROLES, sizes, strict=True)
+            for role, size in zip(ROLES, stage.sizes, strict=True)
         ]
         if self.design.timed:
             yield from self._train_in_turn(needs)

@@ -23,6 +23,11 @@ class PlannedLook(NamedTuple):
     futile_below: float = -math.inf
     """A t statistic below this, signed so that a positive one favours the idea, ends the comparison."""
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of the baseline's runs and of the idea's."""
+        return self.baseline_seeds or self.seeds, self.seeds
+
 
 @dataclass(frozen=True)
 class Rules:

@@ -1,5 +1,7 @@
 """Cutting a fixed test set into blocks, whose spread measures the luck of that set."""
 
+import math
+
 import numpy as np
 
 TEST_BLOCKS = 20
@@ -31,6 +33,11 @@ def block_positions(
             share_of_its_class = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
             order = share_of_its_class.argsort(kind="stable")
     return [np.sort(block) for block in np.array_split(order, min(TEST_BLOCKS, examples))]
+
+
+def standard_error(blocks: np.ndarray) -> float:
+    """Return the standard error of the mean of one value for each block. It is infinite below two blocks."""
+    return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else math.inf
 
 
 def _labels(targets: np.ndarray) -> np.ndarray | None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from raybench.stats.blocks import standard_error
+
 ScoreList = Sequence[float | None]
 
 
@@ -60,7 +62,7 @@ class NoisyMean:
     def set_error(self) -> float:
         """The standard error that a fixed test set adds, or zero if there is none or it is not known."""
         blocks = self.per_block[np.isfinite(self.per_block)]
-        return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else 0.0
+        return standard_error(blocks) if blocks.size > 1 else 0.0
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Return Student's two-sided interval at level `alpha`."""

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from raybench.stats import signflip
+from raybench.stats.blocks import standard_error
 
 Scores = Sequence[float | None] | np.ndarray
 Blocks = Sequence[Sequence[float | None] | None] | np.ndarray
@@ -180,10 +181,7 @@ class Pairs:
     @cached_property
     def test_set_error(self) -> float | None:
         """The standard error that a fixed test set adds and no seeds remove, or None if there is none."""
-        blocks = self._block_differences
-        if blocks is None:
-            return None
-        return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else math.inf
+        return None if self._block_differences is None else standard_error(self._block_differences)
 
     def _t_error(self) -> tuple[float, int]:
         if self._block_differences is None or self.test_set_error is None:

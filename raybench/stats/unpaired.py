@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from raybench.stats.blocks import standard_error
 from raybench.stats.pairs import Blocks, Scores
 
 SAME_SCORE = 2.0**-22
@@ -140,10 +141,7 @@ class Samples:
     @cached_property
     def test_set_error(self) -> float | None:
         """The standard error that a fixed test set adds and no runs remove, or None if there is none."""
-        blocks = self._block_differences
-        if blocks is None:
-            return None
-        return float(blocks.std(ddof=1)) / math.sqrt(blocks.size) if blocks.size > 1 else math.inf
+        return None if self._block_differences is None else standard_error(self._block_differences)
 
     def _tail(self, t: float) -> float:
         """Return the one-sided p-value of `t`."""
