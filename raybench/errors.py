@@ -92,7 +92,7 @@ class Unfit(Exception):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A fix for an unknown name: the nearest valid names, or all of them when none is near."""
+    """Return a fix for an unknown name: the nearest valid names, or all of them when none is near."""
     names = sorted(known)
     by_lower_case = {known_name.lower(): known_name for known_name in names}
     nearest = [

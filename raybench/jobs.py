@@ -43,7 +43,7 @@ class Described:
 class TrackJob:
     track: TrackDescription
     device: str
-    """"cpu" or "cuda": the process sees only the GPU that it may use."""
+    """This is `cpu` or `cuda`. The process sees only the GPU that it may use."""
     sweep_began: float | None = field(default=None, kw_only=True)
     """A file written after this time is the output of a run, and not data that it had to declare."""
     counted: bool = field(default=False, kw_only=True)
@@ -216,7 +216,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Cancelled:
-    """Says that a job was dropped from the queue, or stopped, because the sweep no longer needs it."""
+    """Says that the sweep dropped or stopped a job, or that a `counted` job lost its worker."""
 
 
 @dataclass(frozen=True)

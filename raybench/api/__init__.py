@@ -1,1 +1,1 @@
-"""Implements `rb.sweep` and `raybench sweep`, from the user's arguments to the result."""
+"""Implements sweeps, the gate and the schemas, from the user's arguments to the result."""

@@ -1,3 +1,5 @@
+"""The `raybench check` command."""
+
 from typing import Any
 
 import click

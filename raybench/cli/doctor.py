@@ -1,3 +1,5 @@
+"""The `raybench doctor` command."""
+
 from collections.abc import Iterable
 from typing import Any
 

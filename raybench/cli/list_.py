@@ -1,3 +1,5 @@
+"""The `raybench list` command."""
+
 import click
 
 from raybench.cli.options import json_option, print_json

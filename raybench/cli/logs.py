@@ -1,3 +1,5 @@
+"""The `raybench logs` command."""
+
 import click
 
 from raybench.cli.options import lake_option

@@ -1,3 +1,5 @@
+"""The `raybench new` command."""
+
 import shlex
 
 import click

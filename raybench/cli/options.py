@@ -85,7 +85,7 @@ placement_options = _together(
 
 
 def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Those that were typed, and not left at their defaults."""
+    """Return the flags that were typed, and not left at their defaults."""
     typed = {flag: value for flag, value in flags.items() if value not in (None, ())}
     return {flag: value for flag, value in typed.items() if value is not False or flag == "lower_is_better"}
 

@@ -1,3 +1,5 @@
+"""The `raybench replay` command."""
+
 import sys
 
 import click

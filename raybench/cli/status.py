@@ -1,3 +1,5 @@
+"""The `raybench status` command."""
+
 import click
 
 from raybench.cli.options import json_option, lake_option, print_json

@@ -1,3 +1,5 @@
+"""The `raybench sweep` command."""
+
 import json
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Builds the check that each arm needs, and the comparison that two passed checks allow."""
+"""Builds the check that each arm needs, and the comparison that its arms' passed checks allow."""
 
 import math
 from dataclasses import replace

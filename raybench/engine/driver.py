@@ -126,7 +126,7 @@ class Driver:
         return [s for s in self._states.values() if s.comparison and s.index not in self._unjudged]
 
     def _admit(self, state: ComparisonState) -> None:
-        """Begin a comparison if both its arms have passed their checks, and only once."""
+        """Begin a comparison if all its arms have passed their checks, and only once."""
         if state.comparison or state.index in self._unjudged:
             return
         if any(check_id not in self._store.checks for check_id, _ in state.checks.values()):

@@ -21,17 +21,17 @@ def reserved(lake: Lake) -> dict[str, int]:
 
 
 def last_number(lake: Lake, planned: Planned, design: Design) -> int:
-    """The highest j that a sweep would be tested at."""
-    numbers = reserved(lake) if design.replicate else {}
-    keys = [
-        replication_id(e, design) for e in planned if design.replicate and isinstance(e, PlannedComparison)
-    ]
+    """Return the highest j that a sweep would be tested at."""
+    if not design.replicate:
+        return 1
+    numbers = reserved(lake)
+    keys = [replication_id(entry, design) for entry in planned if isinstance(entry, PlannedComparison)]
     new = sum(key not in numbers for key in keys)
     return max(numbers.values(), default=0) + new if new else max((numbers[key] for key in keys), default=1)
 
 
 def reserve(lake: Lake, sweep_id: str, pairings: Sequence[PlannedComparison], design: Design) -> list[int]:
-    """Each pairing's number j in this lake: the one it was given before, or the next.
+    """Return each comparison's number j in this lake: the one it was given before, or the next.
 
     Object stores have no locks. So a driver writes its claim and then reads: of two that claim one number, at
     least one sees the other, and moves on to a later one. On NFS each may miss the other, so there the

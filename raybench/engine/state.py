@@ -25,7 +25,7 @@ class ComparisonState:
     checks: dict[ArmKey, tuple[str, Check]]
     """The id and the job of each arm's check."""
     comparison: Comparison | None = None
-    """This is set once both checks have passed, which settles the kernel."""
+    """This is set once every check has passed, which settles the kernel."""
     replication: int | None = None
     needs: list[Need] = field(default_factory=list)
     """The protocol's open request."""

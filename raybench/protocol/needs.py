@@ -25,7 +25,7 @@ class Scores(NamedTuple):
     test_blocks: Sequence[Sequence[float | None] | None] = ()
     weight_norms: Sequence[float | None] = ()
     error: str | None = None
-    """If a tuning run raised or crashed, this says how, and the other fields are ignored."""
+    """If a run of the tuning or of a follow-up failed, this says how, and every metric is None."""
 
 
 class OutOfBudget(Exception):
