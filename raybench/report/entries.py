@@ -8,13 +8,16 @@ from typing import Any
 import polars as pl
 
 from raybench.analysis.document import BenchReport, ComparisonReport, Document
+from raybench.analysis.document.scaling import SpeedupReport
 from raybench.errors import InputError, suggest
 from raybench.lake import Lake
-from raybench.lake.standings import best_first, coverage_note
+from raybench.lake.standings import CONTEST, best_first, coverage_note
 from raybench.lake.status import find_sweep
 from raybench.protocol.outcome import ROLES, WINS, Role
 
 CURVE_SEEDS = 16
+_SAME_ARMS = (*CONTEST, "comparison_id", "baseline_config", "idea_config", "blocked")
+"""A speed-up holds for every verdict that agrees with its own on these columns."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,31 @@ def gather(
     table = best_first(chosen).collect()
     rows = table.iter_rows(named=True)
     entries = [Entry(row, Document.model_validate(json.loads(row.pop("document")))) for row in rows]
+    if sweep is None:
+        _add_speedups(lake, entries)
     return entries, coverage_note(table)
+
+
+def _add_speedups(lake: Lake, entries: Sequence[Entry]) -> None:
+    """Give each entry that has no speed-up the latest that another sweep measured for the same arms."""
+    lacking = {
+        tuple(entry.row[column] for column in _SAME_ARMS): entry
+        for entry in entries
+        if entry.report.comparison_id and entry.comparison.speedup is None
+    }
+    speedup = pl.col("document").str.json_path_match("$.bench_report.comparison.speedup")
+    measured = (
+        lake.scan("verdicts")
+        .filter(pl.col("comparison_id").is_in([entry.report.comparison_id for entry in lacking.values()]))
+        .select("written_at", "sweep_id", speedup.alias("speedup"), *_SAME_ARMS)
+        .drop_nulls("speedup")
+        .sort("written_at", "sweep_id")
+    )
+    for _, sweep_id, text, *arms in measured.collect().iter_rows():
+        if entry := lacking.get(tuple(arms)):
+            report = SpeedupReport.model_validate(json.loads(text))
+            report.sentence += f" This was measured by sweep {sweep_id}."
+            entry.comparison.speedup = report
 
 
 def add_curves(lake: Lake, entries: Sequence[Entry]) -> None:
