@@ -266,7 +266,8 @@ def _risk(comparison: ComparisonReport) -> str:
 
 def _covers(report: BenchReport) -> str:
     if report.sampling == "fixed":
-        return "one fixed test set, whose own luck the p-value allows for"
+        allows = "allows" if report.rules.exact_test else "does not allow"
+        return f"one fixed test set, whose own luck the p-value {allows} for"
     return "new splits of this one data set, not new data" if report.sampling == "resplit" else ""
 
 
