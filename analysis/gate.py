@@ -26,18 +26,7 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
         )
         .join(totals, ["line", "made"], "left", maintain_order="left")
         .select(
-            *(
-                "line",
-                "turn",
-                "decision",
-                "note",
-                "score",
-                "runs",
-                "incumbent",
-                "incumbent_score",
-                "gain",
-                "sd",
-            ),
-            *("total_gain", "total_low", "total_high", "reason", "candidate", "written_at", "arm_id"),
+            *("line", "turn", "decision", "note", "score", "runs", "incumbent", "incumbent_score", "gain"),
+            *("sd", "total_gain", "total_low", "total_high", "reason", "candidate", "written_at", "arm_id"),
         )
     )

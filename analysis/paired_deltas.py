@@ -1,6 +1,7 @@
 """Each seed's pair of test scores behind the standing verdicts, and idea minus baseline.
 
 A diverged run's score is null, and its arm loses that pair by the comparison's largest difference.
+A lean verdict has no pairs, and is left out.
 """
 
 import polars as pl

@@ -1,6 +1,7 @@
 """Every verdict's plain paired statistics, computed again from its runs.
 
 `p_value` is the default protocol's. `stored_p_value` differs from it for protocol v1, which samples its p.
+A lean verdict has no pairs, and is left out.
 """
 
 import polars as pl

@@ -28,10 +28,8 @@ def ladder_report(search: LadderSearch, rung: Rung) -> LadderReport:
         report.rungs.append(measured)
     if trend := search.trend:
         report.shape = trend.word
-        report.trend, report.trend_pct = (
-            estimate_report(trend.slope),
-            estimate_report(trend.relative_slope, 100),
-        )
+        report.trend = estimate_report(trend.slope)
+        report.trend_pct = estimate_report(trend.relative_slope, 100)
     report.sentence = _sentence(report, search.trend)
     if report.cut_short:
         report.sentence += f" Not all of it was measured: {report.cut_short.rstrip('.')}."

@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from raybench.analysis.document import BenchReport
 
+_UNSEEN = (
+    "raybench does not see inside a script. Nor does it notice a change to data that --file does not name, "
+    "to variables that --env does not set, or to code outside the repository and its packages' versions."
+)
+
 
 def script_caveats(report: BenchReport) -> Iterator[tuple[str, str]]:
     """Yield a label and a sentence for each caveat of a script's or a trainer's verdict."""
@@ -18,17 +23,6 @@ def script_caveats(report: BenchReport) -> Iterator[tuple[str, str]]:
     if report.script is None:
         return
     if calls := "; ".join(report.script.reseeded):
-        yield (
-            "reseeded",
-            f"These seeds were varied: {calls}. If one splits the data, exempt it with --keep-seed "
-            "FILE:LINE.",
-        )
-    yield (
-        "unseen",
-        (
-            "raybench does not see inside a script. Nor does it notice a change to data that --file does "
-            "not name, "
-            "to variables that --env does not set, or to code outside the repository and its packages' "
-            "versions."
-        ),
-    )
+        fix = "If one splits the data, exempt it with --keep-seed FILE:LINE."
+        yield "reseeded", f"These seeds were varied: {calls}. {fix}"
+    yield "unseen", _UNSEEN

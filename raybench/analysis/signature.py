@@ -119,8 +119,7 @@ def _by_tolerance(errors: Pairs, low: float, high: float) -> tuple[str, str]:
         status = "refuted" if outer[0] > high or outer[1] < low else "inconclusive"
     return status, (
         f"Mean error {number(errors.mean, signed=True)} (90% interval {number(inner[0])} to "
-        f"{number(inner[1])}), "
-        f"predicted {number(low)} to {number(high)}."
+        f"{number(inner[1])}), predicted {number(low)} to {number(high)}."
     )
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from raybench.analysis.document.scaling import EstimateReport, LengthReport, SpeedupReport
+from raybench.analysis.evidence import Row
 from raybench.analysis.sentences import error_line, listing, number
 from raybench.lake import Lake
 from raybench.protocol.comparison import Comparison
@@ -16,7 +16,6 @@ from raybench.protocol.outcome import Outcome
 from raybench.protocol.speedup import SpeedupSearch
 from raybench.stats.means import Estimate
 
-Row = dict[str, Any]
 COLUMNS = {"steps": "steps", "arithmetic": "flops", "time": "seconds"}
 LEAST_TIMING_ERROR = 0.05
 """Two timings of the same work differ by about this share, however steady a few of them look."""

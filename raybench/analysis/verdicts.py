@@ -120,11 +120,8 @@ def _heading(track: TrackDescription | str, arm: Arm | str, context: SweepContex
     report = document.bench_report
     report.bench_version = BENCH_VERSIONS[context.design.protocol]
     report.sweep_id, report.allowed = context.sweep_id, sorted(context.allow)
-    report.tuned_at, report.timed, report.budget = (
-        context.design.tune_at,
-        context.design.timed,
-        context.budget,
-    )
+    report.tuned_at, report.timed = context.design.tune_at, context.design.timed
+    report.budget = context.budget
     if isinstance(track, str):
         report.track = track
     else:

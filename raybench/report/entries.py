@@ -14,6 +14,7 @@ from raybench.lake import Lake
 from raybench.lake.standings import CONTEST, best_first, coverage_note
 from raybench.lake.status import find_sweep
 from raybench.protocol.outcome import ROLES, WINS, Role
+from raybench.report.panels import contender
 
 CURVE_SEEDS = 16
 _SAME_ARMS = (*CONTEST, "comparison_id", "baseline_config", "idea_config", "blocked")
@@ -56,9 +57,7 @@ class Entry:
 
     @property
     def contender(self) -> str:
-        """The idea's name, followed by its rival's if that is not the track's baseline."""
-        rival = self.row["baseline"]
-        return self.row["idea"] if rival in (None, "baseline") else f"{self.row['idea']} against {rival}"
+        return contender(self.document)
 
     @property
     def heading(self) -> str:
@@ -74,10 +73,9 @@ class Entry:
         """The qualifications that must be shown beside the verdict."""
         row = self.row
         codes = self.document.blocking
+        needs = "needs new test data" if row["sampling"] == "fixed" else "needs --replicate"
         flags = {
-            "needs new test data" if row["sampling"] == "fixed" else "needs --replicate": row[
-                "needs_replicate"
-            ],
+            needs: row["needs_replicate"],
             "replicated": row["replicated"],
             "failed to replicate": row["replication"] and row["verdict"] not in WINS,
             "imported": row["imported"],

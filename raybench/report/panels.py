@@ -43,8 +43,8 @@ class Panel(NamedTuple):
     @property
     def standalone(self) -> TextTable:
         """The table, with an explanation that holds all the rest, for a paper."""
-        heading = f"{self.heading}: {self.word}." if self.word else f"{self.heading}."
-        return self.table._replace(explanation=f"{heading} {self.sentence} {self.table.explanation}")
+        explanation = f"{self.heading}: {self.word}. {self.sentence} {self.table.explanation}"
+        return self.table._replace(explanation=explanation)
 
 
 class ForestRow(NamedTuple):

@@ -2,9 +2,9 @@
 
 from markupsafe import Markup, escape
 
+from raybench.analysis.sentences import shortened
 from raybench.report.drawing import Area, Chart, Label, Line, Marker, Point
 from raybench.report.escaping import one_line
-from raybench.report.scales import shortened
 
 WIDTH, HEIGHT, TOP, RIGHT = 380, 232, 10, 12
 CHARACTER = 6.4

@@ -19,8 +19,7 @@ def changes_protected(document: Document) -> str | None:
         return None
     return (
         f"The idea changes {some(script.protected_changed)}, which --protect names, so the arms may not "
-        "be scored "
-        "alike. Undo that change, or make it in the baseline too."
+        "be scored alike. Undo that change, or make it in the baseline too."
     )
 
 
@@ -87,7 +86,7 @@ def unequal_budget(document: Document) -> Finding | None:
     fix = (
         "Give the baseline as much, or accept it with --allow unequal_budget."
         if severe
-        else ("Weigh any gain against a baseline that is given as much.")
+        else "Weigh any gain against a baseline that is given as much."
     )
     message = f"The idea gets more than the baseline: {listing(excess)}. {fix}"
     return finding("unequal_budget", message, "blocking" if severe else "warning")

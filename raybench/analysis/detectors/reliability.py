@@ -22,9 +22,8 @@ def seeds_not_set(document: Document) -> str | None:
     if not script or script.seeding != "none":
         return None
     return (
-        "The command has no {seed}, and raybench could not reach its generators. If any has a fixed "
-        "seed, its "
-        "luck repeats in every run and can pass for a gain. Put {seed} in the command or in --env."
+        "The command has no {seed}, and raybench could not reach its generators. If any has a fixed seed, "
+        "its luck repeats in every run and can pass for a gain. Put {seed} in the command or in --env."
     )
 
 
@@ -41,8 +40,7 @@ def diverged(document: Document) -> str | None:
         )
     return (
         f"Runs diverged: {listing(counts)} of {comparison.n_pairs} seeds, "
-        "and a diverged arm loses its pair. "
-        "Try lower learning rates, or find the instability."
+        "and a diverged arm loses its pair. Try lower learning rates, or find the instability."
     )
 
 

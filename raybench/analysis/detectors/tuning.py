@@ -147,7 +147,6 @@ def tuned_on_final_seeds(document: Document) -> str | None:
     if not shared:
         return None
     return (
-        f"Configs were chosen on {shared} of the {report.n_seeds} final scores, "
-        "which flatters the arm with more "
-        "configs. Tune on validation data and other seeds, as the default protocol does."
+        f"Configs were chosen on {shared} of the {report.n_seeds} final scores, which flatters the arm "
+        "with more configs. Tune on validation data and other seeds, as the default protocol does."
     )

@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-from raybench.analysis.document.verdict import (
-    Document,
-)
+from raybench.analysis.document.verdict import Document
 from raybench.plugins.space import canonical
 from raybench.protocol.outcome import ROLES
 
