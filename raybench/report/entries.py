@@ -134,6 +134,8 @@ def _add_speedups(lake: Lake, entries: Sequence[Entry]) -> None:
         for entry in entries
         if entry.report.comparison_id and entry.comparison.speedup is None
     }
+    if not lacking:
+        return
     speedup = pl.col("document").str.json_path_match("$.bench_report.comparison.speedup")
     measured = (
         lake.scan("verdicts")
