@@ -171,15 +171,12 @@ def _pair(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: str
     )
     gaps = {arm: [seed for seed in seeds if values.get(seed) is None] for arm, values in arms.items()}
     lacking = _lacking(scores, gaps)
-    notes = []
     if lacking and missing == "refuse":
         raise InputError(
             f"In {name}, {lacking}.",
             f"{_ADD_THE_SCORES} If the arms have different seeds, give --protocol lean.",
         )
-    if lacking:
-        done = "Left out" if missing == "drop" else "Counted as diverged"
-        notes.append(f"{done}: {lacking}.")
+    notes = _notes_on(lacking, missing)
     if missing == "drop":
         absent = {seed for gap in gaps.values() for seed in gap}
         seeds = [seed for seed in seeds if seed not in absent]
@@ -205,6 +202,11 @@ def _lacking(scores: ArmScores, gaps: dict[str, list[Label]]) -> str:
         for arm, gap in gaps.items()
         if gap
     )
+
+
+def _notes_on(lacking: str, missing: Missing) -> list[str]:
+    done = "Left out" if missing == "drop" else "Counted as diverged"
+    return [f"{done}: {lacking}."] if lacking else []
 
 
 def _refuse_copies(pairs: list[tuple[float | None, float | None]], arms: str, name: str) -> None:
@@ -252,30 +254,30 @@ def _samples(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: 
             f"and {idea!r} has {len(kept[1])}.",
             "Give each arm at least 2, since one run says nothing of its noise.",
         )
-    notes += [f"{'Left out' if missing == 'drop' else 'Counted as diverged'}: {lacking}."] if lacking else []
+    notes += _notes_on(lacking, missing)
     return _Tested(Samples(list(kept[0].values()), list(kept[1].values()), lower), list(kept[1]), notes)
 
 
 def _judge(
-    paired: dict[str, _Tested],
+    tested: dict[str, _Tested],
     scores: ArmScores,
     declared: Margin | None,
     claim: str,
     rules: Rules,
 ) -> list[TableComparison]:
-    m, noun = len(paired), scores.replicates.noun
+    m, noun = len(tested), scores.replicates.noun
     strictest = ALPHA / rules.alpha_shares(m)
     margins = [
-        declared.absolute(pairs.baseline_mean) if declared else None for pairs, _, _ in paired.values()
+        declared.absolute(pairs.baseline_mean) if declared else None for pairs, _, _ in tested.values()
     ]
     p_values = [
         p_value_of(pairs, claim, margin or 0.0, strictest)
-        for (pairs, _, _), margin in zip(paired.values(), margins, strict=True)
+        for (pairs, _, _), margin in zip(tested.values(), margins, strict=True)
     ]
     adjusted, exploratory = holm(p_values), benjamini_hochberg(p_values)
     alpha = (1 if claim == "better" else 2) * ALPHA / rules.alpha_shares(m - int((adjusted <= ALPHA).sum()))
     comparisons = []
-    for i, (idea, (pairs, seeds, notes)) in enumerate(paired.items()):
+    for i, (idea, (pairs, seeds, notes)) in enumerate(tested.items()):
         verdict = _verdict(pairs, adjusted[i] <= ALPHA, claim, margins[i])
         plain = plain_statistics(pairs, seeds, rules)
         decided = adjusted_statistics(

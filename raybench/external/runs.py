@@ -63,7 +63,7 @@ def unpacked(table: Table) -> Table:
             records = [{column: _dict(table, column, row)} for row in range(cells.height)]
             added = frame_of(records, table.name).drop(cells.columns, strict=False)
             cells = cells.drop(column).hstack(added.get_columns())
-    return table if cells is table.cells else replace(table, cells=cells, _readings={})
+    return table if cells is table.cells else replace(table, cells=cells)
 
 
 def _dict(table: Table, column: str, row: int) -> Any:
@@ -94,7 +94,7 @@ def selected(table: Table, where: Mapping[str, str]) -> Table:
                 suggest(value, list(map(str, dict.fromkeys(found)))[:50]),
             )
         lines = pl.int_range(1, len(kept) + 1, eager=True) if table.lines is None else table.lines
-        table = replace(table, cells=table.cells.filter(kept), lines=lines.filter(kept), _readings={})
+        table = replace(table, cells=table.cells.filter(kept), lines=lines.filter(kept))
     return table
 
 

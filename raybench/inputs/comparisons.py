@@ -278,8 +278,7 @@ def _check_rival_names(pairings: list[PlannedComparison]) -> None:
 def _check_tune_at(knob: str, pairing: PlannedComparison) -> None:
     """Refuse a knob that is tuned itself, that an arm does not have, or that would change the task."""
     track, plan = pairing.track, pairing.plan
-    inherited = {name: plan.baseline[name] for name in plan.inherited}
-    for arm, space in ((pairing.baseline, plan.baseline), (pairing.idea, {**inherited, **plan.idea})):
+    for arm, space in ((pairing.baseline, plan.baseline), (pairing.idea, plan.idea_knobs)):
         known = {*space, *track.knobs, *((*COUNTS, "steps") if arm.descends else ())}
         if knob in space and len(space[knob].values) != 1:
             raise InputError(f"{knob} is both tuned and named by --tune-at.", "Give it one value in --grid.")

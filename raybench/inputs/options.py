@@ -21,8 +21,8 @@ from raybench.protocol.grids import natural_size
 from raybench.protocol.outcome import ROLES
 from raybench.protocol.plan import Grids
 from raybench.protocol.rules import RULES, protocol_named
+from raybench.scripts.constants import KNOB_WORDS
 
-KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
 BRACKETS = (("(", ")"), ("{", "}"))
 TABLE_OPTIONS = ("target", "task", "drop", "categorical", "group", "time", "decimal", "dates")
 SCRIPT_OPTIONS = (

@@ -16,7 +16,7 @@ def pinned(track: TrackDescription, baseline: Arm, idea: Arm, plan: Plan) -> Tra
     With other values than its defaults it is another task, so it gets an id and a name of its own.
     """
     own = {*baseline.space, *idea.space} - {*track.grid, *["steps"] * bool(track.steps)}
-    spaces = (plan.baseline, {**{knob: plan.baseline[knob] for knob in plan.inherited}, **plan.idea})
+    spaces = (plan.baseline, plan.idea_knobs)
     for space in spaces:
         if "steps" in space.keys() - own:
             _check_steps(space["steps"])

@@ -13,7 +13,7 @@ from raybench.builtin_files import Kind, builtin_files
 from raybench.errors import InputError
 from raybench.inputs.catalog import check_idea_exists, check_track_exists
 from raybench.inputs.options import TABLE_OPTIONS, Options
-from raybench.tables.files import decode, read_bytes
+from raybench.tables.files import decode, errors_in, read_bytes
 
 SPELLINGS = {"idea": "ideas", "tracks": "track", "grids": "grid", "tags": "tag"}
 FLAGS = {"ideas", *Options.model_fields}
@@ -34,11 +34,8 @@ def with_study(ideas: Sequence[str], given: Mapping[str, Any]) -> tuple[list[str
         return list(ideas), flags
     if len(studies) > 1:
         raise InputError(f"{' and '.join(studies)} are both studies.", "Run one at a time, or merge them.")
-    try:
+    with errors_in(studies[0]):
         own_ideas, study = _read(studies[0], flags.keep_going)
-    except InputError as error:
-        error.file = error.file or os.path.abspath(os.path.expanduser(studies[0]))
-        raise
     kept = study.model_dump(exclude_unset=True)
     for overriding, overridden in ALTERNATIVES:
         if overriding & given.keys():

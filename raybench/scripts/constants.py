@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-WORDS = {"true": True, "false": False, "none": None, "null": None}
+KNOB_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def constants_in(source: bytes) -> dict[str, list[ast.expr]]:
@@ -55,7 +55,7 @@ def setting_value(text: str, old: ast.expr) -> Any:
     try:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):
-        return WORDS.get(text.lower(), text)
+        return KNOB_WORDS.get(text.lower(), text)
 
 
 def with_constants(source: bytes, knobs: Mapping[str, Any], settings: Mapping[str, str]) -> bytes:

@@ -50,7 +50,7 @@ class Table:
     """This is false if semicolons separate the cells, since such files often have decimal commas."""
     notes: list[str] = field(default_factory=list)
     """Sentences that say what was left out of the rows."""
-    _readings: dict[str, pl.DataFrame] = field(default_factory=dict, repr=False)
+    _readings: dict[str, pl.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def columns(self) -> list[str]:

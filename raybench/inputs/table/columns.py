@@ -193,7 +193,7 @@ def _with_units(table: Table, name: str, text: pl.Series, share: float) -> Colum
     examples = (
         units.set(parts["number"].is_null(), None).is_first_distinct() & parts["number"].is_not_null()
     ).arg_true()
-    bare = replace(table, cells=table.cells.with_columns(parts["number"].alias(name)), _readings={})
+    bare = replace(table, cells=table.cells.with_columns(parts["number"].alias(name)))
     unit = units[examples[0]]
     if len(examples) == 1 and not unit:
         return None
