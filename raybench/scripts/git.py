@@ -159,10 +159,8 @@ def patched(tree: Tree, patch: Path, folder: str, base_name: str) -> Tree:
             )
         if results:
             return results[0]
-    resaved = re.search(rb"\r\n|\A\xff\xfe", patch.read_bytes())
     raise InputError(
         f"{patch.name} does not apply to {base_name}: {' '.join(_text(errors[0]).split())}",
-        "It was saved with Windows line ends or as UTF-16. Write it with `git diff --output=FILE`."
-        if resaved
-        else "Make it again with `git diff`, or name the revision that it was made from with --against.",
+        "Make it again with `git diff --output=FILE`, since Windows line ends or UTF-16 spoil a patch. "
+        "Or name the revision that it was made from with --against.",
     )
