@@ -22,6 +22,16 @@ SUFFIXES = (".json", ".jsonl", ".txt", ".md")
 _OBJECT_START = re.compile(r'\{\s*"')
 _FALSE_STARTS = 200
 _DEEPEST = 50
+_TOP_KEYS = (
+    "worked",
+    "confidence",
+    "files",
+    "system_verdict",
+    "practical_verdict",
+    "mechanism_ok",
+    "system_judged",
+)
+_SENTENCES = ("baseline", "idea", "comparison", "cost", "mechanism")
 
 
 @dataclass(frozen=True)
@@ -106,8 +116,7 @@ def _objects(text: str, path: Path) -> Iterator[Any]:
             ):
                 raise InputError(
                     f"{path} holds a report that is not valid JSON: "
-                    f"{error.msg.lower()} at line {error.lineno}, "
-                    f"column {error.colno}.",
+                    f"{error.msg.lower()} at line {error.lineno}, column {error.colno}.",
                     "Correct it, or copy the whole report again.",
                     line=error.lineno,
                 ) from None
@@ -189,18 +198,6 @@ def stated_document(report: Report) -> Json:
             },
         },
     }
-
-
-_TOP_KEYS = (
-    "worked",
-    "confidence",
-    "files",
-    "system_verdict",
-    "practical_verdict",
-    "mechanism_ok",
-    "system_judged",
-)
-_SENTENCES = ("baseline", "idea", "comparison", "cost", "mechanism")
 
 
 def nearest(value: Any, kind: type, *keys: str) -> Any:

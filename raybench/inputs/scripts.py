@@ -289,9 +289,8 @@ class ScriptPlanner:
             common = self._project.repository.merge_base(version.commit, base.commit)
             if common and common != base.commit:
                 yield (
-                    f"{version.name} is behind {base.name}, so it also undoes what came after their merge "
-                    "base "
-                    f"{common[:12]}. Rebase it, or give --against {common[:12]}."
+                    f"{version.name} is behind {base.name}, so it also undoes what came after their "
+                    f"merge base {common[:12]}. Rebase it, or give --against {common[:12]}."
                 )
 
 

@@ -44,8 +44,8 @@ class Repository:
         if found.returncode:
             raise InputError(
                 f"--script needs a git repository, and {folder} is in none: {_text(found.stderr)}",
-                "Run it in your project's checkout, or make one: git init && git add . && git commit -m "
-                "Start",
+                "Run it in your project's checkout, or make one: "
+                "git init && git add . && git commit -m Start",
             )
         self.root = Path(_text(found.stdout)).resolve()
         self._trees: dict[str, Tree] = {}

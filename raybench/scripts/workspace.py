@@ -167,17 +167,16 @@ class Workspace:
             if target and target[0].exists() and _Stamp.of(target[0].stat()) != target[1]:
                 raise InputError(
                     f"{name} was written while the run used it, and all runs share that file.",
-                    "If it is the script's output, move it out of the project, or give the script {dir} "
-                    "for it.",
+                    "If it is the script's output, move it out of the project, "
+                    "or give the script {dir} for it.",
                 )
         now = ((name, _Stamp.of(status)) for name, status in self._walk())
         written = {_numberless(name) for name, stamp in now if stamp != self._stamps.get(name)}
         for name in (*self._spec.copied, *self._shared):
             if _numberless(self._from_top(name)) in written and self._was_read(name, read_links):
                 raise InputError(
-                    f"The script read {name} and then wrote it, or the next in its series. So it may have "
-                    "gone "
-                    "on from an earlier run, which both arms would share.",
+                    f"The script read {name} and then wrote it, or the next in its series. "
+                    "So it may have gone on from an earlier run, which both arms would share.",
                     "Move that file out of the project, or give the script {dir} for its output.",
                 )
 

@@ -97,8 +97,7 @@ def _rows(text: str, separator: str, name: str, first_line: int = 1) -> Iterator
 
 
 def _separator(text: str) -> str:
-    """The one that gives most rows of one width, and numbers in their cells."""
-
+    """Return the separator that gives most rows of one width, and numbers in their cells."""
     even_rows: Counter[str] = Counter()
 
     def merit(separator: str) -> tuple[float, int]:

@@ -12,23 +12,10 @@ from typing import Any, Generic, Protocol
 
 MADE_BY_PYTHON = frozenset(
     {
-        *(
-            "__module__",
-            "__qualname__",
-            "__doc__",
-            "__annotations__",
-            "__firstlineno__",
-            "__static_attributes__",
-        ),
+        *("__module__", "__qualname__", "__doc__", "__annotations__", "__firstlineno__"),
+        *("__static_attributes__", "__slots__", "__hash__", "__replace__"),
         *("__orig_bases__", "__parameters__", "__abstractmethods__", "_abc_impl", "__slotnames__"),
-        *(
-            "__dataclass_fields__",
-            "__dataclass_params__",
-            "__match_args__",
-            "__slots__",
-            "__hash__",
-            "__replace__",
-        ),
+        *("__dataclass_fields__", "__dataclass_params__", "__match_args__"),
         *("__annotate_func__", "__annotations_cache__", "__classdictcell__"),
     }
 )
