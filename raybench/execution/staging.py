@@ -87,8 +87,17 @@ def staged_job(job: Job, files: Mapping[str, Any], get: Callable[[Any], bytes], 
                     draft.rename(root / checksum)
             with suppress(FileExistsError):
                 os.link(root / checksum, copy)
-    if isinstance(job, Measure):
-        job = replace(job, probes_of=moved_arm(job.probes_of, root))
+    return _moved_job(job, root)
+
+
+def _moved_job(job: Job, root: Path) -> Job:
+    changes: dict[str, Any] = {}
+    if isinstance(job, TrackJob):
+        changes["track"] = moved(job.track, root)
     if isinstance(job, Check | Train | Measure):
-        job = replace(job, arm=moved_arm(job.arm, root))
-    return replace(job, track=moved(job.track, root)) if isinstance(job, TrackJob) else job
+        changes["arm"] = moved_arm(job.arm, root)
+    if isinstance(job, Measure):
+        changes["probes_of"] = moved_arm(job.probes_of, root)
+    if isinstance(job, Train):
+        changes["probes"] = tuple(_moved_job(probes, root) for probes in job.probes)
+    return replace(job, **changes)
