@@ -1,4 +1,4 @@
-"""The executor that needs no Ray. It describes files for every command, and serves `raybench check`."""
+"""The executor that needs no Ray. It describes files, and serves `raybench check` and the gate."""
 
 import os
 import socket

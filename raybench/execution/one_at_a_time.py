@@ -25,8 +25,8 @@ class OneAtATime(LocalExecutor):
 
 def quickest_executor(settings: Settings, stack: ExitStack) -> Executor:
     """Return an executor that `stack` closes. Only a cluster, a GPU or a flag for resources needs Ray."""
-    local = stack.enter_context(direct := OneAtATime(settings))
+    stack.enter_context(local := OneAtATime(settings))
     placed = (settings.workers, settings.gpus_per_trial, settings.cpus_per_trial) != (None, None, None)
     if placed or settings.cluster_address or local.platform().device != "cpu":
-        return stack.enter_context(direct.ray)
+        return stack.enter_context(local.ray)
     return local

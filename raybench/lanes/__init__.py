@@ -36,7 +36,7 @@ class Qualification:
     """The outcome of `qualify`: the kernels that an arm may use, or the reason why it may use none."""
 
     kernels: tuple[str, ...]
-    """The kernels that passed the parity check, best first."""
+    """The kernel that passed the parity check, or nothing. Only one is tried."""
     reason: str = ""
     """Why there are none, with the line at fault."""
     lanes: int = 1
@@ -51,8 +51,8 @@ def warm_up() -> None:
 def share_programs(folder: Path) -> None:
     """Make this process and its forked children share the programs that they record.
 
-    The programs are pickled into `folder`, so it must be private and must go when the sweep ends. The native
-    kernel goes there too, if the cache cannot hold it.
+    The programs are pickled into `folder`, so it must be private and must go when this process ends. The
+    native kernel goes there too, if the cache cannot hold it.
     """
     spare_folders[:] = [folder]
     ProgramCache.shared = folder

@@ -1,7 +1,7 @@
 """This module trains a pack: it finds or records a program for each run, and replays the programs."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -22,7 +22,7 @@ from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
 from raybench.lanes.run_inputs import RunInputs
 from raybench.lanes.size_limits import PACK_BYTES
-from raybench.lanes.trace.tracing import trace
+from raybench.lanes.trace.tracing import Tick, trace
 from raybench.plugins.intervention import overrides
 from raybench.training.factory import RunFactory
 from raybench.training.failures import reraise_hardware_fault, summary
@@ -31,8 +31,6 @@ from raybench.training.reference import train_run
 NATIVE, BATCHED = "native", "batched"
 WIDTH = 32
 """The most lanes that are replayed together."""
-
-Tick = Callable[[], None]
 
 _CACHES: WeakKeyDictionary[RunFactory, ProgramCache] = WeakKeyDictionary()
 

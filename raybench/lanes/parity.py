@@ -19,7 +19,6 @@ from raybench.lanes.kernels.interpreter import Lane
 from raybench.lanes.lockstep import NORM_TOLERANCE, Lockstep, difference, refusal_for
 from raybench.lanes.packs import (
     BATCHED,
-    Tick,
     cache_of,
     interpreter_for,
     lane_for,
@@ -32,6 +31,7 @@ from raybench.lanes.refusal import Refused, check_track, hooks_line
 from raybench.lanes.run_inputs import InputKey, RunInputs
 from raybench.lanes.size_limits import check_data
 from raybench.lanes.trace.patches import swapped
+from raybench.lanes.trace.tracing import Tick
 from raybench.plugins.intervention import overrides
 from raybench.plugins.space import Config
 from raybench.protocol.design import FIRST_TUNING_SEED

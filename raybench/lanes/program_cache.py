@@ -16,7 +16,7 @@ class ProgramCache:
     """The programs of one arm on one track, in memory and in a folder that a sweep's processes share."""
 
     shared: Path | None = None
-    """A private folder that lasts as long as the sweep, where its processes leave programs."""
+    """A private folder that lasts as long as the fork server, where its children leave programs."""
 
     def __init__(self, identity: str | None) -> None:
         self._folder = self.shared / identity if self.shared and identity else None

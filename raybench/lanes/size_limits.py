@@ -7,7 +7,6 @@ import torch
 
 from raybench.lanes.ir import Operation
 from raybench.lanes.refusal import Refused
-from raybench.plugins.data import tensors_in
 from raybench.training.factory import SeedData
 
 MOST_OPERATIONS = 10_000_000
@@ -23,10 +22,9 @@ LEFT_FACTOR = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
 
 
 def check_data(seed_data: SeedData) -> None:
-    splits = [split.tensors for split in (seed_data.train, seed_data.val, seed_data.test)]
-    if None in splits:
+    if any(split.uncounted_tensors is None for split in (seed_data.train, seed_data.val, seed_data.test)):
         raise Refused("the track's data is a Dataset, and lanes need tensors")
-    check_memory(sum(tensor.nbytes for tensor in tensors_in(splits)))
+    check_memory(seed_data.tensor_bytes())
 
 
 def check_memory(size: int) -> None:

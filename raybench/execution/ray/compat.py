@@ -1,6 +1,7 @@
 """Every use of a private part of Ray. Each only saves time, and is made only on the versions tested.
 
 On any other version, or with RAYBENCH_STOCK_RAY=1, these functions do nothing and Ray behaves as it ships.
+Only `take_jobs_modules` acts on every version, since a sweep inside a Ray job cannot start without it.
 
 Run as a script, this file is the stand-in that the raylet launches in a worker's place. So it imports
 nothing but the standard library at its top.

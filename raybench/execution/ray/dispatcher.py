@@ -232,8 +232,10 @@ class Dispatcher:
                 self.nodes.open(slot.device.node)
             elif slot.assignment:
                 self.start(slot)
+            elif self.renewing:
+                self.slot_pool.order(slot, "hand over")
             else:
-                self.slot_pool.order(slot, "hand over") if self.renewing else idle.append(slot)
+                idle.append(slot)
         while idle and self.queue:
             assignment = self.queue.popleft()
             slot = best_slot(idle, self.slot_pool.slots, assignment.job)
@@ -276,11 +278,8 @@ class Dispatcher:
         return not (delivery := assignment.deliveries[node]) or delivery.done()
 
     def give(self, slot: Slot, assignment: Assignment) -> None:
-        slot.assignment, slot.last_key, slot.since = (
-            assignment,
-            client.reuse_key(assignment.job),
-            time.monotonic(),
-        )
+        slot.assignment, slot.since = assignment, time.monotonic()
+        slot.last_key = client.reuse_key(assignment.job)
 
     def task_in(self, slot: Slot) -> Task:
         assignment, device = slot.assignment, slot.device

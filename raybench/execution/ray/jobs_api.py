@@ -26,6 +26,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from raybench.builtin_files import PACKAGE
 from raybench.errors import InputError, RaybenchError
 from raybench.execution.ray.addresses import FORMS, WRONG_TOKEN, find_token, require_answer
+from raybench.execution.ray.compat import JOB_CONFIG
 
 PAYLOAD = "payload"
 LARGEST_UPLOAD = 100 << 20
@@ -78,10 +79,8 @@ def run_on_head(
     api = _Api(url)
     api.check_version()
     archive = _archive(payload, files)
-    package, job = (
-        f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip",
-        f"raybench-{uuid.uuid4().hex[:12]}",
-    )
+    package = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"
+    job = f"raybench-{uuid.uuid4().hex[:12]}"
     submission = {
         "submission_id": job,
         "entrypoint": f"exec python -m {module} {job}",
@@ -175,7 +174,7 @@ def serve(work: Callable[[bytes, Callable[[Any], None]], None]) -> None:
             return len(text)
 
     # Otherwise every node would download the job's folder.
-    os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)
+    os.environ.pop(JOB_CONFIG, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.stderr = Forwarded()
     try:

@@ -145,9 +145,8 @@ def _tuner(source: TrialSource, bundle: dict[str, float], folder: Path) -> tune.
     searcher, scheduler, observer = _Searcher(), _Scheduler(), _Observer()
     searcher.source = scheduler.source = observer.source = source
     trainable = tune.with_resources(TuningTrial, tune.PlacementGroupFactory([bundle]))
-    trainable.__qualname__ = trainable.__name__ = (
-        "TuningTrial"  # Ray's dashboard shows the actors under this name.
-    )
+    # Ray's dashboard shows the actors under this name.
+    trainable.__qualname__ = trainable.__name__ = "TuningTrial"
     return tune.Tuner(
         trainable,
         tune_config=tune.TuneConfig(

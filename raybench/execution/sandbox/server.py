@@ -271,11 +271,9 @@ class Server:
         if not gpus:
             return 6 + 2 * self.most_at_once
         # On a GPU that admits one process, an idle child would keep every other arm out.
-        return (
-            0
-            if any(gpu.exclusive for gpu in nvidia_driver().gpus)
-            else IDLE_ON_A_GPU * self.most_on_gpus[gpus]
-        )
+        if any(gpu.exclusive for gpu in nvidia_driver().gpus):
+            return 0
+        return IDLE_ON_A_GPU * self.most_on_gpus[gpus]
 
     def end(self, child: Child) -> None:
         if child in self.idle:

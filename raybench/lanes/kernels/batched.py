@@ -14,10 +14,8 @@ from raybench.lanes.compile.compiler import Call, Program
 from raybench.lanes.compile.lowering import ALIGNMENT
 from raybench.lanes.compile.rules import aten
 from raybench.lanes.ir import Instruction, Operation, Routine, Stage, View
-from raybench.lanes.kernels.graphs import Graphed
+from raybench.lanes.kernels.graphs import Graphed, Launch
 from raybench.lanes.kernels.interpreter import Interpreter, Lane
-
-Launch = Callable[[], Any]
 
 SAME_IN_TORCH = (
     *("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "floor"),
