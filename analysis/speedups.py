@@ -23,13 +23,14 @@ def query(lake: rb.Lake) -> pl.LazyFrame:
             ends.last().alias(f"{name}_high"),
         ]
 
-    found = pl.col("found")
+    found, same_code = pl.col("found"), ["track", "idea", "baseline", "protocol", "comparison_id"]
     return (
         lake.verdicts.with_columns(
             found=pl.col("document").str.json_path_match("$.bench_report.comparison.speedup")
         )
         .drop_nulls("found")
-        .join(lake.standings, on=["track", "idea", "comparison_id"], how="semi")
+        .drop("verdict")
+        .join(lake.standings.select(*same_code, "verdict"), on=same_code)
         .sort("written_at")
         .unique(["track", "idea", "baseline"], keep="last")
         .with_columns(found.str.json_decode(SPEEDUP))

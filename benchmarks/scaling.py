@@ -48,7 +48,7 @@ class Idea{number}(rb.Intervention):
         return super().loss(run, batch) + {strength} * run.model.weight.square().sum()
 """
 ROLES = {
-    "ray::P": "Ray worker",
+    "ray::": "Ray worker",
     "execution.ray.driver": "Ray driver",
     "execution.sandbox.server": "training process",
 }

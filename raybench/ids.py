@@ -135,6 +135,7 @@ def replication_id(track: str, baseline: str, idea: str, plan: "Plan", design: "
         "replicate": design.replicate,
         "procedure": REPLICATION_VERSION,
         **({"tune_at": design.tune_at} if design.tune_at else {}),
+        **({"timed": True} if design.timed else {}),
     }
     return digest(track, baseline, idea, searched, tested)
 

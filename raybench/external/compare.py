@@ -255,7 +255,11 @@ def _samples(scores: ArmScores, idea: str, lower: bool, missing: Missing, name: 
             "Give each arm at least 2, since one run says nothing of its noise.",
         )
     notes += _notes_on(lacking, missing)
-    return _Tested(Samples(list(kept[0].values()), list(kept[1].values()), lower), list(kept[1]), notes)
+    baseline_scores, idea_scores = (list(runs.values()) for runs in kept)
+    _refuse_copies(
+        list(zip(baseline_scores, idea_scores, strict=False)), f"{scores.baseline!r} and {idea!r}", name
+    )
+    return _Tested(Samples(baseline_scores, idea_scores, lower), list(kept[1]), notes)
 
 
 def _judge(

@@ -83,7 +83,10 @@ def settable(track: type[Track]) -> dict[str, Any]:
 
 def task_knobs(track: type[Track]) -> tuple[str, ...]:
     """Return those of the settable attributes on which the track's data or its scores depend."""
-    methods = [*TASK_METHODS, *["criterion"] * (track.metric is Track.metric)]
+    metrics = list(_functions(vars(kind).get("metric") for kind in track.__mro__))
+    # Track's own `metric` is the criterion, and an override may call it.
+    reaches_default = all("metric" in names_in(metric.__code__) for metric in metrics)
+    methods = [*TASK_METHODS, *["criterion"] * reaches_default]
     return tuple(sorted(_attributes_read(track, methods) & settable(track).keys()))
 
 

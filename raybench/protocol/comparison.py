@@ -55,10 +55,13 @@ class Comparison:
 
     def run_ids(self, role: ArmKey, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
         arm = self.arm(role)
+        # No hash holds a `space` or a `grid`, yet they decide whether a knob is the arm's or the track's.
+        own = arm.space.keys() - {*self.track.grid, *["steps"] * bool(self.track.steps)}
+        reaching = [] if arm.trainer else sorted(config.keys() & {*self.track.knobs, "steps"} - own)
         return ids.run_ids(
             track=self.track.id,
             arm_name="" if arm.is_script else arm.name,
-            arm=arm.id,
+            arm=ids.digest(arm.id, reaching) if reaching else arm.id,
             config=canonical(config),
             phase=phase,
             split=self.split(phase),

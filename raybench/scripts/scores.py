@@ -19,7 +19,7 @@ BAR = re.compile(r".*(?:\d%\|.*?\|.*?\[.*?\]|\[\d+:\d+.*?(?:it/s|s/it).*?\]|\d+/
 """A progress bar of tqdm, Keras or rich, up to its end."""
 DIGITS = r"(?:\d{1,3}(?:,\d{3})+\.\d+|\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?![\d.]*[,.]?\d)"
 """A number that is not the start of a longer one, such as a version or one with a decimal comma."""
-NUMBER = rf"[-+]?(?:{DIGITS}|(?:nan|inf(?:inity)?)\b)"
+NUMBER = rf"[-+]?(?:{DIGITS}|(?:nan|inf(?:inity)?|null)\b)"
 VALUE = rf"""['"]?(?:[ \t]*[:=│|][ \t]*|[ \t]+)['"]?(?:[a-z][\w.]*\(\[?)?(?P<value>{NUMBER})"""
 """What follows a name: a separator and a number, which may be quoted or wrapped as in `tensor(0.4)`."""
 WORD = r"[^\W\d][\w/.@-]*"
@@ -41,7 +41,8 @@ def settled(line: str) -> str:
 
 
 def _number(text: str) -> float:
-    return float(text.replace(",", ""))
+    """Strict writers of JSON turn NaN into null."""
+    return math.nan if text.lower().endswith("null") else float(text.replace(",", ""))
 
 
 def compiled_regex(pattern: str) -> re.Pattern[str]:
@@ -89,13 +90,14 @@ class ScoreReader:
     @staticmethod
     def _pattern(metric: str) -> re.Pattern[str]:
         qualifiers = f"(?:{OTHER_STATISTICS}):?"
-        if not re.match(SPLITS, metric, re.IGNORECASE):
+        if not re.match(f"(?i:{SPLITS})(?![a-z])", metric):
             qualifiers += f"|(?:{SPLITS})(?: set)?"
         name = r"[ \t]+".join(map(re.escape, metric.split()))
         return re.compile(rf"(?P<qualifier>\b(?:{qualifiers}) +)?(?<![\w/.@-]){name}{VALUE}", re.IGNORECASE)
 
     def read(self, raw: str) -> dict[str, float]:
         """Take one line, and return the values that it adds to the curves."""
+        raw = raw.replace("\N{MINUS SIGN}", "-")
         line = settled(raw)[-LONGEST_LINE:]
         line = line[bar.end() :] if (bar := BAR.match(line)) else line
         if "\r" in raw.rstrip("\r"):  # A score may be printed right after a counter that is being redrawn.

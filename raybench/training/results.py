@@ -46,19 +46,13 @@ def reported_result(
         weight_norm=None,
         read_validation=None,
         seconds=seconds,
-        curves={curve: _thinned_from_the_end(points) for curve, points in curves.items()},
+        curves={curve: thinned(points) for curve, points in curves.items()},
         reseeded=reseeded,
         metrics=metrics if ok and metrics else None,
     )
 
 
 def thinned(points: list[tuple[int, Any]]) -> tuple[list[int], list[float]]:
-    """Return the steps and values of at most `CURVE_POINTS` evenly spaced points."""
-    kept = points[:: math.ceil(len(points) / CURVE_POINTS)]
+    """Return the steps and values of at most `CURVE_POINTS` evenly spaced points, ending with the last."""
+    kept = points[:: -math.ceil(len(points) / CURVE_POINTS)][::-1]
     return [step for step, _ in kept], [float(value) for _, value in kept]
-
-
-def _thinned_from_the_end(points: list[tuple[int, float]]) -> tuple[list[int], list[float]]:
-    """Thin a curve and keep its last point, which is the score."""
-    steps, values = thinned(points[::-1])
-    return steps[::-1], values[::-1]

@@ -14,7 +14,7 @@ from raybench.execution.local import LocalExecutor
 from raybench.inputs.catalog import Catalog, Unloaded
 from raybench.inputs.comparisons import plan_comparisons, warnings_about
 from raybench.inputs.options import Options
-from raybench.jobs import Check, Measure, RunSpec
+from raybench.jobs import Check, Measure, RunSpec, Train
 from raybench.plugins.space import Grid
 
 
@@ -295,6 +295,18 @@ def test_data_that_changes_during_a_sweep_is_not_trained_on(planned, write, serv
     [entry] = planned(write("mine.py", idea("files = ['data.txt']")))
     write("data.txt", "2", header="")
     failure = perform(server, Check(entry.track, "cpu", entry.idea, ({"lr": 0.01},), "reference"))
+    assert "data.txt is not as it was" in failure.message
+
+
+def test_nor_does_a_trainer_train_on_it(planned, write, server):
+    write("data.txt", "1", header="")
+    declared = "@rb.trainer(metric='loss', lower_is_better=True, files=['data.txt'])"
+    body = "".join(f"{declared}\ndef {name}(config, seed): return seed\n" for name in ("baseline", "mine"))
+    [entry] = planned(write("trainers.py", body))
+    write("data.txt", "2", header="")
+    failure = perform(
+        server, Train(entry.track, "cpu", entry.idea, "reference", "tune", False, (RunSpec("id", {}, 0),))
+    )
     assert "data.txt is not as it was" in failure.message
 
 

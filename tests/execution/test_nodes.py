@@ -9,6 +9,7 @@ import pytest
 from raybench import RaybenchError
 from raybench.execution import staging
 from raybench.execution.ray import compat, nodes
+from raybench.jobs import Measure
 
 
 def test_workers_that_start_together_fetch_a_data_file_once(kit, tmp_path):
@@ -42,3 +43,11 @@ def test_on_macos_no_process_is_forked_once_ray_is_imported(monkeypatch, tmp_pat
     monkeypatch.setattr(compat, "_fork_zygote", lambda _: pytest.fail("it forked"))
     monkeypatch.setattr(compat.sys, "platform", "darwin")
     compat.speed_up_start(tmp_path)
+
+
+def test_the_probes_of_a_run_read_the_nodes_copies_too(kit, tmp_path):
+    job = kit.job()
+    track = replace(job.track, code=replace(job.track.code, files={"data.csv": "hash"}))
+    job = replace(job, track=track, probes=(Measure(track, "cpu", job.arm, job.arm, {}, job.runs),))
+    staged = staging.staged_job(job, {"hash": "object"}, lambda _: b"rows", tmp_path)
+    assert staged.probes[0].track.code.folder == staged.track.code.folder != track.code.folder

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from execution.kit import perform
 
@@ -37,3 +39,8 @@ def test_a_check_names_what_an_idea_patched(server, kit, tmp_path, at_import, in
     (tmp_path / "idea.py").write_text(IDEA.format(at_import=at_import, in_a_step=in_a_step))
     arm = Arm("idea", perform(server, Describe(str(tmp_path / "idea.py"))).ideas)
     assert perform(server, Check(kit.track, "cpu", arm, ({"lr": 0.1},), "auto")).patched == patched
+
+
+def test_a_jobs_own_threads_are_no_patch(server, kit):
+    job = Check(replace(kit.track, threads=2), "cpu", Arm("baseline"), ({"lr": 0.1},), "reference")
+    assert perform(server, job).patched == ()

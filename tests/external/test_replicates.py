@@ -339,3 +339,9 @@ def test_arms_with_no_seed_in_common_are_told_what_to_run():
         {"arm": ["baseline"] * 3 + ["mixup"] * 3, "seed": range(6), "acc": np.linspace(0, 1, 6)}
     )
     assert "\nRun both on the same seeds" in refusal(table, missing="drop")
+
+
+def test_copied_rows_are_refused_under_the_lean_protocol_too():
+    runs = {"baseline": [0.91234, 0.90871, 0.91102, 0.90555], "mixup": [0.91677, 0.91312, 0.91841, 0.91068]}
+    table = pd.DataFrame({arm: scores * 3 for arm, scores in runs.items()})
+    assert "Those rows are copies" in refusal(table, protocol="lean")

@@ -3,13 +3,15 @@
 import sys
 
 import pytest
-from fairness.kit import in_lanes, loaded, result_of, scores, trained
+from fairness.kit import PLUGINS, in_lanes, loaded, result_of, scores, trained
 
 from raybench import InputError
 from raybench.jobs import RunSpec
 from raybench.plugins.description import Code, Source
 from raybench.plugins.snapshot import loading_apart
+from raybench.plugins.source import read_source
 from raybench.training.function import load_trainer, run_trainer
+from raybench.training.loop import load_arm
 
 CARRIERS = ["OnTheClass", "InAGlobal", "InAGlobalTensor", "InAGlobalGenerator", "InADefaultArgument"]
 
@@ -94,3 +96,25 @@ def test_a_trainer_finds_its_module_as_it_was_imported(tmp_path):
 def test_a_change_that_cannot_be_undone_is_refused(tmp_path):
     with pytest.raises(InputError, match="later runs would depend on it"):
         trainer_scores("overwrites", tmp_path)
+
+
+COUNTING = """
+import raybench as rb
+class Counting(rb.Intervention):
+    calls = 0
+    def loss(self, run, batch):
+        type(self).calls += 1
+        return super().loss(run, batch) / type(self).calls
+class Idle(rb.Intervention):
+    pass
+"""
+
+
+def test_the_class_of_a_stack_is_restored(tmp_path):
+    (tmp_path / "counting.py").write_text(COUNTING)
+    codes = [Code(read_source(PLUGINS / "waves.py"), "Waves", {}, str(PLUGINS), {})]
+    source = read_source(tmp_path / "counting.py")
+    codes += [Code(source, name, {}, str(tmp_path), {}) for name in ("Counting", "Idle")]
+    with loading_apart(codes):
+        factory = load_arm(codes, "cpu").factory
+        assert trained(factory) == trained(factory)

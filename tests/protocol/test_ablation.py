@@ -165,3 +165,27 @@ def test_a_replication_of_a_stack_that_is_tuned_otherwise_is_another_replication
     entry = planned_stack(StackWorld(0, parts=PLANTED), options)
     plain = replace(entry, plan=replace(entry.plan, parts=()))
     assert replication_id(entry, options.design()) != replication_id(plain, options.design())
+
+
+def test_a_timed_replication_is_another_replication():
+    from raybench.engine.replication import replication_id
+
+    design = (options := Options(replicate=True)).design()
+    entry = planned_stack(StackWorld(0, parts=PLANTED), options)
+    assert replication_id(entry, design) != replication_id(entry, replace(design, timed=True))
+
+
+def test_every_arm_of_an_ablation_is_moved_to_the_head():
+    from raybench.api import remote
+
+    entry = planned_stack(StackWorld(0, parts=PLANTED), Options(ablate=True))
+
+    def with_a_file(arm):
+        return replace(
+            arm, parts=tuple(replace(p, code=replace(p.code, files={"a": "0"})) for p in arm.parts)
+        )
+
+    parts = tuple(part._replace(rest=with_a_file(part.rest)) for part in entry.plan.parts)
+    moved = remote._moved(replace(entry, plan=replace(entry.plan, parts=parts)))
+    folders = [part.code.folder for arm in moved.plan.rests for part in arm.parts]
+    assert folders and all(folder.startswith(str(remote.FILES.resolve())) for folder in folders)

@@ -86,6 +86,11 @@ def test_a_scripts_speedup_reaches_every_output(script, tmp_path):
     (saved := tmp_path / "verdict.json").write_text(json.dumps(document))
     assert not [found for found in rb.audit(saved)[0]["findings"] if found["severity"] == "blocking"]
 
+    [later] = sweep(script, "FASTER=1.3", **SCRIPT, seeds=4, margin="90%").documents
+    assert shown in rb.report(output=[tmp_path / "later.html"])[0].read_text()
+    assert later["practical_verdict"] != document["practical_verdict"]
+    assert rb.query("speedups")["verdict"].to_list() == [later["practical_verdict"]]
+
 
 def test_a_longer_run_that_fails_costs_only_the_rest_of_the_search(script):
     [document] = sweep(script, "GAIN=8", **SCRIPT, speedup=True, length="STEPS=200", seeds=3).documents

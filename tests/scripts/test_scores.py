@@ -108,3 +108,16 @@ def test_a_metric_file(tmp_path, encoding):
     file.write_text("loss,0.25")
     with pytest.raises(InputError, match="not JSON"):
         numbers_in_file(file, "results.json")
+
+
+def test_a_last_score_of_null_is_a_divergence_and_not_the_score_before():
+    assert math.isnan(read('{"val_loss": 0.5}\n{"val_loss": null}').last("val_loss"))
+
+
+def test_a_typographic_minus_is_a_sign():
+    assert read("val_loss 0.5\nval_loss \N{MINUS SIGN}0.25").last("val_loss") == -0.25
+
+
+@pytest.mark.parametrize("metric", ["value_loss", "testing_gap", "evaluator"])
+def test_a_name_that_only_starts_as_a_split_does_is_not_read_from_training(metric):
+    assert read(f"{metric} 0.25\ntrain {metric} 9", metric).last(metric) == 0.25

@@ -166,7 +166,7 @@ def test_a_script_that_is_not_python(project):
     assert (frozen["practical_verdict"], "{seed}" in frozen["failure"]["detail"]) == ("not judged", True)
 
 
-@pytest.mark.parametrize("install", ["path", "finder"])
+@pytest.mark.parametrize("install", ["path", "finder", "path inside the environment"])
 def test_an_editable_install_imports_the_arm(project, tmp_path, install):
     project.commit({"src/lab/__init__.py": "", "src/lab/model.py": "LEVEL = 5.0"})
     project.commit(project.edited("LEVEL = 5.0", "from lab.model import LEVEL"))
@@ -182,6 +182,8 @@ def test_an_editable_install_imports_the_arm(project, tmp_path, install):
         sys.meta_path.append(Finder)
     """
     line = "import editable_finder" if install == "finder" else str(project.root / "src")
+    if "inside" in install:
+        line += f"\nimport sys; sys.prefix = {str(project.root.parent)!r}"
     project.write({site / "editable_finder.py": finder, site / "lab.pth": line})
     baseline, idea = scores(project.sweep("better", script=".venv/bin/python train.py", seeds=2)[0])
     assert [round(score) for score in (*baseline, *idea)] == [5, 5, 4, 4]

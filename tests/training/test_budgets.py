@@ -16,10 +16,12 @@ from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm
 from raybench.plugins.snapshot import loading_apart
 from raybench.plugins.track_knobs import budget_in_steps, settable, task_knobs, with_attributes
+from raybench.protocol.comparison import Comparison, Platform
 from raybench.protocol.plan import Grids, make_plan
 from raybench.training.factory import RunFactory
 from raybench.training.loop import load_arm
 from raybench.training.reference import train, train_run
+from raybench.training.results import CURVE_POINTS
 
 
 def noisy(track, x):
@@ -115,6 +117,29 @@ def test_the_knobs_of_the_data_are_found_through_methods_and_helpers():
         result(Line, examples=5)
 
 
+def test_a_knob_of_the_criterion_is_found_through_the_default_metric():
+    class Scaled(Line):
+        scale = 2
+
+        def criterion(self, output, y):
+            return self.scale * super().criterion(output, y)
+
+        def metric(self, output, y):
+            return super().metric(output, y).sqrt()
+
+    class ScoredApart(Scaled):
+        def metric(self, output, y):
+            return (output[:, 0] - y).abs()
+
+    assert "scale" in task_knobs(Scaled) and "scale" not in task_knobs(ScoredApart)
+
+
+def test_a_thinned_curve_ends_with_the_final_score():
+    found = result(with_attributes(Line, {"validate_every": 1}), steps=2 * CURVE_POINTS)
+    steps, values = found.curves["val_metric"]
+    assert len(steps) <= CURVE_POINTS and (steps[-1], values[-1]) == (2 * CURVE_POINTS, found.val_metric)
+
+
 def test_lanes_agree_on_a_budget_in_steps_and_a_width():
     factory, config = RunFactory(InSteps), {"lr": 0.03, "width": 6}
     found = lanes.qualify(factory, [config])
@@ -162,6 +187,21 @@ def test_a_data_knob_makes_another_task(tmp_path):
 def test_arms_on_different_data_are_refused(tmp_path, grids, message):
     with pytest.raises(InputError, match=message):
         planned(tmp_path, **grids)
+
+
+def test_a_runs_id_says_whether_a_knob_reached_the_track(tmp_path):
+    track, _ = planned(tmp_path)
+
+    def arm_and_run(space):
+        (tmp_path / "wide.py").write_text(
+            f"import raybench as rb\nclass Wide(rb.Intervention): space = {space}"
+        )
+        arm = Arm("wide", tuple(describe_file(str(tmp_path / "wide.py"))[0]))
+        comparison = Comparison(track, Arm(BASELINE), arm, Platform("cpu", "2.13", 0), "reference")
+        return arm.id, comparison.run_ids("idea", "tune", {"lr": 0.1, "width": 64}, [0])
+
+    (arm, own), (same_arm, reaching) = arm_and_run({"width": [64]}), arm_and_run({})
+    assert arm == same_arm and own != reaching
 
 
 def test_two_budgets_are_refused(tmp_path):

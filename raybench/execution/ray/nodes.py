@@ -149,7 +149,7 @@ class Nodes:
         self.first.check_alike(placement)
 
     def _follow(self, node: str, agent: Any, printed: str | BaseException) -> None:
-        if self._agents.get(node) is not agent:
+        if node not in self._agents or self._agents[node] is not agent:
             return
         if isinstance(printed, BaseException):
             self.lose(node, printed)

@@ -31,10 +31,10 @@ from raybench.jobs import (
 from raybench.plugins.describe import describe_file
 from raybench.plugins.description import BASELINE, Arm
 from raybench.plugins.predictions import Prediction
+from raybench.plugins.streams import seed_globals
 from raybench.training import torch_compat
 from raybench.training.context import JobContext
 from raybench.training.declared_reads import only_declared_reads
-from raybench.training.factory import seed_globals
 from raybench.training.failures import failure, summary
 from raybench.training.function import FunctionRunner
 from raybench.training.loop import LoopRunner, loaded_arm

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import torch
 
 from raybench.lanes.trace.randomness import global_generators
-from raybench.plugins.run import epoch_order, stream_seed
+from raybench.plugins.run import epoch_order
+from raybench.plugins.streams import stream_seed
 
 
 class LaneGenerators:

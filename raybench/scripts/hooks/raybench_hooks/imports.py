@@ -20,6 +20,9 @@ class Finder:
         self._run = run
         self._patches: dict[str, list[Callable[[Any], None]]] = {}
         self._searching: set[str] = set()
+        # The checkout may itself lie in the environment, as /usr/src/app does in /usr.
+        holds_checkout = run.checkout.startswith(os.path.join(os.path.realpath(sys.prefix), ""))
+        self._left_alone = (run.copy,) if holds_checkout else (run.copy, sys.prefix + os.sep)
         sys.path[:] = map(self._in_copy, sys.path)
 
     def after_import(self, name: str, patch: Callable[[Any], None]) -> None:
@@ -31,11 +34,7 @@ class Finder:
     def _in_copy(self, path: str) -> str:
         """Return where a path of the checkout lies in the copy. An environment inside it stays as it is."""
         path = os.fspath(path)  # Some packages list their folders as Path objects.
-        if (
-            "site-packages" in path
-            or not os.path.isabs(path)
-            or path.startswith((self._run.copy, sys.prefix + os.sep))
-        ):
+        if "site-packages" in path or not os.path.isabs(path) or path.startswith(self._left_alone):
             return path
         real = os.path.realpath(path) + os.sep
         if not real.startswith(self._run.checkout) or real.startswith(
