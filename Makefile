@@ -68,7 +68,7 @@ $(UV):
 	$(PYTHON) -m venv $(ENVS)/uv
 	$(ENVS)/uv/bin/pip install --quiet --disable-pip-version-check uv
 
-# About 25 minutes, on a machine with nothing else to do.
+# About an hour, on a machine with nothing else to do.
 .PHONY: bench
 bench: $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'

@@ -1,6 +1,6 @@
 """Do lanes and the reference loop give the same distribution of results, where training is chaotic?
 
-    python benchmarks/training_seeds.py [--seeds 32] [--only Mlp]
+    python benchmarks/training_seeds.py [--seeds 32] [--first-seed 101] [--only Mlp]
 
 It trains MNIST-1D's MLP and CNN for 6,000 steps both ways, on the same seeds, and trains some runs again in
 other packs. It fails if a result depends on its pack, or if the two ways differ at a joint level of 5%.
@@ -22,7 +22,6 @@ from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.packs import best_kernel
 from raybench.training.reference import train_run
 
-FIRST_SEED = 101
 FIGURES = ("validation error", "log of last loss", "weight norm")
 TESTS = {"paired t": stats.ttest_rel, "Kolmogorov-Smirnov": stats.ks_2samp, "Levene": stats.levene}
 LEVEL = 0.05 / (len(MNIST_1D) * len(FIGURES) * len(TESTS))
@@ -69,12 +68,13 @@ def agree(name: str, ours: list[list[float]], theirs: list[list[float]]) -> bool
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seeds", type=int, default=32)
+    parser.add_argument("--first-seed", type=int, default=101)
     parser.add_argument("--only", choices=[case.idea for case in MNIST_1D])
     options = parser.parse_args()
     torch.set_num_threads(1)
     agreed = True
     for case in (case for case in MNIST_1D if options.only in (None, case.idea)):
-        specs = [RunSpec("", case.config, FIRST_SEED + k) for k in range(options.seeds)]
+        specs = [RunSpec("", case.config, options.first_seed + k) for k in range(options.seeds)]
         ours, factory = in_lanes(case, specs), case.factory()
         theirs = [train_run(factory, spec, score_test=False) for spec in specs]
         agreed &= agree(case.idea, [*map(figures, ours)], [*map(figures, theirs)])
