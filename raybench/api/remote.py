@@ -1,6 +1,5 @@
 """Runs a sweep for an `http://` address: it is planned here, and run on the cluster's head."""
 
-import os
 import pickle
 from collections.abc import Callable
 from contextlib import closing
@@ -19,14 +18,14 @@ from raybench.execution.ray.executor import RayExecutor
 from raybench.execution.sandbox.fork_server import ForkServer
 from raybench.inputs.comparisons import PlannedComparison
 from raybench.lake import Lake
-from raybench.lake.lake import DEFAULT_LOCATION
+from raybench.lake.lake import chosen_location
 from raybench.report.progress import Status
 
 FILES = Path("files")
 
 
 def sweep_on_head(url: str, request: SweepRequest, watcher: Watcher) -> SweepResult | DryRun:
-    location = request.options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION
+    location = chosen_location(request.options.lake)
     if "://" in location:
         location = Lake(location).location
     files = {

@@ -15,7 +15,7 @@ def pinned(track: TrackDescription, baseline: Arm, idea: Arm, plan: Plan) -> Tra
 
     With other values than its defaults it is another task, so it gets an id and a name of its own.
     """
-    own = {*baseline.space, *idea.space} - {*track.grid, *["steps"] * bool(track.steps)}
+    own = {*baseline.space, *idea.space} - track.claimed_knobs
     spaces = (plan.baseline, plan.idea_knobs)
     for space in spaces:
         if "steps" in space.keys() - own:

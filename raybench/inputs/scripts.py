@@ -17,7 +17,7 @@ from raybench.inputs.descriptions import with_file_hashes
 from raybench.inputs.generated import save_generated
 from raybench.inputs.options import Options
 from raybench.inputs.script_arms import Project, Version
-from raybench.lake.lake import DEFAULT_LOCATION
+from raybench.lake.lake import chosen_location
 from raybench.plugins.description import SCRIPT, Arm, Code, TrackDescription, TrainerDescription
 from raybench.protocol.outcome import Role
 from raybench.protocol.plan import Plan, Space, make_plan
@@ -35,7 +35,7 @@ def script_comparer(
     """Return the task, and a function from one of `words` to its task, baseline, idea and plan."""
     limits.COMPARISONS.check(len(words), "The sweep")
     against = options.against or "HEAD"
-    lake = os.path.abspath(options.lake or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
+    lake = os.path.abspath(chosen_location(options.lake))
     project = Project(Path(options.folder or "."), [*words, against, lake])
     planner = ScriptPlanner(project, options, against)
     baseline = planner.arm(planner.base, "baseline")

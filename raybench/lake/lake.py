@@ -35,6 +35,11 @@ class _Scan:
         return self if lake is None else lake.scan(self.name)
 
 
+def chosen_location(given: str | os.PathLike[str] | None) -> str:
+    """Return the location that was given, or else that of the environment, or else the default."""
+    return os.fspath(given or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
+
+
 class Lake:
     """A folder or an `s3://` prefix of Parquet tables. Nothing is created until it is written to.
 
@@ -60,7 +65,7 @@ class Lake:
         if isinstance(location, Lake):
             self.__dict__.update(location.__dict__)
             return
-        given = os.fspath(location or os.environ.get("RAYBENCH_LAKE") or DEFAULT_LOCATION)
+        given = chosen_location(location)
         self._storage = storage_at(given)
         self._readers = {name: TableReader(self._storage, table) for name, table in TABLES.items()}
 

@@ -136,6 +136,11 @@ class TrackDescription(Plugin):
     pinned: dict[str, Any] = field(default_factory=dict)
     """The values that this version of the track gives to data knobs, in place of their defaults."""
 
+    @property
+    def claimed_knobs(self) -> set[str]:
+        """The knobs that reach the track even if an arm declares them too."""
+        return {*self.grid, *["steps"] * bool(self.steps)}
+
 
 @dataclass(frozen=True)
 class TrainerDescription:

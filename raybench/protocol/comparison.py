@@ -56,7 +56,7 @@ class Comparison:
     def run_ids(self, role: ArmKey, phase: Phase, config: Config, seeds: Iterable[int]) -> list[str]:
         arm = self.arm(role)
         # No hash holds a `space` or a `grid`, yet they decide whether a knob is the arm's or the track's.
-        own = arm.space.keys() - {*self.track.grid, *["steps"] * bool(self.track.steps)}
+        own = arm.space.keys() - self.track.claimed_knobs
         reaching = [] if arm.trainer else sorted(config.keys() & {*self.track.knobs, "steps"} - own)
         return ids.run_ids(
             track=self.track.id,
