@@ -18,6 +18,8 @@ FIRST_SLOT = 4
 
 REAL = frozenset({torch.float32, torch.float64})
 """The types in which primitives do arithmetic."""
+REDUCTIONS = frozenset({"sum", "dot", "amax"})
+NOT_ELEMENTWISE = REDUCTIONS | {"matmul", "take", "take_wrapped"}
 
 
 class View(NamedTuple):

@@ -12,7 +12,20 @@ from raybench.lanes.ir import FIXED, Instruction, Routine, View
 from raybench.lanes.kernels.interpreter import Interpreter
 
 INEXACT = {
-    *("sum", "matmul", "fma", "lerp", "lerp_square", "div_root", "exp", "expm1", "log", "log1p", "pow"),
+    *(
+        "sum",
+        "dot",
+        "matmul",
+        "fma",
+        "lerp",
+        "lerp_square",
+        "div_root",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "pow",
+    ),
     *("sin", "cos", "tanh", "sigmoid", "erf", "gelu", "gelu_backward", "sigmoid_backward", "tanh_backward"),
 }
 """The primitives that two correct libraries may round differently."""

@@ -161,6 +161,6 @@ def test_a_product_rounds_alike_in_every_lane(batch, sizes):
 
     rows, depth, columns = sizes
     a, b, out = in_nine_lanes(rows, depth), in_nine_lanes(depth, columns), in_nine_lanes(rows, columns)
-    PRIMITIVES["matmul"](a, b, out=out)
+    PRIMITIVES["matmul"](a, b, torch.zeros_like(out), out=out)
     assert (out == out[0]).all()
     torch.testing.assert_close(out[0], a[0] @ b[0], rtol=1e-4, atol=1e-4)

@@ -176,30 +176,45 @@ class Array:
     def count(self, dim: int | Sequence[int] | None = None) -> int:
         return math.prod(self.shape[axis] for axis in self.axes(dim))
 
-    def reduce(self, name: str, dim: int | Sequence[int] | None = None) -> Array:
-        """Reduce some axes, leaving them with length 1. The primitive reduces only its input's last."""
-        x, axes = self.code.array(self), self.axes(dim)
+    def reduce(self, name: str, dim: int | Sequence[int] | None = None, *others: Array) -> Array:
+        """Reduce some axes, leaving them with length 1. The primitive reduces only its inputs' last."""
+        inputs, axes = [self.code.array(x) for x in (self, *others)], self.axes(dim)
         kept = [axis for axis in range(self.ndim) if axis not in axes]
-        shape = [self.shape[axis] for axis in kept]
-        runs = merged_axes([x.shape[axis] for axis in axes], [[x.strides[axis] for axis in axes]])
-        x = x.strided(
-            [*shape, *(size for size, _ in runs)], [*(x.strides[a] for a in kept), *(s for _, (s,) in runs)]
-        )
-        while x.ndim > len(shape):
-            x = self.code.emit(name, self.code.empty(x.shape[:-1]), x)
-        return x.reshape(*(1 if axis in axes else size for axis, size in enumerate(self.shape)))
+        runs = merged_axes([self.shape[a] for a in axes], [[x.strides[a] for a in axes] for x in inputs])
+        runs = runs or [(1, (0,) * len(inputs))] * len(others)
+        shape = [*(self.shape[axis] for axis in kept), *(size for size, _ in runs)]
+        inputs = [
+            x.strided(shape, [*(x.strides[axis] for axis in kept), *(steps[k] for _, steps in runs)])
+            for k, x in enumerate(inputs)
+        ]
+        while inputs[0].ndim > len(kept):
+            inputs = [self.code.emit(name, self.code.empty(inputs[0].shape[:-1]), *inputs)]
+            name = "sum" if others else name
+        return inputs[0].reshape(*(1 if axis in axes else size for axis, size in enumerate(self.shape)))
 
     def sum(self, dim: int | Sequence[int] | None = None) -> Array:
         return self.reduce("sum", dim)
+
+    def dot(self, other: Array, dim: int | Sequence[int] | None = None) -> Array:
+        """Sum the products with an array of the same shape, without storing them."""
+        return self.reduce("dot", dim, other.expand(self.shape))
 
     def mean(self, dim: int | Sequence[int] | None = None) -> Array:
         return self.sum(dim) / self.count(dim)
 
     def __matmul__(self, other: Array) -> Array:
-        left, right = self.code.array(self), self.code.array(other)
+        return self.matmul(other, 0)
+
+    def matmul(self, other: Array, addend: Any) -> Array:
+        """Return the product of matrices plus `addend`, which costs nothing if it is a row or a column."""
+        left, right, addend = map(self.code.array, (self, other, addend))
         batch = broadcast(left.shape[:-2], right.shape[:-2])
-        out = self.code.empty((*batch, left.shape[-2], right.shape[-1]))
-        return self.code.emit("matmul", out, *(x.expand((*batch, *x.shape[-2:])) for x in (left, right)))
+        shape = (*batch, left.shape[-2], right.shape[-1])
+        left, right = (x.expand((*batch, *x.shape[-2:])) for x in (left, right))
+        bias = addend.expand(shape)
+        if sorted(bias.strides[-2:]) not in ([0, 0], [0, 1]):
+            return left @ right + addend
+        return self.code.emit("matmul", self.code.empty(shape), left, right, bias)
 
     def take(self, index: Array, *, wrap: bool = False) -> Array:
         """Choose along the last axis with `index`, which broadcasts against the others."""

@@ -1,18 +1,20 @@
 """Lowering turns one form of a recording into a routine of primitives.
 
-It applies the rules, removes dead code and needless copies, and places temporaries in scratch memory.
+It applies the rules, simplifies the result, and places temporaries in scratch memory.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from raybench.lanes.compile.arrays import Literals, RoutineBuilder, Unsupported
+from raybench.lanes.compile.layouts import with_matching_layouts
+from raybench.lanes.compile.redundancy import without_copies, without_dead, without_repeats
 from raybench.lanes.compile.rules import RULES, lower
 from raybench.lanes.ir import (
     FIRST_SLOT,
+    NOT_ELEMENTWISE,
     NUMBERS,
     SCRATCH,
     Instruction,
@@ -25,7 +27,6 @@ from raybench.lanes.ir import (
 )
 
 ALIGNMENT = 64
-NOT_ELEMENTWISE = {"sum", "amax", "matmul", "take", "take_wrapped"}
 
 
 class Allocator:
@@ -75,58 +76,13 @@ def routine_of(
                 raise
             code.steps[done:] = [operation]
     private = {**local, **code.sizes}
-    return _in_scratch(_without_copies(_without_dead(code.steps, private), code.sizes), private, shared)
+    steps = without_copies(without_dead(code.steps, private), code.sizes)
+    steps = without_dead(without_repeats(with_matching_layouts(steps, private), private), private)
+    return _in_scratch(steps, private, shared)
 
 
 def _in_memory(number: Number) -> View:
     return View(NUMBERS, 8 * number.position, (), (), torch.float64)
-
-
-def _without_dead(steps: Routine, private: Mapping[int, int]) -> Routine:
-    read: set[int] = set()
-    alive: Routine = []
-    for step in reversed(steps):
-        if isinstance(step, Operation):
-            read.update(view.slot for view in views_in(step))
-        elif step.out.slot in private and step.out.slot not in read:
-            continue
-        else:
-            read.update(view.slot for view in step.inputs)
-        alive.append(step)
-    return alive[::-1]
-
-
-def _without_copies(steps: Routine, temporaries: Mapping[int, int]) -> Routine:
-    """A rule's result is computed in a temporary and then copied. Compute it in place instead."""
-    uses = Counter(view.slot for view in views_in(tuple(steps)))
-    kept: Routine = []
-    for step in steps:
-        last = kept[-1] if kept else None
-        if isinstance(step, Instruction) and step.name == "copy" and isinstance(last, Instruction):
-            source = step.inputs[0]
-            if source.slot in temporaries and uses[source.slot] == 2 and source.dtype == step.out.dtype:
-                target = _laid_over(last.out, source, step.out)
-                if target and not (
-                    last.name in NOT_ELEMENTWISE and target.slot in {v.slot for v in last.inputs}
-                ):
-                    kept[-1] = last._replace(out=target)
-                    continue
-        kept.append(step)
-    return kept
-
-
-def _laid_over(made: View, source: View, target: View) -> View | None:
-    """`target` in the shape of `made`, if `source` is `made` but for axes of length 1."""
-
-    def long_axes(view: View) -> list[tuple[int, int]]:
-        return [axis for axis in zip(view.shape, view.strides, strict=True) if axis[0] != 1]
-
-    if made[:2] != source[:2] or long_axes(made) != long_axes(source):
-        return None
-    strides = (stride for _, stride in long_axes(target))
-    return target._replace(
-        shape=made.shape, strides=tuple(next(strides) if n != 1 else 0 for n in made.shape)
-    )
 
 
 def _spent_input(
@@ -170,4 +126,5 @@ def _in_scratch(
         slot, offset = places.get(view.slot) or (view.slot, 0)
         return View(slot, offset + view.offset, *view[2:])
 
-    return [replaced(step, View, moved) for step in steps], memory.end
+    placed = [replaced(step, View, moved) for step in steps]
+    return [step for step in placed if step.name != "copy" or step.inputs[0] != step.out], memory.end

@@ -35,7 +35,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "div_root": lambda a, b, c, out: torch.div(a, b.sqrt().add_(c), out=out),
     "sum": lambda a, out: torch.sum(a, -1, out=out),
     "amax": lambda a, out: torch.amax(a, -1, out=out),
-    "matmul": lambda a, b, out: _product(a, b, out),
+    "dot": lambda a, b, out: torch.sum(a * b, -1, out=out),
+    "matmul": lambda a, b, bias, out: _product(a, b, bias, out),
 }
 """With `take` below, all that a kernel must do. Operands come already broadcast to one shape."""
 
@@ -48,16 +49,16 @@ def _unexpanded(x: Tensor) -> Tensor:
     )
 
 
-def _product(a: Tensor, b: Tensor, out: Tensor) -> None:
+def _product(a: Tensor, b: Tensor, bias: Tensor, out: Tensor) -> None:
     """A CPU's BLAS rounds by where a matrix starts, and torch lays the lanes of a copy end to end."""
     copied = (out,) if out.ndim == 3 else (a, b, out)
     if not out.is_cpu or all(x.nbytes // len(x) % ALIGNMENT == 0 for x in copied):
-        out.copy_(a @ b)
+        torch.add(a @ b, bias, out=out)
     elif out.ndim == 3:
-        torch.bmm(a, b, out=out)
+        torch.bmm(a, b, out=out).add_(bias)
     else:
-        for left, right, lane in zip(a, b, out, strict=True):
-            lane.copy_(left @ right)
+        for left, right, added, lane in zip(a, b, bias, out, strict=True):
+            torch.add(left @ right, added, out=lane)
 
 
 def _normal_cdf(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from raybench.lanes.compile.compiler import Program
-from raybench.lanes.ir import REAL, Instruction, Operation, Routine, Stage, View, merged_axes
+from raybench.lanes.ir import REAL, REDUCTIONS, Instruction, Operation, Routine, Stage, View, merged_axes
 from raybench.lanes.kernels.interpreter import Interpreter
 from raybench.lanes.kernels.library import library
 
@@ -89,12 +89,11 @@ def _encoded(instruction: Instruction) -> list[int]:
     if name == "matmul":
         views = _cheaper_way_round(*views)
         kernel, inner, axes = f"matmul_{precision}", 3, _product_axes(*views)
-    elif name in ("sum", "amax"):
-        (source,) = inputs
-        first, *rest = _padded(merged_axes(out.shape, [source.strides[:-1], out.strides]), 1)
-        axes = [
-            (size, steps[::-1]) for size, steps in (first, (source.shape[-1], (source.strides[-1], 0)), *rest)
-        ]
+    elif name in REDUCTIONS:
+        views = [out, source := inputs[0], other := inputs[-1]]
+        kept = merged_axes(out.shape, [source.strides[:-1], other.strides[:-1], out.strides])
+        axes = [(size, (steps[2], *steps[:2])) for size, steps in _padded(kept, 1)]
+        axes.insert(1, (source.shape[-1], (0, source.strides[-1], other.strides[-1])))
         kernel, inner = f"{name}_{precision}", 2
     elif name.startswith("take"):
         source, index = inputs
@@ -128,21 +127,24 @@ def _elementwise_axes(views: list[View]) -> list[MergedAxis]:
     return [first, second, *rest]
 
 
-def _product_axes(out: View, left: View, right: View) -> list[MergedAxis]:
+def _product_axes(out: View, left: View, right: View, bias: View) -> list[MergedAxis]:
     return [
-        (out.shape[-1], (out.strides[-1] if out.shape[-1] > 1 else 1, 0, right.strides[-1])),
-        (out.shape[-2], (out.strides[-2], left.strides[-2], 0)),
-        (left.shape[-1], (0, left.strides[-1], right.strides[-2])),
-        *merged_axes(out.shape[:-2], [view.strides[:-2] for view in (out, left, right)]),
+        (
+            out.shape[-1],
+            (out.strides[-1] if out.shape[-1] > 1 else 1, 0, right.strides[-1], bias.strides[-1]),
+        ),
+        (out.shape[-2], (out.strides[-2], left.strides[-2], 0, bias.strides[-2])),
+        (left.shape[-1], (0, left.strides[-1], right.strides[-2], 0)),
+        *merged_axes(out.shape[:-2], [view.strides[:-2] for view in (out, left, right, bias)]),
     ]
 
 
-def _cheaper_way_round(out: View, left: View, right: View) -> list[View]:
+def _cheaper_way_round(out: View, left: View, right: View, bias: View) -> list[View]:
     """The kernel wants adjacent columns on the right and in the result, as the transpose may have."""
     width = ctypes.c_int64.in_dll(library(), "vector_bytes").value // out.dtype.itemsize  # type: ignore[arg-type]
 
     def cycles(views: list[View]) -> float:
-        (columns, (out_step, _, step)), (rows, _), (depth, (_, _, down)) = _product_axes(*views)[:3]
+        (columns, (out_step, _, step, _)), (rows, _), (depth, (_, _, down, _)) = _product_axes(*views)[:3]
         packing = 0 if step == 1 or columns == 1 else 0.4 if down == 1 and min(columns, depth) >= 8 else 1
         vectors = math.ceil(columns / width) * max(rows, 4)
         moves = 0 if out_step == 1 else (0.4 if min(rows, columns) >= 8 else 1) * (1 + depth // 64)
@@ -152,4 +154,4 @@ def _cheaper_way_round(out: View, left: View, right: View) -> list[View]:
         shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (view.shape, view.strides))
         return view._replace(shape=shape, strides=strides)
 
-    return min([out, left, right], [transposed(view) for view in (out, right, left)], key=cycles)
+    return min([out, left, right, bias], [*map(transposed, (out, right, left, bias))], key=cycles)

@@ -1,4 +1,5 @@
-/* The product of matrices. Axis 0 is the columns, 1 the rows and 2 the one summed over.
+/* The product of matrices, plus a bias that is the same in each row or in each column. Axis 0 is the columns, 1 the rows
+ * and 2 the one summed over.
  *
  * A panel of the right factor, DEPTH deep and a few vectors wide, stays in the first cache while blocks of rows
  * pass over it. Each element is summed in order of depth, so the shape of a block never changes a result. */
@@ -13,8 +14,8 @@
 
 typedef struct {
     REAL *out;
-    const REAL *left, *right;
-    i64 out_row, left_row, left_step, right_step, depth, last_width, add;
+    const REAL *left, *right, *bias;
+    i64 out_row, left_row, left_step, right_step, bias_row, bias_col, depth, last_width, add;
 } NAMED(Block);
 
 /* A block is small enough to stay in registers. */
@@ -22,7 +23,12 @@ INLINE void NAMED(block)(const NAMED(Block) *B, const int rows, const int vector
     const REAL *left = B->left, *right = B->right;
     const i64 left_row = B->left_row, left_step = B->left_step, right_step = B->right_step;
     Vector sums[8][PANEL_VECTORS], across[PANEL_VECTORS];
-    UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = SPLAT(0);
+    if (B->bias_col)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = VECTOR(B->bias + v * WIDTH);
+    else
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = SPLAT(B->bias[r * B->bias_row]);
     i64 depth = B->depth;
     do {
         UNROLLED for (int v = 0; v < vectors; v++) across[v] = VECTOR(right + v * WIDTH);
@@ -55,10 +61,12 @@ INLINE void NAMED(block)(const NAMED(Block) *B, const int rows, const int vector
             else if (rows == 5 || rows == 9) NAMED(block)(B, height = 5, vectors);      \
             else if (rows >= 4) NAMED(block)(B, height = 4, vectors);                   \
             else {                                                                      \
-                height = MIN(rows, 2), B->left_row *= height - 1, B->out_row *= height - 1; \
+                height = MIN(rows, 2);                                                  \
+                if (height == 1) B->left_row = B->out_row = B->bias_row = 0;            \
                 NAMED(block)(B, 2, vectors);                                            \
             }                                                                           \
             B->out += height * B->out_row, B->left += height * B->left_row;             \
+            B->bias += height * B->bias_row;                                            \
         }                                                                               \
     }
 BLOCKS(1)
@@ -74,6 +82,7 @@ static void (*const NAMED(blocks)[])(NAMED(Block) *, i64) = {NAMED(blocks_1), NA
 KERNEL(NAMED(matmul)) {
     const i64 cols = I->shape[0], rows = I->shape[1], out_row = STRIDE(0, 1), out_col = STRIDE(0, 0);
     REAL packed[DEPTH * PANEL] __attribute__((aligned(64))), tile[24 * PANEL] __attribute__((aligned(64)));
+    static const REAL zero;
     NAMED(Block) B = {.left_step = STRIDE(1, 2)};
     for (i64 k = 0; k < I->shape[2]; k += DEPTH)
         for (i64 c = 0, width; c < cols; c += width) {
@@ -98,6 +107,8 @@ KERNEL(NAMED(matmul)) {
             REAL *out = (REAL *)at[0] + c * out_col;
             B.left = (REAL *)at[1] + k * B.left_step;
             B.left_row = STRIDE(1, 1);
+            B.bias_row = k ? 0 : STRIDE(3, 1), B.bias_col = k ? 0 : STRIDE(3, 0);
+            B.bias = k ? &zero : (REAL *)at[3] + c * B.bias_col;
             if (out_col == 1) {
                 B.out = out, B.out_row = out_row;
                 NAMED(blocks)[vectors - 1](&B, rows);

@@ -106,8 +106,9 @@ INLINE Vector NAMED(load)(const REAL *from, i64 adjacent) {
     const REAL *name##_row = k <= inputs ? at[k] + done * name##_col : at[0];
 #define INPUTS(inputs) INPUT(a, 1, inputs) INPUT(b, 2, inputs) INPUT(c, 3, inputs)
 #define NEXT_ROW out += gap, a_row += a_gap, b_row += b_gap, c_row += c_gap
-#define ALONG(name)                                \
-    const Vector name##_same = SPLAT(*name##_row); \
+/* A load of a vector that was just stored stalls if the vector straddles two cache lines. */
+#define ALONG(name)                                                                       \
+    const Vector name##_same __attribute__((aligned(VECTOR_BYTES))) = SPLAT(*name##_row); \
     const REAL *name##_at = name##_col ? name##_row : (const REAL *)&name##_same;
 #define NEXT(name) name##_at += name##_col * WIDTH
 #define DOWN(name) NAMED(load)(name##_row, name##_col)
@@ -196,48 +197,59 @@ KERNEL(NAMED(copy)) {
             const Vector other = SELECT(upper, t[k], t[k + half]);                 \
             t[k] = f(SELECT(upper, t[k + half], t[k]), SHUFFLE(Mask, other, other, INDICES(half % WIDTH))); \
         }
-#define REDUCE(name, identity, combine)                                                                 \
+/* `term` is what each position adds. Only that of `dot` reads the second input, `with`. */
+#define REDUCE(name, identity, combine, term)                                                           \
     INLINE Vector NAMED(name##_of)(Vector a, Vector b) { return combine; }                              \
-    INLINE Vector NAMED(name##_along)(const REAL *from, i64 count) {                                    \
+    INLINE Vector NAMED(name##_term)(const REAL *from, const REAL *with) { return term; }               \
+    INLINE Vector NAMED(name##_along)(const REAL *from, const REAL *with, i64 count) {                  \
         Vector t[TOTALS];                                                                               \
         UNROLLED for (int k = 0; k < TOTALS; k++) t[k] = SPLAT(identity);                               \
-        for (; count >= TOTALS * WIDTH; count -= TOTALS * WIDTH, from += TOTALS * WIDTH)                \
-            UNROLLED for (int k = 0; k < TOTALS; k++) t[k] = NAMED(name##_of)(t[k], VECTOR(from + k * WIDTH)); \
-        UNROLLED for (int k = 0; k < TOTALS; k++) if (count > k * WIDTH)                                \
-            t[k] = NAMED(name##_of)(t[k], SELECT(FIRST(count - k * WIDTH), VECTOR(from + k * WIDTH), SPLAT(identity))); \
+        for (; count >= TOTALS * WIDTH; count -= TOTALS * WIDTH, from += TOTALS * WIDTH, with += TOTALS * WIDTH) \
+            UNROLLED for (int k = 0; k < TOTALS; k++)                                                   \
+                t[k] = NAMED(name##_of)(t[k], NAMED(name##_term)(from + k * WIDTH, with + k * WIDTH));  \
+        UNROLLED for (int k = 0; k < TOTALS; k++) if (count > k * WIDTH) {                              \
+            const Vector last = NAMED(name##_term)(from + k * WIDTH, with + k * WIDTH);                 \
+            t[k] = NAMED(name##_of)(t[k], SELECT(FIRST(count - k * WIDTH), last, SPLAT(identity)));     \
+        }                                                                                               \
         UNROLLED for (int half = TOTALS / 2; half; half /= 2)                                           \
             UNROLLED for (int k = 0; k < half; k++) t[k] = NAMED(name##_of)(t[k], t[k + half]);         \
         return t[0];                                                                                    \
     }                                                                                                   \
-    INLINE Vector NAMED(name##_down)(const REAL *from, i64 step, i64 count) {                           \
+    INLINE Vector NAMED(name##_down)(const REAL *from, const REAL *with, i64 step, i64 with_step, i64 count) { \
         Vector t[4] = {SPLAT(identity), SPLAT(identity), SPLAT(identity), SPLAT(identity)};             \
-        for (; count >= 4; count -= 4, from += 4 * step)                                                \
-            UNROLLED for (int k = 0; k < 4; k++) t[k] = NAMED(name##_of)(t[k], VECTOR(from + k * step)); \
+        for (; count >= 4; count -= 4, from += 4 * step, with += 4 * with_step)                         \
+            UNROLLED for (int k = 0; k < 4; k++)                                                        \
+                t[k] = NAMED(name##_of)(t[k], NAMED(name##_term)(from + k * step, with + k * with_step)); \
         t[0] = NAMED(name##_of)(NAMED(name##_of)(t[0], t[1]), NAMED(name##_of)(t[2], t[3]));            \
-        for (; count; count--, from += step) t[0] = NAMED(name##_of)(t[0], VECTOR(from));               \
+        UNROLLED for (int k = 0; k < 3; k++) if (k < count)                                             \
+            t[0] = NAMED(name##_of)(t[0], NAMED(name##_term)(from + k * step, with + k * with_step));   \
         return t[0];                                                                                    \
     }                                                                                                   \
     KERNEL(NAMED(name)) {                                                                               \
         const i64 kept = I->shape[0], count = I->shape[1], gap = STRIDE(1, 0), step = STRIDE(1, 1);     \
-        const i64 out_gap = STRIDE(0, 0), together = step == 1 || gap == 1 ? WIDTH : 1;                 \
+        const i64 out_gap = STRIDE(0, 0), with_gap = STRIDE(2, 0), with_step = STRIDE(2, 1);            \
+        const int along = step == 1 && with_step == 1;                                                  \
+        const i64 together = along || (gap == 1 && with_gap == 1) ? WIDTH : 1;                          \
         for (i64 c = 0; c < kept; c += together) {                                                      \
-            const REAL *from = (REAL *)at[1] + c * gap;                                                 \
+            const REAL *from = (REAL *)at[1] + c * gap, *with = (REAL *)at[2] + c * with_gap;           \
             const i64 found = MIN(together, kept - c);                                                  \
             REAL *out = (REAL *)at[0] + c * out_gap;                                                    \
-            Vector t[WIDTH];                                                                            \
-            if (step == 1) {                                                                            \
-                for (i64 k = 0; k < WIDTH; k++) t[k] = NAMED(name##_along)(from + k * gap, k < found ? count : 0); \
+            Vector t[WIDTH] __attribute__((aligned(VECTOR_BYTES)));                                     \
+            if (along) {                                                                                \
+                for (i64 k = 0; k < WIDTH; k++)                                                         \
+                    t[k] = NAMED(name##_along)(from + k * gap, with + k * with_gap, k < found ? count : 0); \
                 FOLD(t, NAMED(name##_of), 8) FOLD(t, NAMED(name##_of), 4)                               \
                 FOLD(t, NAMED(name##_of), 2) FOLD(t, NAMED(name##_of), 1)                               \
             } else                                                                                      \
-                t[0] = NAMED(name##_down)(from, step, count);                                           \
+                t[0] = NAMED(name##_down)(from, with, step, with_step, count);                          \
             if (out_gap == 1) NAMED(put)(out, t[0], found);                                             \
             else for (i64 k = 0; k < found; k++) out[k * out_gap] = t[0][k];                            \
         }                                                                                               \
         return 0;                                                                                       \
     }
-REDUCE(sum, 0, a + b)
-REDUCE(amax, -INFINITY, NAMED(larger)(a, b))
+REDUCE(sum, 0, a + b, VECTOR(from))
+REDUCE(dot, 0, a + b, VECTOR(from) * VECTOR(with))
+REDUCE(amax, -INFINITY, NAMED(larger)(a, b), VECTOR(from))
 
 #include "native_matmul.h"
 

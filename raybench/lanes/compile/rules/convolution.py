@@ -71,9 +71,8 @@ def convolution(
 ) -> Array:
     filters = _filters(input, weight, groups, transposed)
     patches = ImagePatches(input, weight, stride, padding, dilation)
-    result = filters @ patches.columns(input, groups, filters.shape[2])
-    if bias is not None:
-        result.assign(result + bias.reshape(groups, -1, 1))
+    columns = patches.columns(input, groups, filters.shape[2])
+    result = filters.matmul(columns, 0 if bias is None else bias.reshape(groups, -1, 1))
     return result.reshape(-1, *patches.positions, input.shape[0]).moved(-1, 0)
 
 

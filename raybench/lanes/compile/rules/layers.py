@@ -32,7 +32,7 @@ def log_softmax(x: Array, dim: int, half_to_float: bool) -> Array:
 
 @rule("_softmax_backward_data")
 def softmax_backward(grad_output: Array, output: Array, dim: int, input_dtype: torch.dtype) -> Array:
-    return output * (grad_output - (grad_output * output).sum(dim))
+    return output * (grad_output - grad_output.dot(output, dim))
 
 
 @rule("_log_softmax_backward_data")
@@ -47,7 +47,7 @@ def layer_norm(
     axes = range(-len(normalized_shape), 0)
     mean = input.mean(axes)
     centred = input - mean
-    rstd = 1 / apply("sqrt", (centred * centred).mean(axes) + eps)
+    rstd = 1 / apply("sqrt", centred.dot(centred, axes) / input.count(axes) + eps)
     yield apply("fma", centred * rstd, 1 if weight is None else weight, 0 if bias is None else bias)
     yield mean
     yield rstd
@@ -69,8 +69,10 @@ def layer_norm_backward(
         raise Unsupported
     normal = (input - mean) * rstd
     slope = grad_out if weight is None else grad_out * weight
-    yield apply("fma", normal, -(slope * normal).mean(inner), slope - slope.mean(inner)) * rstd
-    yield (grad_out * normal).sum(outer)
+    yield (
+        apply("fma", normal, slope.dot(normal, inner) / -input.count(inner), slope - slope.mean(inner)) * rstd
+    )
+    yield grad_out.dot(normal, outer)
     yield grad_out.sum(outer)
 
 

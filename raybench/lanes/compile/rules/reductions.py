@@ -8,11 +8,20 @@ from raybench.lanes.compile.rules.pointwise import add, scaled, truth
 from raybench.lanes.compile.rules.registry import BOOL, rule
 
 
+@rule("mm", "bmm")
+def mm(x: Array, mat2: Array) -> Array:
+    if mat2.shape[-1] == 1 and x.strides[-1] == mat2.strides[-2] == 1:
+        return x.dot(mat2.mT, -1)
+    return x @ mat2
+
+
 @rule("addmm")
 def addmm(x: Array, mat1: Array, mat2: Array, beta: Any, alpha: Any) -> Array:
     if isinstance(beta, Array):
         raise Unsupported
-    product = scaled(mat1 @ mat2, alpha)
+    if beta == alpha == 1 and mat2.shape[-1] > 1:
+        return mat1.matmul(mat2, x)
+    product = scaled(mm(mat1, mat2), alpha)
     # With a beta of zero, torch ignores even NaN in `x`.
     return add(product, x, beta) if beta else product
 
@@ -20,7 +29,7 @@ def addmm(x: Array, mat1: Array, mat2: Array, beta: Any, alpha: Any) -> Array:
 @rule("linalg_vector_norm")
 def norm(x: Array, ord: Any, dim: Any = None) -> Array:
     if ord == 2:
-        return apply("sqrt", (x * x).sum(dim))
+        return apply("sqrt", x.dot(x, dim))
     if ord not in (1, math.inf):
         raise Unsupported
     return apply("abs", x).reduce("sum" if ord == 1 else "amax", dim)
@@ -29,7 +38,7 @@ def norm(x: Array, ord: Any, dim: Any = None) -> Array:
 @rule("var")
 def variance(x: Array, dim: Any, correction: Any) -> Array:
     centred = x - x.mean(dim)
-    return (centred * centred).sum(dim) / max(0, x.count(dim) - (1 if correction is None else correction))
+    return centred.dot(centred, dim) / max(0, x.count(dim) - (1 if correction is None else correction))
 
 
 rule("sum")(lambda x, dim=None: x.sum(dim))
@@ -41,7 +50,6 @@ rule("min")(lambda x: -(-x).reduce("amax"))
 rule("any", results=BOOL)(lambda x: truth(x).reduce("amax"))
 rule("dist")(lambda x, other, p: norm(x - other, p))
 rule("std")(lambda x, dim, correction: apply("sqrt", variance(x, dim, correction)))
-rule("dot")(lambda x, tensor: (x * tensor).sum())
-rule("mv")(lambda x, vec: x @ vec.unsqueeze(1))
-rule("mm", "bmm")(lambda x, mat2: x @ mat2)
+rule("dot")(lambda x, tensor: x.dot(tensor))
+rule("mv")(lambda x, vec: mm(x, vec.unsqueeze(1)))
 rule("baddbmm")(lambda x, batch1, batch2, beta, alpha: addmm(x, batch1, batch2, beta, alpha))
