@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache, reduce
 from itertools import product
+from operator import methodcaller
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any, cast
 
@@ -59,13 +60,27 @@ _FUSING_BACKENDS = [
     for backend in ("mkldnn", "cudnn")
 ]
 
+AUTOGRAD_ENGINE = (torch.autograd.Variable, "_execution_engine")
+"""The owner and the name of the object that makes every backward pass."""
+GRAD_FN, DATA = (_find("torch", f"_C.TensorBase.{name}") for name in ("grad_fn", "data"))
+"""The descriptors of these attributes, whatever has replaced them."""
+ACCUMULATE_GRAD = _find("torch", "_C._functions.AccumulateGrad")
+BUILT_IN_NODES = frozenset(
+    kind for kind in vars(_find("torch", "_C._functions")).values() if isinstance(kind, type)
+)
+"""The types of the nodes of autograd's graphs that run only torch's own code."""
+next_node_number: Callable[[], int] = _find("torch", "_C._autograd._get_sequence_nr")
+node_number: Callable[[Any], int] = methodcaller("_sequence_nr")
+"""Autograd numbers the nodes that a thread makes."""
+
 ADAM_MODULE, CLIPPING_MODULE = "torch.optim.adam", "torch.nn.utils.clip_grad"
 """The modules whose globals are swapped while a run is recorded."""
 
 for _module, _path in (
     *(("torch", f"ops.aten.add.Tensor.{name}") for name in ("_op", "_op_dk", "_schema", "_overloadname")),
     ("torch", "Generator._cdata"),
-    ("torch", "Tensor._version"),
+    *(("torch", f"Tensor.{name}") for name in ("_version", "_backward_hooks", "_post_accumulate_grad_hooks")),
+    ("torch", "autograd.Variable._execution_engine"),
     (ADAM_MODULE, "adam"),
     (CLIPPING_MODULE, "clip_grad_norm_"),
 ):
@@ -105,6 +120,16 @@ def is_same_generator(one: Any, other: Any) -> bool:
 def was_written(tensor: Tensor) -> bool:
     """Return whether a tensor has been changed in place since it was made."""
     return tensor._version > 0
+
+
+def autograd_engine() -> Any:
+    """Return the object that makes every backward pass."""
+    return getattr(*AUTOGRAD_ENGINE)
+
+
+def has_hooks(leaf: Any) -> bool:
+    """Return whether a hook was registered on a leaf of autograd's graph."""
+    return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
 
 
 class _Overriding:

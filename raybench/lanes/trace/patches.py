@@ -17,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from raybench.lanes import compat
 from raybench.lanes.compat import paused
+from raybench.lanes.trace.backward import RepeatingEngine
 from raybench.lanes.trace.cells import PLAIN_CELLS
 from raybench.lanes.trace.operations import LISTS
 from raybench.lanes.trace.recorder import Recorder
@@ -46,6 +47,7 @@ def patched(recorder: Recorder) -> Iterator[None]:
         *((Tensor, name, _only_for_constants(recorder, name)) for name in WAYS_OUT),
         *((Tensor, name, _never_unseen(recorder, name)) for name in CONVERSIONS),
         (Tensor, "item", _item(recorder)),
+        *RepeatingEngine(recorder).patches(),
         *((torch, name, _taking_symbols(getattr(torch, name))) for name in ("tensor", "as_tensor")),
         (torch, "initial_seed", lambda: recorder.refuse("reads the seed: draw from run.generator instead")),
         (functional, "one_hot", _one_hot(functional.one_hot)),

@@ -1,7 +1,7 @@
 """The recorder intercepts the tensor operations of one real run and writes them down."""
 
 import ctypes
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from itertools import zip_longest
 from typing import Any, NoReturn
 
@@ -52,7 +52,9 @@ class Recorder(DispatchMode):
     copied into the recording when it is used.
     """
 
-    def __init__(self, inputs: RunInputs, device: torch.device, has_rule: Container[str]) -> None:
+    def __init__(
+        self, inputs: RunInputs, device: torch.device, has_rule: Container[str], *, may_repeat: bool = False
+    ) -> None:
         super().__init__()
         self.inputs = inputs
         self.device = device
@@ -67,23 +69,33 @@ class Recorder(DispatchMode):
         self._facts: dict[int, OperationFacts] = {}
         self._owner = object()
         self._on_gpu = device.type != "cpu"
-        self._operations: list[Operation] = []
-        self._slots: dict[tuple[Buffer, int], int] = {}
-        self._numbers: list[Any] = []
+        self.may_repeat = may_repeat
+        """Whether a backward pass may be copied from an earlier step, instead of being made."""
+        self.has_trained = self.has_repeated = self.needs_values = False
+        self.hides_a_change = False
+        """Whether this segment has done something, unrecorded, that could change its backward pass."""
+        self.first_node = compat.next_node_number()
+        self.operations: list[Operation] = []
+        """Those of this segment so far, as are its `slots` and its `numbers`."""
+        self.slots: dict[tuple[Buffer, int], int] = {}
+        self.numbers: list[Any] = []
         self._last_form: tuple[list[Operation], int] | None = None
         self._places: dict[int, list[Place]] = {}
         """By form, the places of its last segment."""
         self._state: dict[StatePath, tuple[Buffer, View]] = {}
-        self._segment = self._recorded = self._stored = self._constant_bytes = 0
-
-    @property
-    def operations(self) -> Sequence[Operation]:
-        """The operations of this segment so far."""
-        return self._operations
+        self.segment = self._recorded = self._stored = self._constant_bytes = 0
 
     def refuse(self, what: str, line: str | None = None) -> NoReturn:
         self.refusal = self.refusal or Refused(f"{line or users_line()} {what}")
         raise self.refusal
+
+    def reading_values(self) -> None:
+        """Note that Python depends on a tensor's value, which is wrong once a backward pass was repeated."""
+        if self.has_trained:
+            self.may_repeat = False
+        if self.has_repeated:
+            self.needs_values = True
+            raise Refused("the recorded run needs its true values")
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         facts = self._facts.get(id(operation))
@@ -104,6 +116,8 @@ class Recorder(DispatchMode):
         if not live:
             for tensor in written:
                 _mark(tensor, CONSTANT)
+                self.hides_a_change |= tensor.is_floating_point()
+            self.hides_a_change |= any(tensor.requires_grad for tensor in tensors_among(everything))
             result = facts.function(*args, **kwargs)
             if facts.flops:
                 count(facts.flops, args, result)
@@ -115,6 +129,7 @@ class Recorder(DispatchMode):
         try:
             result = facts.function(*args, **kwargs)
         except Exception as error:
+            self.needs_values = self.has_repeated
             # If the user's code catches it, the run goes a way that others may not.
             self.refusal = self.refusal or Refused(f"{users_line()} raised {summary(error)}")
             raise
@@ -147,6 +162,8 @@ class Recorder(DispatchMode):
                     self.refuse("turns a tensor into a Python float: keep the tensor, or use .item()")
                 seen = True
             views.append(result)
+        if seen:
+            self.reading_values()
         fields = (
             facts.name,
             self.frozen(args, facts.pointwise),
@@ -155,7 +172,7 @@ class Recorder(DispatchMode):
             self._on_gpu and all(tensor.is_cpu for tensor in tensors_among((args, results))),
             users_line() if seen else "",
         )
-        self._operations.append(_new(Operation, fields))
+        self.operations.append(_new(Operation, fields))
 
     def _any_live(self, items: Any) -> bool:
         for item in items:
@@ -199,7 +216,7 @@ class Recorder(DispatchMode):
             return
         whole = tensor.as_strided((storage.nbytes() // tensor.itemsize,), (1,), 0)
         source = self.view(whole)
-        self._operations.append(Operation("clone.default", (source,), (), (self._result(whole),)))
+        self.operations.append(Operation("clone.default", (source,), (), (self._result(whole),)))
 
     def _result(self, tensor: Tensor) -> View:
         if tensor.layout is not torch.strided or tensor.is_complex():
@@ -207,7 +224,7 @@ class Recorder(DispatchMode):
         storage: Any = tensor.untyped_storage()
         buffer = getattr(storage, "lane_buffer", CONSTANT)
         if buffer.owner is None:
-            buffer = storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self._segment)
+            buffer = storage.lane_buffer = Buffer(storage.nbytes(), self._owner, self.segment)
         else:
             # An `out` argument may have grown.
             buffer.size = max(buffer.size, storage.nbytes())
@@ -221,19 +238,19 @@ class Recorder(DispatchMode):
         if buffer.owner is not self._owner and not self.is_live(tensor):
             buffer, offset = self._constant(tensor), 0
         # An older buffer's offset goes into the call's table, so that steps on different slices look alike.
-        place, offset = ((buffer, 0), offset) if buffer.born == self._segment else ((buffer, offset), 0)
+        place, offset = ((buffer, 0), offset) if buffer.born == self.segment else ((buffer, offset), 0)
         return _new(
-            View, (self._slots.get(place) or self._slot(place), offset, tensor.shape, tensor.stride(), dtype)
+            View, (self.slots.get(place) or self._slot(place), offset, tensor.shape, tensor.stride(), dtype)
         )
 
     def _slot(self, place: tuple[Buffer, int]) -> int:
-        self._slots[place] = slot = FIRST_SLOT + len(self._slots)
+        self.slots[place] = slot = FIRST_SLOT + len(self.slots)
         buffer = place[0]
-        if buffer.born == self._segment:
+        if buffer.born == self.segment:
             buffer.slot = slot
         elif 0 <= buffer.born == buffer.last_use:
             self.recording.lasting.append(buffer)
-        buffer.last_use = self._segment
+        buffer.last_use = self.segment
         return slot
 
     def _constant(self, tensor: Tensor) -> Buffer:
@@ -249,7 +266,7 @@ class Recorder(DispatchMode):
             self._constant_bytes += len(data)
             if self._constant_bytes > MOST_BYTES:
                 self.refuse("makes too many large constants")
-            self.recording.constants[data] = Buffer(len(data), self._owner)
+            self.recording.constants[data] = Buffer(len(data), self._owner, is_constant=True)
         return self.recording.constants[data]
 
     def frozen(self, items: Any, whole_numbers_vary: bool = False) -> tuple[Any, ...]:
@@ -263,8 +280,8 @@ class Recorder(DispatchMode):
             elif (
                 kind is float or kind is Symbol or (whole_numbers_vary and kind is int and abs(item) < 2**53)
             ):
-                key = (len(self._numbers), kind is int)
-                self._numbers.append(item)
+                key = (len(self.numbers), kind is int)
+                self.numbers.append(item)
                 item = _NUMBERS.get(key) or _NUMBERS.setdefault(key, Number(*key))
             elif kind in LISTS:
                 item = self.frozen(item)
@@ -275,9 +292,18 @@ class Recorder(DispatchMode):
 
     def note(self, name: str, **arguments: Any) -> None:
         """Record something that is not an operation of torch's."""
-        self._operations.append(
+        self.operations.append(
             Operation(name, (), tuple(zip(arguments, self.frozen(arguments.values()), strict=True)))
         )
+
+    def repeat(
+        self, operations: list[Operation], numbers: list[Any], like: list[Buffer]
+    ) -> dict[int, Buffer]:
+        """Go on to where an earlier segment stood after its backward pass. Return the new slots' buffers."""
+        self.operations, self.has_repeated = operations, True
+        self.numbers += numbers
+        buffers = (old if old.is_constant else Buffer(old.size, self._owner, self.segment) for old in like)
+        return {self._slot((buffer, 0)): buffer for buffer in buffers}
 
     def input(self, source: InputKey) -> Tensor:
         """Return a live copy of one of the run's input tensors."""
@@ -291,11 +317,11 @@ class Recorder(DispatchMode):
 
     def order(self, epoch: int, order: Tensor) -> Tensor:
         """Make an epoch's order live. Each lane draws its own when it gets here, and holds no others."""
-        if self._operations:
+        if self.operations:
             self.cut()
         (frozen,) = self.frozen([epoch], True)
         arguments = (("epoch", frozen),)
-        self._operations.append(Operation("draw_order", (), arguments, (self._result(order),)))
+        self.operations.append(Operation("draw_order", (), arguments, (self._result(order),)))
         # In a segment of its own, it leaves the first step of an epoch with the form of the others.
         self.cut()
         return order
@@ -303,7 +329,7 @@ class Recorder(DispatchMode):
     def scalar(self, symbol: Symbol, dtype: torch.dtype) -> Tensor:
         with paused():
             tensor = torch.scalar_tensor(symbol.value, dtype=dtype, device=self.device)
-        self._operations.append(
+        self.operations.append(
             Operation(
                 "scalar_tensor.default", self.frozen([symbol]), (("dtype", dtype),), (self._result(tensor),)
             )
@@ -317,9 +343,9 @@ class Recorder(DispatchMode):
         self.recording.kept_bytes += size + -size % 8 or 8
         with paused():
             source = self.view(tensor)
-        self._slots[KEPT, kept.offset] = slot = FIRST_SLOT + len(self._slots)
+        self.slots[KEPT, kept.offset] = slot = FIRST_SLOT + len(self.slots)
         result = View(slot, 0, kept.shape, dense_strides(kept.shape), dtype)
-        self._operations.append(Operation(compat.CAST, (source,), (("dtype", dtype),), (result,)))
+        self.operations.append(Operation(compat.CAST, (source,), (("dtype", dtype),), (result,)))
         return kept
 
     def note_state(self, state: dict[StatePath, Any]) -> None:
@@ -341,28 +367,29 @@ class Recorder(DispatchMode):
     def cut(self) -> None:
         """End a segment."""
         recording, form = self.recording, self._form()
-        self._recorded += len(self._operations)
+        self._recorded += len(self.operations)
         try:
             check_operations(self._recorded, self._stored)
         except Refused as refusal:
             self.refusal = self.refusal or refusal
             raise
-        places = [place[0].size if place[0].born == self._segment else place for place in self._slots]
+        places = [place[0].size if place[0].born == self.segment else place for place in self.slots]
         pairs = enumerate(zip_longest(places, self._places.get(form, ())), FIRST_SLOT)
         changes = tuple([(slot, place) for slot, (place, before) in pairs if place != before])
         self._places[form] = places
-        recording.segments.append(Segment(form, changes, len(self._numbers), self.stage))
-        recording.numbers.extend([n.value if type(n) is Symbol else n for n in self._numbers])
-        recording.number_formulas.extend([n.formula if type(n) is Symbol else -1 for n in self._numbers])
-        self._operations, self._slots, self._numbers = [], {}, []
-        self._segment += 1
+        recording.segments.append(Segment(form, changes, len(self.numbers), self.stage))
+        recording.numbers.extend([n.value if type(n) is Symbol else n for n in self.numbers])
+        recording.number_formulas.extend([n.formula if type(n) is Symbol else -1 for n in self.numbers])
+        self.operations, self.slots, self.numbers = [], {}, []
+        self.segment += 1
+        self.hides_a_change, self.first_node = False, compat.next_node_number()
 
     def _form(self) -> int:
         """Return the form of the pending operations. It is usually the last segment's, which saves a hash."""
-        if not self._last_form or self._last_form[0] != self._operations:
+        if not self._last_form or self._last_form[0] != self.operations:
             forms, known = self.recording.forms, len(self.recording.forms)
-            self._last_form = self._operations, forms.setdefault(tuple(self._operations), known)
-            self._stored += len(self._operations) * (len(forms) - known)
+            self._last_form = self.operations, forms.setdefault(tuple(self.operations), known)
+            self._stored += len(self.operations) * (len(forms) - known)
         return self._last_form[1]
 
 

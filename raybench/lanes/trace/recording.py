@@ -25,6 +25,7 @@ class Buffer:
     """Its slot in the segment that made it."""
     written: bool = False
     """Whether it was changed in place."""
+    is_constant: bool = False
 
 
 KEPT = Buffer(0, None)

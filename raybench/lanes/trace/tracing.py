@@ -6,7 +6,7 @@ Python saw nothing in which the two differ, so every way of seeing such a thing 
 
 import copy
 from collections.abc import Callable, Container, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -58,16 +58,18 @@ def trace(
     has_rule: Container[str],
     tick: Tick,
     *,
+    may_repeat: bool = True,
     slowly: bool = False,
 ) -> Recording:
     """Record one run, with the optional `stages`, or raise `Refused`.
 
-    `has_rule` holds the names of the operations that the compiler wants whole. With `slowly`, every line of
-    the user's code is watched, to find the one that draws from NumPy's or Python's generator.
+    `has_rule` holds the names of the operations that the compiler wants whole. Without `may_repeat`, every
+    backward pass is made. With `slowly`, every line of the user's code is watched, to find the one that draws
+    from NumPy's or Python's generator.
     """
     batch = factory.evaluation_batch(inputs.spec.config, inputs.spec.seed)
     factory.rewind(inputs.seed_data)
-    recorder = Recorder(inputs, factory.device, has_rule)
+    recorder = Recorder(inputs, factory.device, has_rule, may_repeat=may_repeat)
     recorder.formulas.guard(recorder.formulas.add("input", ("structure",)), inputs.structure())
     try:
         with (
@@ -81,19 +83,25 @@ def trace(
     except ForeignDraw:
         if slowly:
             raise Refused(f"the track or the idea {FOREIGN_DRAW}") from None
+        slowly = True
     except Exception as error:
         found = (
             error if isinstance(error, Refused) else Refused(f"{users_line(error)} raised {summary(error)}")
         )
-        raise recorder.refusal or found from error
+        # An error, unlike a refusal, may have come of the values that repeated passes left.
+        recorder.needs_values |= recorder.has_repeated and not (recorder.refusal or found is error)
+        if not recorder.needs_values:
+            raise recorder.refusal or found from error
     else:
-        recorder.formulas.finish()
-        recorder.recording.stages, recorder.recording.optional = stages, stages - meter.needed
-        return recorder.recording
+        if not recorder.needs_values:
+            recorder.formulas.finish()
+            recorder.recording.stages, recorder.recording.optional = stages, stages - meter.needed
+            return recorder.recording
     finally:
         recorder.closed = True
         factory.rewind(inputs.seed_data)
-    return trace(factory, inputs, stages, has_rule, tick, slowly=True)
+    may_repeat &= not recorder.needs_values
+    return trace(factory, inputs, stages, has_rule, tick, may_repeat=may_repeat, slowly=slowly)
 
 
 def _record(factory: "_TracedFactory", stages: frozenset[Stage], tick: Tick) -> "_TracedMeter":
@@ -146,7 +154,11 @@ class _TracedFactory(RunFactory):
     def _guard(self, run: Run) -> None:
         with paused():
             run._track_state = TrackState([run.track, self.recorder.inputs.seed_data.track], run.model)
-        run._work = Work(run, paused)
+        run._work = Work(run, self._unobserved)
+
+    def _unobserved(self) -> AbstractContextManager[None]:
+        self.recorder.reading_values()
+        return paused()
 
     def _split(self, name: str) -> Split:
         split, positions = copy.copy(getattr(self.recorder.inputs.seed_data, name)), count()
