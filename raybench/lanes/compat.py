@@ -52,6 +52,8 @@ paused = _find("torch", "_C._DisableTorchDispatch")
 unpatched_item: Callable[[Tensor], Any] = _find("torch", "_C.TensorBase.item")
 """`Tensor.item` as torch defines it, whatever has replaced that method."""
 
+add_to_each: Callable[[list[Tensor], int], None] = _find("torch", "_foreach_add_")
+
 _COMPOSITE = _find("torch", "_C.DispatchKey.CompositeImplicitAutograd")
 _has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
 _scoped_library = _find("torch", "library._scoped_library")

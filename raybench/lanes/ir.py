@@ -89,6 +89,8 @@ class Kept(NamedTuple):
 
 
 def views_in(tree: tuple[Any, ...]) -> list[View]:
+    if type(tree) is Instruction:
+        return [tree.out, *tree.inputs]
     found = []
     for item in tree:
         if isinstance(item, View):
@@ -104,7 +106,8 @@ def replaced(tree: Any, kind: Any, function: Any) -> Any:
         return function(tree)
     if not isinstance(tree, tuple) or isinstance(tree, View):
         return tree
-    return tuple.__new__(type(tree), [replaced(item, kind, function) for item in tree])
+    items = [replaced(item, kind, function) if isinstance(item, (tuple, kind)) else item for item in tree]
+    return tuple.__new__(type(tree), items)
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:

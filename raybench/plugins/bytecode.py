@@ -13,8 +13,13 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for inner in nested_code(code) for name in inner.co_names))
 
 
-def attribute_loads(code: CodeType) -> Iterator[tuple[str, str]]:
-    """Yield each `owner.attribute` that is read. Any other use of `self` has an empty attribute."""
+@cache
+def attribute_loads(code: CodeType) -> frozenset[tuple[str, str]]:
+    """Return each `owner.attribute` that is read. Any other use of `self` has an empty attribute."""
+    return frozenset(_attribute_loads(code))
+
+
+def _attribute_loads(code: CodeType) -> Iterator[tuple[str, str]]:
     for inner in nested_code(code):
         owner = ""
         for step in dis.get_instructions(inner):

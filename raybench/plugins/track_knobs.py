@@ -6,6 +6,7 @@ say nothing of each other. The track's bytecode shows which those are, so a swee
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -111,7 +112,7 @@ def _attributes_read(track: type[Track], methods: Iterable[str]) -> set[str]:
             continue
         seen.add(name)
         for function in _functions(vars(kind).get(name) for kind in track.__mro__):
-            loads = list(attribute_loads(function.__code__))
+            loads = attribute_loads(function.__code__)
             own = {attribute for owner, attribute in loads if owner == "self" and attribute}
             if ("self", "") in loads:
                 own |= _read_by_helpers(function)
@@ -146,10 +147,11 @@ def _functions(members: Iterable[Any]) -> Iterator[FunctionType]:
         for wrapped in ("fget", "func", "__func__"):
             member = getattr(member, wrapped, member) if hasattr(type(member), "__get__") else member
         function = inspect.unwrap(member) if hasattr(type(member), "__get__") else None
-        if isinstance(function, FunctionType) and _is_users(function):
+        if isinstance(function, FunctionType) and _is_users(function.__code__.co_filename):
             yield function
 
 
-def _is_users(function: FunctionType) -> bool:
-    path = Path(function.__code__.co_filename).resolve()
+@cache
+def _is_users(filename: str) -> bool:
+    path = Path(filename).resolve()
     return not is_engine(path) if path.is_relative_to(PACKAGE) else is_local(path)

@@ -1,7 +1,9 @@
 """Keeps the data of recent seeds, because tuning trains many configs on each of a few seeds."""
 
 import gc
+import os
 from collections.abc import Callable
+from functools import cache
 from typing import Generic, TypeVar
 
 import psutil
@@ -10,6 +12,8 @@ MOST_SEEDS = 4
 MOST_BYTES = 256 << 20
 
 Data = TypeVar("Data")
+
+_process = cache(psutil.Process)
 
 
 class DataCache(Generic[Data]):
@@ -35,10 +39,8 @@ class DataCache(Generic[Data]):
             del self._kept[next(iter(self._kept))]
         if fitting < MOST_SEEDS:
             gc.collect()  # Finished runs refer to their data from within reference cycles.
-        before = psutil.Process().memory_info().rss
+        before = (process := _process(os.getpid())).memory_info().rss
         data = self._kept[seed] = self._draw(seed)
         # A Dataset's size shows only in the process's growth, and that of tensors on a GPU does not.
-        self._largest = max(
-            self._largest, self._tensor_bytes(data), psutil.Process().memory_info().rss - before
-        )
+        self._largest = max(self._largest, self._tensor_bytes(data), process.memory_info().rss - before)
         return data

@@ -35,9 +35,8 @@ class ExampleScores(NamedTuple):
         return len(self.metric if self.lengths is None else self.lengths)
 
     def of(self, examples: Tensor) -> Tensor:
-        """Return the metric's values for some of the examples."""
-        if self.lengths is None:
-            return self.metric[examples]
+        """Return the metric's values at the positions of some of the examples."""
+        assert self.lengths is not None
         chosen = torch.zeros(self.examples, dtype=torch.bool).index_fill_(0, examples, True)
         return self.metric[chosen.to(self.lengths.device).repeat_interleave(self.lengths)]
 

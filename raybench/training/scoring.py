@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -116,10 +117,14 @@ def _block_scores(track: Track, test: ExampleScores, targets: Sequence[Any]) -> 
         and len({y.shape[1:] for y in targets}) == 1
     ):
         labels = torch.cat(list(targets)).detach().cpu().float().numpy()
-    # An example with no counted position has no score, so it must not make up a block.
-    scored = torch.arange(test.examples) if test.lengths is None else test.lengths.nonzero().flatten().cpu()
-    blocks = block_positions(len(scored), labels, classes=track.task == "classification")
-    return [float(track.summarise(test.of(scored[torch.from_numpy(block)]))) for block in blocks]
+    if test.lengths is None:
+        blocks = block_positions(test.examples, labels, classes=track.task == "classification")
+        parts = test.metric[torch.from_numpy(np.concatenate(blocks))].split([*map(len, blocks)])
+    else:
+        # An example with no counted position has no score, so it must not make up a block.
+        scored = test.lengths.nonzero().flatten().cpu()
+        parts = tuple(test.of(scored[torch.from_numpy(block)]) for block in block_positions(len(scored)))
+    return [float(track.summarise(part)) for part in parts]
 
 
 def summarise(

@@ -53,6 +53,8 @@ CASES = {
         lambda x, w, b: F.conv2d(x, w, b, (2, 1), (1, 0), groups=2),
         [(9, 4, 7, 5), (6, 2, 3, 2), (6,)],
     ),
+    "wide conv": (lambda x, w: F.conv2d(x, w, padding=1), [(37, 3, 9, 9), (5, 3, 3, 3)]),
+    "deep conv": (lambda x, w: F.conv2d(x, w / 9, stride=2, padding=3), [(35, 20, 13, 12), (9, 20, 3, 3)]),
     "conv3d": (F.conv3d, [(2, 1, 3, 4, 3), (2, 1, 2, 2, 2)]),
 }
 TOLERANCES = {torch.float32: {"rtol": 2e-4, "atol": 2e-4}, torch.float64: {"rtol": 1e-10, "atol": 1e-11}}

@@ -27,14 +27,14 @@ class NativeInterpreter(Interpreter):
 
     def __init__(self, program: Program, device: torch.device) -> None:
         super().__init__(program, device, 1)
-        self._tables = np.array([address for call in program.calls for address in call.table], np.int64)
         self._encode()
 
     def _encode(self) -> None:
         program = self.program
         self._steps = [step for routine in program.routines for step in routine]
         encoded = cache(_encoded)
-        self._code = np.array(
+        tables = np.array([address for call in program.calls for address in call.table], np.int64)
+        code = np.array(
             [encoded(step) if isinstance(step, Instruction) else [0] * WORDS for step in self._steps],
             np.int64,
         )
@@ -49,7 +49,12 @@ class NativeInterpreter(Interpreter):
         def calls_of(stages: frozenset[Stage]) -> np.ndarray:
             return calls * np.array([(1, call.stage in stages, 1) for call in program.calls])
 
-        self._calls_of = calls_of
+        @cache
+        def pointers(stages: frozenset[Stage]) -> list[ctypes.c_void_p]:
+            arrays = (memory, code, calls_of(stages), tables)
+            return [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+
+        memory, self._pointers = self.memory.numpy(), pointers
 
     def with_routines(self, routines: list[Routine]) -> Self:
         other = super().with_routines(routines)
@@ -69,8 +74,7 @@ class NativeInterpreter(Interpreter):
                 raised.append(error)
             return len(raised)
 
-        arrays = (self.memory.numpy(), self._code, self._calls_of(self._stages), self._tables)
-        pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+        pointers = self._pointers(self._stages)
         if not lane.error and _function("run")(*pointers, *map(ctypes.c_int64, (first, last)), ask_torch):
             error = raised[0] if raised else IndexError("an index is out of range")
             if not isinstance(error, Exception):

@@ -51,14 +51,17 @@ INLINE void NAMED(block)(const NAMED(Block) *B, const int rows, const int vector
 
 /* Covers the rows with blocks of nearly equal height, since a low block waits on its own sums. A last
  * single row is computed twice over, since GCC would not fuse a lone chain of multiply-adds, and so round it
- * otherwise. */
+ * otherwise. Float64 has fewer heights, to shorten the build. */
 #define BLOCKS(vectors)                                                                 \
     static void NAMED(blocks_##vectors)(NAMED(Block) *B, i64 rows) {                    \
+        const int tall = REAL_BYTES == 4;                                               \
         for (i64 height; rows; rows -= height) {                                        \
-            if (vectors <= REGISTERS / 16 && rows >= 8 && rows != 9 && rows != 10 && rows != 11) \
+            if (tall && vectors <= REGISTERS / 16 && (rows == 8 || rows >= 12))         \
                 NAMED(block)(B, height = 8, vectors);                                   \
-            else if (rows >= 10 || rows == 6 || rows == 7) NAMED(block)(B, height = 6, vectors); \
-            else if (rows == 5 || rows == 9) NAMED(block)(B, height = 5, vectors);      \
+            else if (tall && (rows >= 10 || rows == 6 || rows == 7))                    \
+                NAMED(block)(B, height = 6, vectors);                                   \
+            else if (tall && (rows == 5 || rows == 9))                                  \
+                NAMED(block)(B, height = 5, vectors);                                   \
             else if (rows >= 4) NAMED(block)(B, height = 4, vectors);                   \
             else {                                                                      \
                 height = MIN(rows, 2);                                                  \

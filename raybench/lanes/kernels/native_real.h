@@ -64,9 +64,10 @@ static void NAMED(move)(REAL *to, i64 to_row, i64 to_col, const REAL *from, i64 
 }
 
 /* Elementwise. A `Rows` function needs each input's columns to be adjacent or all the same element. */
-typedef void (*NAMED(Rows))(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols);
+typedef Vector (*NAMED(Function))(Vector a, Vector b, Vector c);
+typedef void (*NAMED(Rows))(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols, NAMED(Function) function);
 
-static __attribute__((noinline)) int NAMED(map)(const Instruction *I, char **at, NAMED(Rows) function, int count) {
+static __attribute__((noinline)) int NAMED(map)(const Instruction *I, char **at, NAMED(Rows) walk, NAMED(Function) function) {
     const i64 rows = I->shape[1], cols = I->shape[0];
     i64 row[OPERANDS], col[OPERANDS], scattered = 0;
     for (int k = 0; k < OPERANDS; k++) {
@@ -74,21 +75,21 @@ static __attribute__((noinline)) int NAMED(map)(const Instruction *I, char **at,
         scattered |= col[k] > 1;
     }
     if (!scattered) {
-        function((REAL **)at, row, col, rows, cols);
+        walk((REAL **)at, row, col, rows, cols, function);
         return 0;
     }
-    REAL tiles[OPERANDS][TILE + WIDTH], *part[OPERANDS];
+    REAL tiles[OPERANDS][TILE + 16] __attribute__((aligned(64))), *part[OPERANDS];
     const i64 wide = MIN(cols, TILE / 8), high = TILE / wide / 8 * 8;
     for (i64 r = 0; r < rows; r += high)
         for (i64 c = 0; c < cols; c += wide) {
             const i64 height = MIN(high, rows - r), width = MIN(wide, cols - c);
-            for (int k = 0; k < count; k++) {
+            for (int k = 0; k < OPERANDS; k++) {
                 part[k] = (REAL *)at[k] + r * STRIDE(k, 1) + c * STRIDE(k, 0);
                 if (STRIDE(k, 0) <= 1) continue;
                 if (k) NAMED(move)(tiles[k], width, 1, part[k], STRIDE(k, 1), STRIDE(k, 0), height, width);
                 part[k] = tiles[k], row[k] = width, col[k] = 1;
             }
-            function(part, row, col, height, width);
+            walk(part, row, col, height, width, function);
             if (STRIDE(0, 0) > 1)
                 NAMED(move)((REAL *)at[0] + r * STRIDE(0, 1) + c * STRIDE(0, 0), STRIDE(0, 1), STRIDE(0, 0),
                             tiles[0], width, 1, height, width);
@@ -114,8 +115,9 @@ INLINE Vector NAMED(load)(const REAL *from, i64 adjacent) {
 #define DOWN(name) NAMED(load)(name##_row, name##_col)
 /* Rows are walked along, and then the columns that fill no vector are walked down. There each result is stored
  * a row late, since a load must wait for any store that it overlaps. */
-#define MAP(name, inputs, expression)                                                               \
-    static void NAMED(name##_rows)(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols) { \
+#define ROWS(name, inputs, expression)                                                              \
+    static void NAMED(name##_rows)(REAL **at, const i64 *row, const i64 *col, i64 rows, i64 cols,   \
+                                   NAMED(Function) function) {                                      \
         const i64 gap = row[0], whole = cols > WIDTH ? cols - cols % WIDTH : 0;                     \
         if (whole) {                                                                                \
             const i64 done = 0;                                                                     \
@@ -141,23 +143,35 @@ INLINE Vector NAMED(load)(const REAL *from, i64 adjacent) {
             }                                                                                       \
             NAMED(put)(out, result, cols - done);                                                   \
         }                                                                                           \
-    }                                                                                               \
-    KERNEL(NAMED(name)) { return NAMED(map)(I, at, NAMED(name##_rows), inputs + 1); }
+    }
+/* A loop of its own would gain little for a slow function, or in float64, which only checks use. Those share
+ * one loop, which shortens the build. */
+#undef MAP
+#define SLOW_MAP(name, inputs, expression)                                                    \
+    static Vector NAMED(name##_function)(Vector a, Vector b, Vector c) { return expression; } \
+    KERNEL(NAMED(name)) { return NAMED(map)(I, at, NAMED(shared_rows), NAMED(name##_function)); }
+#if REAL_BYTES == 4
+#define MAP(name, inputs, expression) \
+    ROWS(name, inputs, expression) KERNEL(NAMED(name)) { return NAMED(map)(I, at, NAMED(name##_rows), 0); }
+#else
+#define MAP SLOW_MAP
+#endif
 
+ROWS(shared, 3, function(a, b, c))
 MAP(same, 1, a)
 MAP(abs, 1, NAMED(absolute)(a))
 MAP(sqrt, 1, NAMED(sqrt_of)(a))
 MAP(exp, 1, NAMED(exp_of)(a))
-MAP(expm1, 1, NAMED(expm1_of)(a))
+SLOW_MAP(expm1, 1, NAMED(expm1_of)(a))
 MAP(tanh, 1, NAMED(tanh_of)(a))
-MAP(erf, 1, NAMED(erf_of)(a))
+SLOW_MAP(erf, 1, NAMED(erf_of)(a))
 MAP(sigmoid, 1, NAMED(sigmoid_of)(a))
-MAP(log, 1, EACH(LIBM(log)(a[i])))
-MAP(log1p, 1, EACH(LIBM(log1p)(a[i])))
-MAP(sin, 1, EACH(LIBM(sin)(a[i])))
-MAP(cos, 1, EACH(LIBM(cos)(a[i])))
-MAP(floor, 1, EACH(LIBM(floor)(a[i])))
-MAP(pow, 2, EACH(LIBM(pow)(a[i], b[i])))
+SLOW_MAP(log, 1, EACH(LIBM(log)(a[i])))
+SLOW_MAP(log1p, 1, EACH(LIBM(log1p)(a[i])))
+SLOW_MAP(sin, 1, EACH(LIBM(sin)(a[i])))
+SLOW_MAP(cos, 1, EACH(LIBM(cos)(a[i])))
+SLOW_MAP(floor, 1, EACH(LIBM(floor)(a[i])))
+SLOW_MAP(pow, 2, EACH(LIBM(pow)(a[i], b[i])))
 MAP(add, 2, a + b)
 MAP(sub, 2, a - b)
 MAP(mul, 2, a * b)

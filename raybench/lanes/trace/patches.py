@@ -184,6 +184,8 @@ def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., No
             groups = list(zip(weights, gradients, means, squares, strict=True))
             numbers = [factor if is_symbol(factor) else float(factor) for factor in factors]
             recorder.note("adam", tensors=groups, numbers=numbers, decoupled=decoupled)
+            if recorder.has_repeated:  # The weights' values no longer matter.
+                return compat.add_to_each(counts, 1)
             plain = {name: v.value if type(v) is Symbol else v for name, v in settings.items()}
             if all(tensor.is_cpu and tensor.is_contiguous() for tensor in tensors):
                 plain.update(fused=True, foreach=False)
