@@ -19,7 +19,7 @@ import torch
 from raybench.jobs import RunResult, RunSpec
 from raybench.lanes.kernels.library import spare_folders, start_building, wait_for_library
 from raybench.lanes.packs import BATCHED, Pack, best_kernel, no_native_kernel, stages_of, width_of
-from raybench.lanes.parity import check_parity
+from raybench.lanes.parity import check_parity, record_paths
 from raybench.lanes.program_cache import ProgramCache
 from raybench.lanes.refusal import Refused
 from raybench.plugins.space import Config
@@ -70,13 +70,19 @@ def qualify(
     work has not hung. An arm that fails gets a `Qualification` with no kernels, unless the hardware is at
     fault: that error is raised. `has_compiler`, if given, decides the kernel, so that all nodes agree on it.
     """
+    try:
+        with _without_tf32(factory.device):
+            recorded = record_paths(factory, configs, tick)
+    except Exception as error:
+        return Qualification((), str(_as_refusal(error)))
+    # Most refusals have come by now, without waiting for the kernel to be built.
     wait_for_library(tick)
     kernel = BATCHED if has_compiler is False else best_kernel(factory.device)
     if has_compiler and factory.device.type == "cpu" and kernel == BATCHED:
         raise no_native_kernel()
     try:
         with _without_tf32(factory.device):
-            programs = check_parity(factory, kernel, configs, tick)
+            programs = check_parity(factory, kernel, configs, tick, recorded)
     except Exception as error:
         return Qualification((), str(_as_refusal(error)))
     return Qualification((kernel,), lanes=min(map(width_of, programs)))

@@ -39,7 +39,7 @@ from raybench.training.factory import RunFactory
 from raybench.training.failures import reraise_hardware_fault
 from raybench.training.reference import train_run
 
-__all__ = ["NORM_TOLERANCE", "check_parity", "difference", "in_float64"]
+__all__ = ["NORM_TOLERANCE", "check_parity", "difference", "in_float64", "record_paths"]
 
 RECORDED_SEED, REPLAYED_SEED = FIRST_TUNING_SEED, FIRST_TUNING_SEED + 1
 FLOAT32_TOLERANCE, FLOAT64_TOLERANCE = 1e-4, 1e-6
@@ -59,23 +59,33 @@ def in_float64(factory: RunFactory) -> Iterator[RunFactory]:
         torch.set_default_dtype(before)
 
 
-def check_parity(factory: RunFactory, kernel: str, configs: Sequence[Config], tick: Tick) -> list[Program]:
-    """Record and check a program for each path that the configs take through the arm's code.
-
-    It returns the programs, which it also caches, or raises `Refused` if any of them fails.
-    """
+def record_paths(factory: RunFactory, configs: Sequence[Config], tick: Tick) -> dict[Program, Config]:
+    """Record a program for each path that the configs take through the arm's code, or raise `Refused`."""
     if overrides(factory.idea, "fit"):
         raise Refused(f"{hooks_line(factory.idea)} replaces the gradient loop with `fit`")
     check_track(factory.track)
     check_data(factory.seed_data(RECORDED_SEED))
-    parity, programs = _ParityCheck(factory, kernel, tick), list[Program]()
+    recorded: dict[Program, Config] = {}
     for config in configs:
-        recorded = _inputs(factory, config, RECORDED_SEED)
-        if not any(_fits(program, recorded) for program in programs):
-            program = record(factory, recorded, STAGES, tick)
-            if not any(_same_code(program, other) for other in programs):
-                parity.check(program, config, _test_case(factory, program, config, configs))
-            programs.append(program)
+        inputs = _inputs(factory, config, RECORDED_SEED)
+        if not any(_fits(program, inputs) for program in recorded):
+            recorded[record(factory, inputs, STAGES, tick)] = config
+    return recorded
+
+
+def check_parity(
+    factory: RunFactory,
+    kernel: str,
+    configs: Sequence[Config],
+    tick: Tick,
+    recorded: dict[Program, Config] | None = None,
+) -> list[Program]:
+    """Check the programs that `record_paths` gives, and cache and return them, or raise `Refused`."""
+    parity, programs = _ParityCheck(factory, kernel, tick), list[Program]()
+    for program, config in (recorded or record_paths(factory, configs, tick)).items():
+        if not any(_same_code(program, other) for other in programs):
+            parity.check(program, config, _test_case(factory, program, config, configs))
+        programs.append(program)
     for program in programs:
         cache_of(factory).add(program)
     return programs

@@ -114,11 +114,10 @@ def test_a_gpus_pack_stays_within_its_memory_whatever_the_number_of_runs(monkeyp
 def test_on_a_gpu_lanes_are_checked_without_tf32_and_leave_it_as_it_was(monkeypatch):
     seen = []
     program = SimpleNamespace(size=1)
-    monkeypatch.setattr(
-        lanes, "check_parity", lambda *_: seen.append(torch.backends.cudnn.allow_tf32) or [program]
-    )
+    for step in ("record_paths", "check_parity"):
+        monkeypatch.setattr(lanes, step, lambda *_: seen.append(torch.backends.cudnn.allow_tf32) or [program])
     lanes.qualify(SimpleNamespace(device=torch.device("cuda")), [CONFIG])
-    assert (seen, torch.backends.cudnn.allow_tf32) == ([False], True)
+    assert (seen, torch.backends.cudnn.allow_tf32) == ([False, False], True)
 
 
 def test_a_capture_that_cannot_end_restores_the_stream_and_retires_the_process(monkeypatch):

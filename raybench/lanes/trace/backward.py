@@ -10,7 +10,7 @@ The recorded run's values are then no longer those of a real run. They matter on
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -96,36 +96,34 @@ class RepeatingEngine:
         yield from ((owner, name, ending_repeats(getattr(owner, name))) for owner, name in WAYS_TO_HOOK)
 
     def run_backward(self, roots: Any, slopes: Any, *options: Any, **named: Any) -> Any:
-        recorder = self._recorder
+        recorder, make = self._recorder, partial(self._engine.run_backward, roots, slopes, *options, **named)
         recorder.has_trained = True
-        is_plain = named.get("accumulate_grad") and not any(options) and not named.get("inputs")
-        graph = recorder.may_repeat and not recorder.hides_a_change and is_plain and self._graph(roots)
+        is_plain = (
+            len(roots) == 1 and named.get("accumulate_grad") and not (any(options) or named.get("inputs"))
+        )
+        graph = (
+            recorder.may_repeat and not recorder.hides_a_change and is_plain and self._graph(*roots, *slopes)
+        )
         if not graph:
-            return self._engine.run_backward(roots, slopes, *options, **named)
-        with paused():
-            graph.shape.append(recorder.frozen(slopes))
+            return make()
         numbers = [None if type(number) is Symbol else number for number in recorder.numbers]
         for known in self._passes:
-            if (known.graph, known.numbers_before, known.before) == (
-                graph.shape,
-                numbers,
-                recorder.operations,
+            if (
+                known.graph == graph.shape
+                and known.numbers_before == numbers
+                and known.before == recorder.operations
+                and known.places_before == self._places(known.real_slots)
             ):
-                if known.places_before == self._places(known.real_slots):
-                    return self._repeat(known, graph.leaves)
-        return self._remember(
-            graph, numbers, lambda: self._engine.run_backward(roots, slopes, *options, **named)
-        )
+                return self._repeat(known, graph.leaves)
+        return self._remember(graph, numbers, make)
 
-    def _graph(self, roots: Any) -> Graph | None:
-        if (
-            len(roots) != 1
-            or not isinstance(roots[0], Tensor)
-            or not (root := compat.GRAD_FN.__get__(roots[0]))
-        ):
+    def _graph(self, loss: Any, slope: Tensor) -> Graph | None:
+        root = compat.GRAD_FN.__get__(loss) if isinstance(loss, Tensor) else None
+        if root is None or slope.numel() != 1 or self._recorder.is_live(slope):
             return None
-        graph, first = Graph([roots[0].output_nr], []), self._recorder.first_node
-        nodes, positions = [root], {root: 0, None: -1}
+        with paused():
+            graph = Graph([loss.output_nr, slope.dtype, compat.unpatched_item(slope)], [])
+        nodes, positions, first = [root], {root: 0, None: -1}, self._recorder.first_node
         for node in nodes:
             kind = type(node)
             if kind is compat.ACCUMULATE_GRAD:
