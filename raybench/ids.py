@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from raybench.protocol.plan import Plan
     from raybench.scripts.description import ScriptTask
 
-SEMANTICS_VERSION = 4
+SEMANTICS_VERSION = 5
 """This is part of every run's id. Raise it when a change makes the same run give another result."""
 CHECKS_VERSION = "0.2.0"
 """This is part of every check's id. Change it when a stored check could no longer be trusted."""

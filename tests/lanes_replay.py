@@ -17,14 +17,19 @@ from raybench.lanes.trace.recorder import Recorder
 CPU = torch.device("cpu")
 
 
-def replayed(kernel, function, recorded_on, replayed_on):
-    """The results for `replayed_on`, and the names of the operations that torch had to run."""
+def compiled(function, recorded_on):
+    """The program of a function, and the places of its results."""
     recorder = Recorder({("input", k): tensor for k, tensor in enumerate(recorded_on)}, CPU, RULES)
     with patched(recorder), recorder:
         results = function(*(recorder.input(("input", k)) for k in range(len(recorded_on))))
         kept = [recorder.keep(result.detach(), result.dtype) for result in results]
     recorder.cut()
-    program = compile_program(recorder.recording)
+    return compile_program(recorder.recording), kept
+
+
+def replayed(kernel, function, recorded_on, replayed_on):
+    """The results for `replayed_on`, and the names of the operations that torch had to run."""
+    program, kept = compiled(function, recorded_on)
     inputs = {("input", k): tensor for k, tensor in enumerate(replayed_on)}
     lane = Lane(inputs, np.array(program.numbers), SimpleNamespace())
     replay(kernel, program, [lane], frozenset(), CPU, lambda: None)

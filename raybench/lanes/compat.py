@@ -68,9 +68,9 @@ GRAD_FN, DATA = (_find("torch", f"_C.TensorBase.{name}") for name in ("grad_fn",
 """The descriptors of these attributes, whatever has replaced them."""
 ACCUMULATE_GRAD = _find("torch", "_C._functions.AccumulateGrad")
 BUILT_IN_NODES = frozenset(
-    kind for kind in vars(_find("torch", "_C._functions")).values() if isinstance(kind, type)
+    kind for name, kind in vars(_find("torch", "_C._functions")).items() if "Backward" in name
 )
-"""The types of the nodes of autograd's graphs that run only torch's own code."""
+"""The types of autograd's nodes that run only torch's own code. `CopySlices` may wrap a user's function."""
 next_node_number: Callable[[], int] = _find("torch", "_C._autograd._get_sequence_nr")
 node_number: Callable[[Any], int] = methodcaller("_sequence_nr")
 """Autograd numbers the nodes that a thread makes."""

@@ -61,20 +61,32 @@ def stages_of(*, score_test: bool, curve: bool, weights: bool = False) -> frozen
     return frozenset(stage for stage in wanted if wanted[stage])
 
 
-def record_stages(factory: RunFactory, inputs: RunInputs, stages: frozenset[Stage], tick: Tick) -> Program:
-    """Trace one run with exactly these stages, and compile the recording."""
-    return compile_program(trace(factory, inputs, stages, RULES, tick))
+def record_stages(
+    factory: RunFactory,
+    inputs: RunInputs,
+    stages: frozenset[Stage],
+    tick: Tick,
+    *,
+    for_checking: bool = False,
+) -> Program:
+    """Trace one run with exactly these stages, and compile it. One that will be checked takes less time."""
+    return compile_program(trace(factory, inputs, stages, RULES, tick, may_repeat=for_checking))
 
 
-def record(factory: RunFactory, inputs: RunInputs, stages: frozenset[Stage], tick: Tick) -> Program:
+def record(
+    factory: RunFactory,
+    inputs: RunInputs,
+    stages: frozenset[Stage],
+    tick: Tick,
+    *,
+    for_checking: bool = False,
+) -> Program:
     """Record a program for these stages. If it can, the program serves both tuning and confirmation."""
-    program = record_stages(
-        factory,
-        inputs,
-        stages | stages_of(score_test=True, curve=not overrides(factory.idea, "predictor")),
-        tick,
-    )
-    return program if program.serves(stages) else record_stages(factory, inputs, stages, tick)
+    more = stages_of(score_test=True, curve=not overrides(factory.idea, "predictor"))
+    program = record_stages(factory, inputs, stages | more, tick, for_checking=for_checking)
+    if program.serves(stages):
+        return program
+    return record_stages(factory, inputs, stages, tick, for_checking=for_checking)
 
 
 def lane_for(program: Program, inputs: RunInputs, device: torch.device) -> Lane | str:

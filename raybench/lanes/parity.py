@@ -69,7 +69,8 @@ def record_paths(factory: RunFactory, configs: Sequence[Config], tick: Tick) -> 
     for config in configs:
         inputs = _inputs(factory, config, RECORDED_SEED)
         if not any(_fits(program, inputs) for program in recorded):
-            recorded[record(factory, inputs, STAGES, tick)] = config
+            # Only the first is sure to be checked.
+            recorded[record(factory, inputs, STAGES, tick, for_checking=not recorded)] = config
     return recorded
 
 
@@ -152,7 +153,8 @@ class _ParityCheck:
         """Compare in float64 and return True, unless the code cannot run so, or cannot be shortened."""
         with in_float64(self.factory) as exact:
             try:
-                program = record_stages(exact, _inputs(exact, recorded, RECORDED_SEED), STAGES, self.tick)
+                inputs = _inputs(exact, recorded, RECORDED_SEED)
+                program = record_stages(exact, inputs, STAGES, self.tick, for_checking=True)
                 test_case = _inputs(exact, replayed, REPLAYED_SEED)
                 lockstep = self.in_lockstep(exact, program, test_case, FLOAT64_TOLERANCE)
             except Exception as error:

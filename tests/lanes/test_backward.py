@@ -1,11 +1,14 @@
 """Copying a backward pass from an earlier step must give the very program that making it does."""
 
+from contextlib import suppress
+
 import pytest
 import torch
 from lanes_corpus import GETS_LANES, Kind, PredictorThatUndoes
 from lanes_tracks import Cnn, Gru, Mlp, Transformer
 from torch.utils.checkpoint import checkpoint
 
+from raybench import lanes
 from raybench.jobs import RunSpec
 from raybench.lanes.compile.compiler import compile_program
 from raybench.lanes.compile.rules import RULES
@@ -20,11 +23,11 @@ STEPS, LATE = 16, 9
 CHANGES = []
 
 
-def program_of(idea, **options):
+def program_of(idea, may_repeat=True):
     factory = RunFactory(idea.on, idea)
     inputs = RunInputs(RunSpec("", CONFIG, 0), factory.seed_data(0))
     stages = stages_of(score_test=True, curve=True)
-    program = compile_program(trace(factory, inputs, stages, RULES, lambda: None, **options))
+    program = compile_program(trace(factory, inputs, stages, RULES, lambda: None, may_repeat=may_repeat))
     numbers, guards = program.numbers.tobytes(), program.formulas.guards
     return program.routines, program.calls, program.constants, numbers, guards, program.outputs
 
@@ -42,7 +45,7 @@ def change(idea):
 
 
 class Penalised(Kind):
-    """Each subclass changes the backward pass at a late step, with the same operations in the forward pass."""
+    """Each subclass changes the backward pass at a late step, and keeps the forward operations."""
 
     def loss(self, run, batch):
         self.late = run.step == LATE
@@ -202,6 +205,58 @@ class GivesAnotherSlope(Kind):
 
 
 @change
+class StartsFromAnotherLoss(Kind):
+    def step(self, run, backward):
+        run.model.zero_grad()
+        both = torch.stack([self.loss(run, run.batch), run.model[0].weight.square().sum()])
+        both[int(run.step == LATE)].backward()
+        run.optimizer.step()
+
+
+@change
+class ReadsAnotherElementOfAConstant(Penalised):
+    def penalty(self, run, weight, other):
+        self.gates = torch.ones(2, requires_grad=True)
+        return self.gates[int(self.late)] * weight.sum()
+
+    def gradients(self, run):
+        run.model[0].bias.grad[:2] += self.gates.grad
+
+
+@change
+class OverwritesASavedMask(Penalised):
+    def penalty(self, run, weight, other):
+        mask = torch.ones(12, dtype=torch.bool)
+        total = (weight * mask).sum()
+        mask.data[int(self.late)] = False
+        return total
+
+
+@change
+class ChangesAViewInItsOwnFunction(Penalised):
+    def penalty(self, run, weight, other):
+        class Marked(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: ctx.mark_dirty(x) or x.mul_(2))
+            backward = staticmethod(lambda ctx, slope: slope * run.step)
+
+        copy = weight.clone()
+        Marked.apply(copy[:2])
+        return copy.sum()
+
+
+@change
+class FactorisesTheChangeInTheGradient(Kind):
+    """Gradients that were copied from an earlier step would make the factorisation fail."""
+
+    last = 0.0
+
+    def gradients(self, run):
+        size = run.model[2].weight.grad.norm()
+        run.log("root", torch.linalg.cholesky((size - self.last).square().view(1, 1)))
+        self.last = size
+
+
+@change
 class ReadsAValueLate(Kind):
     def gradients(self, run):
         if run.step == LATE:
@@ -225,7 +280,8 @@ class DividesByTheChangeInTheGradient(Kind):
 
     def gradients(self, run):
         size = run.model[2].weight.grad.norm().item()
-        run.log("inverse", 1 / (size - self.last))
+        with suppress(ZeroDivisionError):
+            run.log("inverse", 1 / (size - self.last))
         self.last = size
 
 
@@ -248,3 +304,12 @@ def test_a_plain_run_makes_only_its_first_passes(track, repeats):
 def test_passes_are_copied_again_after_one_that_differs(repeats):
     program_of(Detaches)
     assert len(repeats) == STEPS - 2
+
+
+def test_only_a_recording_that_is_checked_has_copied_passes(repeats):
+    factory, configs = RunFactory(Mlp), [CONFIG, {**CONFIG, "batch_size": 20}]
+    assert len(lanes.record_paths(factory, configs, lambda: None)) == 2
+    lanes.train_pack(
+        factory, "batched", [RunSpec("", CONFIG, 0)], score_test=True, curve=False, tick=lambda: None
+    )
+    assert len(repeats) == STEPS - 1

@@ -41,7 +41,7 @@ def assert_matches_the_reference(factory, kernel, specs):
 @pytest.fixture
 def recordings(monkeypatch):
     made, trace = [], packs.trace
-    monkeypatch.setattr(packs, "trace", lambda *args: made.append(args) or trace(*args))
+    monkeypatch.setattr(packs, "trace", lambda *args, **options: made.append(args) or trace(*args, **options))
     return made
 
 

@@ -34,7 +34,7 @@ def covers(view: View, private: Mapping[int, int]) -> bool:
 
 
 def with_matching_layouts(steps: Routine, private: Mapping[int, int]) -> Routine:
-    """Lay out each elementwise result, and each product of matrices that goes into it, like its first input."""
+    """Lay out each elementwise result, and each product that goes into it, like its first input."""
     steps, uses = list(steps), defaultdict[int, list[int]](list)
     for position, step in enumerate(steps):
         for slot in {view.slot for view in views_in(step)}:

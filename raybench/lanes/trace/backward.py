@@ -1,11 +1,14 @@
 """This module spares the recorder a backward pass that must repeat an earlier one.
 
 A backward pass is most of a step's operations. If no user's code runs in it, those operations follow from the
-autograd graph and from the operations that built it. So where both equal an earlier step's, the recorder takes
-that step's backward operations, and the weights get that step's gradients again.
+autograd graph and from the operations that built it. So where both equal an earlier step's, the recorder
+takes that step's backward operations, and the weights get that step's gradients again.
 
 The recorded run's values are then no longer those of a real run. They matter only if Python reads one, and
 `Recorder.reading_values` then has the run recorded again with every pass made.
+
+That no user's code runs is known only from a list of the ways in which it could. So passes are copied only in
+a recording that the parity check goes on to compare, step by step, with the reference loop.
 """
 
 from collections.abc import Callable, Iterator
@@ -119,16 +122,23 @@ class RepeatingEngine:
 
     def _graph(self, loss: Any, slope: Tensor) -> Graph | None:
         root = compat.GRAD_FN.__get__(loss) if isinstance(loss, Tensor) else None
-        if root is None or slope.numel() != 1 or self._recorder.is_live(slope):
+        recorder = self._recorder
+        if root is None or slope.numel() != 1 or recorder.is_live(slope) or not recorder.is_live(loss):
+            return None
+        buffer = loss.untyped_storage().lane_buffer
+        if buffer.born != recorder.segment:
             return None
         with paused():
-            graph = Graph([loss.output_nr, slope.dtype, compat.unpatched_item(slope)], [])
-        nodes, positions, first = [root], {root: 0, None: -1}, self._recorder.first_node
+            start = (buffer.slot, loss.storage_offset(), loss.output_nr, compat.unpatched_item(slope))
+        graph = Graph([start], [])
+        nodes, positions, first = [root], {root: 0, None: -1}, recorder.first_node
         for node in nodes:
             kind = type(node)
             if kind is compat.ACCUMULATE_GRAD:
                 leaf = node.variable
                 if leaf.grad is not None or not leaf.requires_grad or compat.has_hooks(leaf):
+                    return None
+                if not recorder.is_live(leaf):  # What is done to a constant is not recorded.
                     return None
                 graph.leaves.append(leaf)
                 graph.shape.append((leaf.shape, leaf.stride(), leaf.dtype))

@@ -92,6 +92,7 @@ def _item(recorder: Recorder) -> Callable[[Tensor], Any]:
     def item(tensor: Tensor) -> Any:
         if not (tensor.is_floating_point() and recorder.is_live(tensor)):
             return original(tensor)
+        recorder.reading_values()  # Python's arithmetic on it may raise.
         with paused():
             value = original(tensor)
         return Symbol(recorder, value, tensor=tensor.detach().reshape(()).to(torch.float64, copy=True))
@@ -178,13 +179,15 @@ def _adam(recorder: Recorder, original: Callable[..., None]) -> Callable[..., No
         factors = [1 - lr * decay if decoupled else decay, 1 - beta1, 1 - beta2]
         correction = (1 - beta2**step) ** 0.5
         factors += [eps * correction, lr * (-correction / (1 - beta1**step))]
+        # Once the run's values no longer matter, the update is only written down.
+        skips = recorder.has_repeated and all(map(recorder.is_live, weights))
         with paused():
             for tensor in (*weights, *means, *squares):
                 recorder.make_live(tensor)
             groups = list(zip(weights, gradients, means, squares, strict=True))
             numbers = [factor if is_symbol(factor) else float(factor) for factor in factors]
             recorder.note("adam", tensors=groups, numbers=numbers, decoupled=decoupled)
-            if recorder.has_repeated:  # The weights' values no longer matter.
+            if skips:
                 return compat.add_to_each(counts, 1)
             plain = {name: v.value if type(v) is Symbol else v for name, v in settings.items()}
             if all(tensor.is_cpu and tensor.is_contiguous() for tensor in tensors):

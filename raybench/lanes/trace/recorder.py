@@ -116,8 +116,8 @@ class Recorder(DispatchMode):
         if not live:
             for tensor in written:
                 _mark(tensor, CONSTANT)
-                self.hides_a_change |= tensor.is_floating_point()
-            self.hides_a_change |= any(tensor.requires_grad for tensor in tensors_among(everything))
+                # A lone integer is a count, such as that of batch normalisation, which autograd never saves.
+                self.hides_a_change |= tensor.dtype != torch.int64 or tensor.untyped_storage().nbytes() > 8
             result = facts.function(*args, **kwargs)
             if facts.flops:
                 count(facts.flops, args, result)

@@ -58,14 +58,14 @@ def trace(
     has_rule: Container[str],
     tick: Tick,
     *,
-    may_repeat: bool = True,
+    may_repeat: bool = False,
     slowly: bool = False,
 ) -> Recording:
     """Record one run, with the optional `stages`, or raise `Refused`.
 
-    `has_rule` holds the names of the operations that the compiler wants whole. Without `may_repeat`, every
-    backward pass is made. With `slowly`, every line of the user's code is watched, to find the one that draws
-    from NumPy's or Python's generator.
+    `has_rule` holds the names of the operations that the compiler wants whole. With `may_repeat`, a backward
+    pass may be copied from an earlier step. With `slowly`, every line of the user's code is watched, to find
+    the one that draws from NumPy's or Python's generator.
     """
     batch = factory.evaluation_batch(inputs.spec.config, inputs.spec.seed)
     factory.rewind(inputs.seed_data)
@@ -88,8 +88,6 @@ def trace(
         found = (
             error if isinstance(error, Refused) else Refused(f"{users_line(error)} raised {summary(error)}")
         )
-        # An error, unlike a refusal, may have come of the values that repeated passes left.
-        recorder.needs_values |= recorder.has_repeated and not (recorder.refusal or found is error)
         if not recorder.needs_values:
             raise recorder.refusal or found from error
     else:
