@@ -67,6 +67,15 @@ def test_so_do_its_gradients(kernel, chain):
     assert_replays(kernel, with_gradients(lambda *inputs: sum(results_of(chain, *inputs))))
 
 
+def test_a_result_is_computed_again_once_memory_that_outlasts_the_step_has_changed(kernel):
+    def function(one, other):
+        before = one[1].tanh()
+        one.mul_(other)
+        return [before + one[1].tanh()]
+
+    assert_replays(kernel, function)
+
+
 def routine_of(function, *shapes):
     program, _ = compiled(with_gradients(function), [torch.randn(shape) for shape in shapes])
     return program.routines[0]
