@@ -12,21 +12,9 @@ from raybench.lanes.ir import FIXED, Instruction, Routine, View
 from raybench.lanes.kernels.interpreter import Interpreter
 
 INEXACT = {
-    *(
-        "sum",
-        "dot",
-        "matmul",
-        "fma",
-        "lerp",
-        "lerp_square",
-        "div_root",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "pow",
-    ),
-    *("sin", "cos", "tanh", "sigmoid", "erf", "gelu", "gelu_backward", "sigmoid_backward", "tanh_backward"),
+    *("sum", "dot", "matmul", "fma", "lerp", "blend", "lerp_square", "div_root"),
+    *("exp", "expm1", "log", "log1p", "pow", "sin", "cos", "tanh", "sigmoid", "erf"),
+    *("gelu", "gelu_backward", "sigmoid_backward", "tanh_backward"),
 }
 """The primitives that two correct libraries may round differently."""
 FACTORS = NOISE_BYTES // 12

@@ -10,6 +10,8 @@ import psutil
 
 MOST_SEEDS = 4
 MOST_BYTES = 256 << 20
+SMALL_BYTES, MOST_SMALL_SEEDS = 16 << 20, 64
+"""Data this small in all is kept for more seeds, since drawing it is a tenth of a run in lanes."""
 
 Data = TypeVar("Data")
 
@@ -23,6 +25,7 @@ class DataCache(Generic[Data]):
         self._draw = draw
         self._tensor_bytes = tensor_bytes
         self._kept: dict[int, Data] = {}
+        self._sizes: dict[int, int] = {}
         self._largest = 0
 
     def forget(self, data: Data) -> None:
@@ -35,12 +38,19 @@ class DataCache(Generic[Data]):
             return self._kept[seed]
         # Room is made first, so that the old data and the new are never in memory together.
         fitting = min(MOST_SEEDS, MOST_BYTES // max(1, self._largest))
-        while self._kept and len(self._kept) >= fitting:
+        while self._kept and len(self._kept) >= fitting and not self._is_small():
             del self._kept[next(iter(self._kept))]
         if fitting < MOST_SEEDS:
             gc.collect()  # Finished runs refer to their data from within reference cycles.
         before = (process := _process(os.getpid())).memory_info().rss
         data = self._kept[seed] = self._draw(seed)
         # A Dataset's size shows only in the process's growth, and that of tensors on a GPU does not.
-        self._largest = max(self._largest, self._tensor_bytes(data), process.memory_info().rss - before)
+        size = max(self._tensor_bytes(data), process.memory_info().rss - before)
+        self._sizes = {**{kept: self._sizes.get(kept, 0) for kept in self._kept}, seed: size}
+        self._largest = max(self._largest, size)
         return data
+
+    def _is_small(self) -> bool:
+        return (
+            len(self._kept) < MOST_SMALL_SEEDS and sum(map(self._sizes.__getitem__, self._kept)) < SMALL_BYTES
+        )

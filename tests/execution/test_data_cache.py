@@ -2,7 +2,7 @@ import weakref
 
 import pytest
 
-from raybench.training.data_cache import MOST_BYTES, DataCache
+from raybench.training.data_cache import MOST_BYTES, SMALL_BYTES, DataCache
 
 
 class Drawn:
@@ -23,3 +23,14 @@ def test_large_data_is_freed_before_more_is_drawn_and_the_latest_is_kept(size, k
     for seed in (0, 0, 1, 2, 3, 3):
         cache(seed)
     assert (len(most), max(most)) == (4, kept)
+
+
+@pytest.mark.parametrize(
+    ("size", "seeds", "draws"), [(1000, 64, 64), (1000, 65, 130), (SMALL_BYTES // 2, 5, 10)]
+)
+def test_small_data_is_kept_for_more_seeds(size, seeds, draws):
+    drawn = []
+    cache = DataCache(drawn.append, lambda data: size)
+    for seed in [*range(seeds)] * 2:
+        cache(seed)
+    assert len(drawn) == draws

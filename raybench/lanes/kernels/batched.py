@@ -19,7 +19,7 @@ from raybench.lanes.kernels.interpreter import Interpreter, Lane
 
 SAME_IN_TORCH = (
     *("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "floor"),
-    *("pow", "add", "sub", "mul", "div", "maximum", "minimum", "lerp", "lt", "le", "eq", "ne"),
+    *("pow", "add", "sub", "mul", "div", "maximum", "minimum", "lerp", "sign", "lt", "le", "eq", "ne"),
 )
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in SAME_IN_TORCH},
@@ -31,6 +31,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "tanh_backward": lambda a, b, out: torch.ops.aten.tanh_backward.grad_input(a, b, grad_input=out),
     "gelu": lambda a, out: out.copy_(a * _normal_cdf(a)),
     "gelu_backward": lambda a, b, out: torch.mul(a, _normal_cdf(b) + b * _normal_density(b), out=out),
+    "blend": torch.lerp,
     "lerp_square": lambda a, b, c, out: torch.addcmul(a * (1 - _unexpanded(c)), c * b, b, out=out),
     "div_root": lambda a, b, c, out: torch.div(a, b.sqrt().add_(c), out=out),
     "sum": lambda a, out: torch.sum(a, -1, out=out),

@@ -32,11 +32,6 @@ def sub(x: Any, other: Any, alpha: Any = 1) -> Array:
     return x - other if alpha == 1 else apply("fma", other, -alpha, x)
 
 
-@rule("sign", "sgn")
-def sign(x: Array) -> Array:
-    return (x > 0) - (x < 0)
-
-
 @rule("clamp", "clamp_min", "clamp_max")
 def clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     x = x if min is None else apply("maximum", x, min)
@@ -68,6 +63,32 @@ def silu_backward(grad_output: Array, x: Array) -> Array:
     return grad_output * gate * apply("fma", x, 1 - gate, 1)
 
 
+@rule("cosh")
+def cosh(x: Array) -> Array:
+    """The root of the exponential is squared last, since the exponential itself would overflow too early."""
+    root = apply("exp", 0.5 * apply("abs", x))
+    return (0.5 * root) * root + 0.5 / root / root
+
+
+@rule("sinh")
+def sinh(x: Array) -> Array:
+    size = apply("abs", x)
+    root = apply("exp", 0.5 * size)
+    return (0.5 * root) * apply("expm1", -2 * size) * -root * apply("sign", x)
+
+
+@rule("softplus")
+def softplus(x: Array, beta: Any, threshold: Any) -> Array:
+    steep = scaled(x, beta)
+    return where(steep > threshold, x, apply("log1p", apply("exp", steep)) / beta)
+
+
+@rule("softplus_backward")
+def softplus_backward(grad_output: Array, x: Array, beta: Any, threshold: Any) -> Array:
+    steep = scaled(x, beta)
+    return where(steep > threshold, grad_output, grad_output * apply("sigmoid", steep))
+
+
 @rule("elu")
 def elu(x: Array, alpha: Any, scale: Any, input_scale: Any) -> Array:
     return scaled(where(x <= 0, scaled(apply("expm1", scaled(x, input_scale)), alpha), x), scale)
@@ -94,7 +115,7 @@ def adam(tensors: tuple[tuple[Array, ...], ...], numbers: tuple[Any, ...], decou
             weight.assign(weight * decay)
         else:
             gradient = apply("fma", weight, decay, gradient)
-        mean.assign(apply("lerp", mean, gradient, mean_weight))
+        mean.assign(apply("blend", mean, gradient, mean_weight))
         square.assign(apply("lerp_square", square, gradient, square_weight))
         weight.assign(apply("fma", apply("div_root", mean, square, eps), step_size, weight))
 
@@ -112,6 +133,7 @@ rule("isnan", results=BOOL)(lambda x: apply("ne", x, x))
 rule("logical_not", "bitwise_not", results=BOOL)(lambda x: apply("eq", x, 0))
 rule("logical_and", "bitwise_and", results=BOOL)(lambda x, other: truth(x) * truth(other))
 rule("logical_or", "bitwise_or", results=BOOL)(lambda x, other: truth(x) + truth(other))
+rule("sign", "sgn")(lambda x: apply("sign", x))
 rule("neg")(lambda x: -x)
 rule("reciprocal")(lambda x: 1 / x)
 rule("rsqrt")(lambda x: 1 / apply("sqrt", x))
