@@ -17,7 +17,9 @@ POINTWISE = {
         name: getattr(torch, name) for name in ("abs", "neg", "exp", "expm1", "tanh", "sigmoid", "erf", "sin")
     },
     **{name: getattr(torch, name) for name in ("cos", "floor", "sign", "sqrt", "rsqrt", "log", "log1p")},
-    **{"cosh": torch.cosh, "sinh": torch.sinh, "softplus": F.softplus},
+    "cosh": torch.cosh,
+    "sinh": torch.sinh,
+    "softplus": F.softplus,
     "steep softplus": lambda x: F.softplus(x, 4, 1),
     **{name: getattr(F, name) for name in ("relu", "leaky_relu", "silu", "elu", "selu", "hardtanh", "gelu")},
     **{f"pow {p}": lambda x, p=p: x**p for p in (2, 3, 0.5, -1, -2, -0.5, 1.75)},
