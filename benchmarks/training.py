@@ -170,6 +170,11 @@ def median_ratio(slow: list[float], fast: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(slow, fast, strict=True))
 
 
+def ratio_range(slow: list[float], fast: list[float]) -> str:
+    ratios = [a / b for a, b in zip(slow, fast, strict=True)]
+    return f"{min(ratios):.2f}–{max(ratios):.2f}"
+
+
 def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -> dict[str, Any]:
     # The reference loop counts its arithmetic on some even seeds, which would slow it.
     seeds, config, timed = count(101, 2), case.config, partial(seconds, device)
@@ -196,6 +201,7 @@ def measure(case: Case, kernels: list[str], repeats: int, device: str = "cpu") -
         "plain_ms": 1e3 * statistics.median(times["plain"]),
         "lanes_ms": {kernel: 1e3 * statistics.median(times[kernel]) for kernel in kernels},
         "ratio": {kernel: median_ratio(times["plain"], times[kernel]) for kernel in kernels},
+        "range": {kernel: ratio_range(times["plain"], times[kernel]) for kernel in kernels},
         "qualifying_s": statistics.median(times["qualifying"]),
         "qualifying_runs": median_ratio(times["qualifying"], times["reference"]),
         "float64_gap": float64_gap(case, kernels, device),
@@ -224,6 +230,7 @@ def against_jax(case: Case, kernel: str, repeats: int) -> dict[str, Any]:
         name: {
             "ms": 1e3 * statistics.median(times[name]),
             "ratio": median_ratio(times[name], times["lanes"]),
+            "range": ratio_range(times[name], times["lanes"]),
             "first_s": first[name],
             "test_error": errors[name],
         }
@@ -246,7 +253,10 @@ def main(device: str = "cpu", description: str | None = __doc__) -> None:
         if options.only and not {case.track, case.idea} & set(options.only):
             continue
         rows.append(row := measure(case, options.kernel, options.repeats, device))
-        figures = (f"{k} {row['lanes_ms'][k]:6.1f} ms {row['ratio'][k]:5.1f}×" for k in options.kernel)
+        figures = (
+            f"{k} {row['lanes_ms'][k]:6.1f} ms {row['ratio'][k]:5.1f}× ({row['range'][k]})"
+            for k in options.kernel
+        )
         print(
             f"{case.track:9}{case.idea:17}plain {row['plain_ms']:4.0f} ms",
             *figures,
@@ -260,6 +270,7 @@ def main(device: str = "cpu", description: str | None = __doc__) -> None:
             for name, side in row["jax"].items():
                 print(
                     f"{'':9}{name:17}warm {side['ms']:5.1f} ms, {side['ratio']:.2f}× the time of lanes",
+                    f"({side['range']})",
                     f"before the first run {side['first_s']:.1f} s",
                     f"test error {side['test_error']:.3f}",
                     sep="   ",
