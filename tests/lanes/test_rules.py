@@ -31,6 +31,7 @@ POINTWISE = {
 CASES = {
     **{name: (function, PLAIN[:1]) for name, function in POINTWISE.items()},
     "arithmetic": (lambda a, b: (1 - a).add(b, alpha=2).sub(a, alpha=3) * b / (2 + a * a), [(3, 11), (11,)]),
+    "threshold": (lambda a, b: torch.ops.aten.threshold_backward(a.detach(), b.detach(), 0.4), PLAIN),
     "extremes": (lambda a, b: torch.maximum(a, b) - torch.minimum(a, 2 * b), PLAIN),
     "three operands": (lambda a, b: a.lerp(b, 0.3).lerp(a, 0.9).addcmul(a, b, value=2).addcdiv(a, b), PLAIN),
     "masks": (lambda a, b: torch.where((a > b) & ~(a <= 0) | (b >= 1), a, b).masked_fill(a < -1, 2), PLAIN),

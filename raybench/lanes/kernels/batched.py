@@ -26,7 +26,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "copy": lambda a, out: out.copy_(a),
     "fma": lambda a, b, c, out: torch.addcmul(c, a, b, out=out),
     "where": lambda a, b, c, out: torch.where(_unexpanded(a) != 0, b, c, out=out),
-    "gate": lambda a, b, c, out: out.copy_(c.masked_fill(a <= b, 0)),
+    "gate": lambda a, b, out: torch.ops.aten.threshold_backward.grad_input(b, a, 0, grad_input=out),
     "sigmoid_backward": lambda a, b, out: torch.ops.aten.sigmoid_backward.grad_input(a, b, grad_input=out),
     "tanh_backward": lambda a, b, out: torch.ops.aten.tanh_backward.grad_input(a, b, grad_input=out),
     "gelu": lambda a, out: out.copy_(a * _normal_cdf(a)),

@@ -193,7 +193,7 @@ MAP(div_root, 3, a / (NAMED(sqrt_of)(b) + c))
 MAP(fma, 3, a * b + c)
 MAP(lerp, 3, SELECT(NAMED(absolute)(c) < SPLAT(0.5), a + c * (b - a), b - (b - a) * (1 - c)))
 MAP(where, 3, SELECT(a != SPLAT(0), b, c))
-MAP(gate, 3, SELECT(a <= b, SPLAT(0), c))
+MAP(gate, 2, SELECT(a <= SPLAT(0), SPLAT(0), b))
 
 KERNEL(NAMED(copy)) {
     if (STRIDE(0, 0) <= 1 && STRIDE(1, 0) <= 1) return NAMED(same)(I, at);

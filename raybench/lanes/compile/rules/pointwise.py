@@ -47,6 +47,11 @@ def power(x: Any, exponent: Any) -> Array:
     return apply("sqrt", x) if exponent == 0.5 else apply("pow", x, exponent)
 
 
+@rule("threshold_backward")
+def threshold_backward(grad_output: Array, x: Array, threshold: Any) -> Array:
+    return apply("gate", x, grad_output) if threshold == 0 else where(x <= threshold, 0, grad_output)
+
+
 @rule("leaky_relu_backward")
 def leaky_relu_backward(grad_output: Array, x: Array, negative_slope: Any, self_is_result: bool) -> Array:
     return where(x > 0, grad_output, grad_output * negative_slope)
@@ -142,11 +147,10 @@ rule("lerp")(lambda x, end, weight: apply("lerp", x, end, weight))
 rule("addcmul")(lambda x, tensor1, tensor2, value: apply("fma", scaled(tensor1, value), tensor2, x))
 rule("addcdiv")(lambda x, tensor1, tensor2, value: x + scaled(tensor1, value) / tensor2)
 rule("masked_fill")(lambda x, mask, value: where(mask, value, x))
-rule("relu")(lambda x: apply("gate", x, 0, x))
+rule("relu")(lambda x: apply("gate", x, x))
 rule("hardtanh")(lambda x, min_val, max_val: clamp(x, min_val, max_val))
 rule("silu")(lambda x: x * apply("sigmoid", x))
 rule("leaky_relu")(lambda x, negative_slope: where(x > 0, x, x * negative_slope))
-rule("threshold_backward")(lambda grad_output, x, threshold: apply("gate", x, threshold, grad_output))
 rule("gelu")(lambda x: apply("gelu", x))
 rule("gelu_backward")(lambda grad_output, x: apply("gelu_backward", grad_output, x))
 rule("sigmoid_backward")(lambda grad_output, output: apply("sigmoid_backward", grad_output, output))
