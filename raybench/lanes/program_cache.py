@@ -1,4 +1,4 @@
-"""The program cache keeps compiled programs for reuse, since recording one costs about two runs."""
+"""The program cache keeps compiled programs for reuse, since recording one costs about three runs."""
 
 import os
 import pickle

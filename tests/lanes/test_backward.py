@@ -32,6 +32,12 @@ def program_of(idea, may_repeat=True):
     return program.routines, program.calls, program.constants, numbers, guards, program.outputs
 
 
+@pytest.fixture(scope="module", autouse=True)
+def first_optimizer_made():
+    """On torch 2.8 that imports code which multiplies matrices, and a recording would count it."""
+    program_of(Kind)
+
+
 @pytest.fixture
 def repeats(monkeypatch):
     made, repeat = [], backward.RepeatingEngine._repeat
