@@ -196,7 +196,7 @@ class Array:
         return self.reduce("sum", dim)
 
     def dot(self, other: Array, dim: int | Sequence[int] | None = None) -> Array:
-        """Sum the products with an array of the same shape, without storing them."""
+        """Sum the products with an array that broadcasts to this shape, without storing them."""
         return self.reduce("dot", dim, other.expand(self.shape))
 
     def mean(self, dim: int | Sequence[int] | None = None) -> Array:

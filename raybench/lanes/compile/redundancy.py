@@ -4,7 +4,7 @@
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from raybench.lanes.compile.layouts import covers
@@ -66,9 +66,9 @@ def without_repeats(steps: Routine, private: Mapping[int, int]) -> Routine:
     """
     written = [[step.out] if isinstance(step, Instruction) else views_in(step) for step in steps]
     last_write = {view.slot: position for position, views in enumerate(written) for view in views}
-    values: dict[int, int] = {}
+    values: dict[int, Hashable] = {}
     numbers: dict[tuple[Any, ...], int] = {}
-    holders: dict[tuple[int, int], int] = {}
+    holders: dict[tuple[Hashable, int], int] = {}
     instead: dict[int, int] = {}
     shared_writes, result = 0, Routine()
 
@@ -78,11 +78,11 @@ def without_repeats(steps: Routine, private: Mapping[int, int]) -> Routine:
         return view.slot, shared_writes if view.slot >= FIRST_SLOT else None
 
     for position, step in enumerate(steps):
-        number = position
+        number: Hashable = position
         if isinstance(step, Instruction):
             out, source = step.out, step.inputs[0]
-            is_whole = covers(out, private) and covers(source, private)
-            if step.name == "copy" and is_whole and _walk_alike(out, source) and source.slot in values:
+            is_whole_copy = step.name == "copy" and covers(out, private) and covers(source, private)
+            if is_whole_copy and _walk_alike(out, source) and source.slot in values:
                 number = values[source.slot]
             else:
                 key = (step.name, *[(value(view), view[1:]) for view in (out, *step.inputs)])
@@ -93,8 +93,7 @@ def without_repeats(steps: Routine, private: Mapping[int, int]) -> Routine:
             if slot not in private:
                 shared_writes += 1
             elif isinstance(step, Operation):
-                values[slot] = -1 - len(numbers)
-                numbers[position, slot] = values[slot]
+                values[slot] = object()  # What torch leaves there equals nothing else.
             else:
                 values[slot] = number
                 if last_write[slot] == position:

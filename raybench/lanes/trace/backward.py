@@ -33,7 +33,7 @@ WAYS_TO_HOOK = (
     *((Tensor, name) for name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad")),
     (torch.autograd.graph.saved_tensors_hooks, "__enter__"),
 )
-"""With `Tensor.grad_fn`, all the ways to change a backward pass that do not show in its graph."""
+"""With `Tensor.grad_fn`, the known ways to change a backward pass that do not show in its graph."""
 
 
 class Graph(NamedTuple):
